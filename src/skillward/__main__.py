@@ -1,0 +1,3 @@
+from skillward.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What a server offers: the catalog interface, and search over it."""

@@ -1,0 +1,89 @@
+"""The one interface between content and the MCP server. `serve` and `gateway` differ only in the catalog they pass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+
+from skillward.catalog.view import Offer, View
+from skillward.errors import ToolRefused
+
+Progress = Callable[[float, float | None, str | None], Awaitable[None]]
+
+
+class Caller(msgspec.Struct, frozen=True):
+    name: str
+    groups: frozenset[str] = frozenset()
+
+
+ANYONE = Caller("anonymous")
+"""The one caller of a server without sign-in."""
+
+
+class Activation(msgspec.Struct, frozen=True, kw_only=True):
+    """What loading a skill gives a model."""
+
+    text: str
+    """`SKILL.md` without ungranted frontmatter, not yet under its origin tag."""
+    files: tuple[str, ...]
+    """The paths of the supporting files that can be read."""
+    tools: tuple[dict[str, Any], ...] = ()
+    """The bound tools' MCP definitions."""
+    grants: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+    """A sentence for each part that was left out."""
+
+
+class Catalog(ABC):
+    """Skills and their bytes. Every failure is a `SkillwardError`, whose message is fit for a model."""
+
+    ttl_ms: int = 0
+    """How long a client may cache a result."""
+    private: bool = True
+    """Whether a result may depend on the caller."""
+    calls_tools: bool = False
+    """Whether `call` can succeed, and so whether `call_skill_tool` is offered."""
+    secret: bytes
+    """Signs handles. Replicas have the same one once `running` is entered."""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Keep the catalog current. Entering is quick: `view` waits for the first content."""
+        yield
+
+    @abstractmethod
+    async def view(self, caller: Caller) -> View:
+        """All that `caller` may have now. Every route starts here, so one access rule covers them all.
+
+        The same object comes back until the content changes, so work derived from it can be cached on it.
+        """
+
+    @abstractmethod
+    async def changed(self) -> None:
+        """Wait until the content next changes."""
+
+    @abstractmethod
+    async def read(self, offer: Offer, path: str, caller: Caller) -> bytes:
+        """The bytes of a file, matching `offer.entry`. Raises `UnknownSkill` if that version can no longer be had.
+
+        For an offer that is not `native`, `SKILL.md` comes without its ungranted frontmatter.
+        """
+
+    @abstractmethod
+    async def load(self, offer: Offer, caller: Caller) -> Activation:
+        """Load a skill for a model."""
+
+    async def call(
+        self, offer: Offer, tool: str, arguments: dict[str, Any], caller: Caller, progress: Progress | None = None
+    ) -> dict[str, Any]:
+        """Call a tool bound to `offer`, and return the checked `CallToolResult` in wire form."""
+        raise ToolRefused("This server binds no tools to its skills.", rule="tool-unbound")
+
+    async def missed(self, reference: str, caller: Caller) -> None:  # noqa: B027
+        """Note that `caller` asked for a URI or skill id that its view lacks, or with a dead handle."""
+
+    def search_text(self, offer: Offer) -> str:
+        """Text besides the name and description to search by. May block."""
+        return ""

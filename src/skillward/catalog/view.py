@@ -1,0 +1,81 @@
+"""An unchanging snapshot of the skills that one audience may have, with the look-ups that serving needs."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
+
+import msgspec
+
+from skillward.skill.entry import Entry, File, digest_json
+from skillward.skill.uri import SKILL_FILE, UriError, path_within
+
+T = TypeVar("T")
+
+
+class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """One skill as it is served."""
+
+    id: str
+    entry: Entry
+    """With the URIs that clients see."""
+    fingerprint: str
+    server: str | None = None
+    """The label of the server that it came from, under `gateway`."""
+    approval: str = ""
+    """Differs for each approval, so that a handle dies with the one it was issued under."""
+    native: bool = True
+    """False where the exact bytes ask for something ungranted: only the tools offer such a skill."""
+    listed: bool = True
+
+
+class Located(NamedTuple):
+    offer: Offer
+    path: str
+    file: File | None
+    """None in a dynamic skill."""
+
+
+class View:
+    def __init__(self, offers: Iterable[Offer]) -> None:
+        self.offers = sorted(offers, key=lambda offer: offer.entry.uri)
+        self.by_id = {offer.id: offer for offer in self.offers}
+        self.by_uri = {offer.entry.uri: offer for offer in self.offers if offer.native}
+        self.listed = [offer for offer in self.offers if offer.native and offer.listed]
+        self._derived: dict[Callable[[View], Any], Any] = {}
+
+    @cached_property
+    def generation(self) -> str:
+        """Changes with the content, and is the same on every replica that has the same content."""
+        return digest_json([(o.id, o.fingerprint, o.approval, o.native, o.listed) for o in self.offers])[-16:]
+
+    def derived(self, build: Callable[["View"], T]) -> T:
+        """`build(self)`, computed once for each `build`."""
+        if build not in self._derived:
+            self._derived[build] = build(self)
+        return cast(T, self._derived[build])
+
+    def enclosing(self, uri: str) -> Iterator[Offer]:
+        """The native skills whose folder holds `uri`, innermost first."""
+        end = len(uri)
+        while (end := uri.rfind("/", 0, end)) > 0:
+            if offer := self.by_uri.get(f"{uri[:end]}/{SKILL_FILE}"):
+                yield offer
+
+    def locate(self, uri: str) -> Located | None:
+        """The innermost native skill with a file at `uri`, however the file's path is percent-encoded."""
+        for offer in self.enclosing(uri):
+            entry = offer.entry
+            try:
+                path = path_within(entry.root, uri)
+            except UriError:
+                return None
+            file = next((file for file in entry.files if file.uri == uri), None) or entry.by_path().get(path)
+            if file or entry.dynamic:
+                return Located(offer, path, file)
+        return None
+
+    def below(self, folder: str) -> list[Offer]:
+        """The native skills at or under the folder URI `folder`."""
+        start, end = (bisect_left(self.offers, folder + mark, key=lambda offer: offer.entry.uri) for mark in "/0")
+        return [offer for offer in self.offers[start:end] if offer.native]

@@ -1,0 +1,1 @@
+"""Contract checks and the pilot."""

@@ -1,0 +1,85 @@
+"""The `skillward` command. A command's module is imported only when it runs, so that `--help` is quick."""
+
+import io
+import sys
+from importlib import import_module
+
+import click
+
+from skillward.errors import SkillwardError
+
+# Section, then command: (module in this package, summary). The module defines the command as `NAME_command`.
+COMMANDS = {
+    "Publish": {
+        "serve": ("serve", "Publish folders or git repositories of skills over MCP."),
+        "check": ("check", "Find what breaks a skill, a server or a JSON document."),
+        "diff": ("diff", "Compare two folders, servers, listings or indexes."),
+        "import-card": ("import_card", "Turn an A2A Agent Card and a prompt into a skill."),
+    },
+    "Connect": {
+        "add": ("servers", "Register a server under a label."),
+        "remove": ("servers", "Drop a server with its approvals and cache."),
+        "servers": ("servers", "List the registered servers."),
+        "login": ("login", "Sign in to a server that uses OAuth."),
+        "pilot": ("pilot", "Run the acceptance steps and write a report."),
+    },
+    "Review": {
+        "list": ("listing", "Refresh and list skills with their status."),
+        "show": ("show", "Inspect a skill, and what changed since its approval."),
+        "review": ("decide", "Walk through what waits, and decide."),
+        "approve": ("decide", "Approve the version that you last saw."),
+        "deny": ("decide", "Refuse a skill, or withdraw its approval."),
+        "console": ("console", "Review in a browser."),
+        "audit": ("audit", "Print or verify the record."),
+    },
+    "Use": {
+        "load": ("load", "Print an approved skill, or one of its files."),
+        "search": ("search", "Find approved skills for a task."),
+        "gateway": ("gateway", "Serve all approved skills to any MCP client."),
+        "config": ("config", "Print the gateway's configuration for a client."),
+    },
+    "Run for a team": {
+        "lock": ("lock", "Write, check or apply approvals as a file for git."),
+        "vendor": ("vendor", "Copy approved skills into a folder of your own."),
+        "token": ("token", "Create, list and revoke sign-in tokens."),
+        "access": ("access", "Explain why a caller does or does not get a skill."),
+        "move": ("move", "Copy a SQLite home into PostgreSQL."),
+    },
+}
+_MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = import_module(f"skillward.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_") + "_command")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(11), summary) for name, (_, summary) in section.items()])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="skillward", message="skillward %(version)s")
+def skillward() -> None:
+    """Publish Agent Skills over MCP, and admit them into agents verified, approved and on the record."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        skillward(prog_name="skillward")
+    except (SkillwardError, OSError) as error:
+        from skillward.skill.inert import visible
+
+        click.echo(f"error: {visible(str(error))}", err=True)
+        sys.exit(error.exit_code if isinstance(error, SkillwardError) else 1)

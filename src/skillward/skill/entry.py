@@ -1,0 +1,122 @@
+"""A skill's entry, as `skills/list` and `skills/get` carry it, and its fingerprint."""
+
+import hashlib
+import re
+from typing import Literal
+
+import msgspec
+
+from skillward.limits import LIMITS, MIB
+from skillward.skill import rules
+from skillward.skill.frontmatter import Fields
+from skillward.skill.uri import UriError, name_of, path_within, root_of
+
+_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class EntryError(ValueError):
+    """Why an entry is unusable. The message may quote the server."""
+
+    def __init__(self, rule: str, message: str) -> None:
+        super().__init__(message)
+        self.rule = rule
+
+
+class File(msgspec.Struct, frozen=True, gc=False, order=True):
+    uri: str
+    digest: str
+    size: int
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """Encodes to the wire form. Its properties hold only once `check_entry` has passed."""
+
+    uri: str
+    frontmatter: Fields
+    resources: tuple[File, ...] | Literal["dynamic"]
+
+    @property
+    def name(self) -> str:
+        return str(self.frontmatter["name"])
+
+    @property
+    def description(self) -> str:
+        return str(self.frontmatter["description"])
+
+    @property
+    def root(self) -> str:
+        return root_of(self.uri)
+
+    @property
+    def dynamic(self) -> bool:
+        return self.resources == "dynamic"
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return () if isinstance(self.resources, str) else self.resources
+
+    def by_path(self) -> dict[str, File]:
+        """The files by their decoded path in the skill."""
+        root = self.root
+        return {path_within(root, file.uri): file for file in self.files}
+
+
+def digest_of(data: bytes) -> str:
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def digest_json(value: object) -> str:
+    """The digest of `value` as compact UTF-8 JSON with sorted keys."""
+    return digest_of(_canonical(value))
+
+
+def fingerprint(entry: Entry, *, index_description: str | None = None) -> str:
+    """One digest over all that an approval covers. The order of files and keys does not matter."""
+    resources = entry.resources if entry.dynamic else sorted(entry.files)
+    form = {"uri": entry.uri, "frontmatter": entry.frontmatter, "resources": resources}
+    return digest_json(form if index_description is None else {**form, "indexDescription": index_description})
+
+
+def convert_entry(raw: object) -> Entry:
+    """A server's JSON as an `Entry` of the right types. `check_entry` does the rest."""
+    try:
+        return msgspec.convert(raw, Entry)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise EntryError("entry-malformed", f"the entry is malformed: {error}") from None
+
+
+def check_identity(uri: str, fields: Fields) -> None:
+    """Check what both discovery forms give: the URI, the name and the description."""
+    try:
+        name = name_of(uri)
+    except UriError as error:
+        raise EntryError("uri-invalid", f"the skill's URI {error}") from None
+    for violation in rules.required_field_violations(fields):
+        raise EntryError(violation.rule, violation.message)
+    if fields["name"] != name:
+        raise EntryError("name-uri-mismatch", f"the name is {fields['name']!r}, but the URI says {name!r}")
+
+
+def check_entry(entry: Entry) -> Entry:
+    check_identity(entry.uri, entry.frontmatter)
+    if entry.dynamic:
+        return entry
+    if len(entry.files) > LIMITS.skill_files:
+        raise EntryError("too-many-files", f"it has {len(entry.files):,} files; the limit is {LIMITS.skill_files}")
+    root, paths = entry.root, set()
+    for file in entry.files:
+        try:
+            path = path_within(root, file.uri)
+        except UriError as error:
+            raise EntryError("file-outside-skill", f"the file {file.uri!r:.200} {error}") from None
+        if path in paths:
+            raise EntryError("file-repeated", f"the file {path!r} is listed twice")
+        if file.size < 0 or not _DIGEST.fullmatch(file.digest):
+            raise EntryError("entry-malformed", f"the file {path!r} needs a size and a 'sha256:' digest in lower case")
+        paths.add(path)
+    if all(file.uri != entry.uri for file in entry.files):
+        raise EntryError("skill-file-unlisted", "its files do not include its SKILL.md")
+    if (size := sum(file.size for file in entry.files)) > LIMITS.skill_bytes:
+        raise EntryError("too-large", f"it has {size:,} bytes; the limit is {LIMITS.skill_bytes // MIB} MiB")
+    return entry

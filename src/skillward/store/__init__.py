@@ -1,0 +1,1 @@
+"""The database, the audit chain and the byte cache."""

@@ -1,0 +1,1 @@
+"""Admission decisions, without I/O."""

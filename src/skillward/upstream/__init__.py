@@ -1,0 +1,1 @@
+"""A bounded MCP client for both discovery forms."""

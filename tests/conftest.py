@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test, and every process that it starts, gets a Skillward home of its own."""
+    path = tmp_path_factory.mktemp("state") / "home"
+    monkeypatch.setenv("SKILLWARD_HOME", str(path))
+    for name in ("SKILLWARD_DATABASE_URL", "SKILLWARD_SEARCH"):
+        monkeypatch.delenv(name, raising=False)
+    return path

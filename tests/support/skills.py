@@ -1,0 +1,16 @@
+"""Skills on disk for tests."""
+
+from pathlib import Path
+
+
+def skill_text(name, description="Does one thing well.", body="Follow the steps.\n", extra=""):
+    return f"---\nname: {name}\ndescription: {description}\n{extra}---\n{body}"
+
+
+def write_skill(root, path, files=None, **fields):
+    """Write a skill at `root/path`, with `files` mapping paths to text or bytes. Returns its folder."""
+    folder = Path(root, path)
+    for name, content in {"SKILL.md": skill_text(folder.name, **fields), **(files or {})}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
