@@ -5,8 +5,21 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
+from skillward.errors import ServerFault
+
 Form = Literal["extension", "index"]
 Progress = Callable[[float, float | None, str | None], Awaitable[None]]
+
+
+class ErrorReply(ServerFault):
+    """A JSON-RPC error. `data` is the server's, so it is for people only."""
+
+    rule = "server-error"
+
+    def __init__(self, method: str, code: int, data: Any, detail: str) -> None:
+        super().__init__(f"the server answered {method} with error {code}", detail=detail)
+        self.code = code
+        self.data = data
 
 
 class Declaration(msgspec.Struct, frozen=True, kw_only=True):
@@ -18,6 +31,7 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True):
     extension: bool = False
     directory_read: bool = False
     tools: bool = False
+    resources: bool = False
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,7 +39,10 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     form: Form | None
     """None for a server with neither discovery form."""
     items: list[Any]
-    """The elements of `skills`, from every page of `skills/list` or from the index."""
+    """The elements of `skills`, from every page of `skills/list` or from the index.
+
+    One that is nested too deeply keeps only its `uri` or `url`, so that it is malformed and costs no other.
+    """
     ttl_ms: int | None = None
 
 
@@ -59,4 +76,4 @@ class Upstream(Protocol):
         """
 
     async def close(self) -> None:
-        """Disconnect, and end any process that was started."""
+        """Disconnect for good, and end any process that was started."""
