@@ -53,38 +53,36 @@ SKILLS = {
     "slide-deck-maker": "Builds presentations from snake_case notes.",
     "mixed": "使用Excel表格",
 }
+SPELLINGS = [
+    ("refunding an order", "refunds"),
+    ("REFUND", "refunds"),
+    ("ｒｅｆｕｎｄ", "refunds"),
+    ("re\xadfund's", "refunds"),
+    ("финансовый отчет", "otchety"),
+    ("ОТЧЁТАМИ", "otchety"),
+    ("какая пого\u0301да", "pogoda"),
+    ("финансовыи\u0306", "otchety"),
+    ("我要开发票", "fapiao"),
+    ("猫", "tianqi"),
+    ("翻訳したい", "honyaku"),
+    ("ﾄﾞｷｭﾒﾝﾄ", "honyaku"),
+    ("회의록", "hoeui"),
+    ("เอกสาร", "thai"),
+    ("किताब", "hindi"),
+    ("resume", "cv"),
+    ("re\u0301sume\u0301", "cv"),
+    ("strasse", "cv"),
+    ("lodz", "cv"),
+    ("pull requests", "repos"),
+    ("github", "repos"),
+    ("deck", "slide-deck-maker"),
+    ("slideDeck", "slide-deck-maker"),
+    ("snake", "slide-deck-maker"),
+    ("excel", "mixed"),
+]
 
 
-@pytest.mark.parametrize(
-    ("query", "name"),
-    [
-        ("refunding an order", "refunds"),
-        ("REFUND", "refunds"),
-        ("ｒｅｆｕｎｄ", "refunds"),
-        ("re\xadfund's", "refunds"),
-        ("финансовый отчет", "otchety"),
-        ("ОТЧЁТАМИ", "otchety"),
-        ("какая пого\u0301да", "pogoda"),
-        ("финансовыи\u0306", "otchety"),
-        ("我要开发票", "fapiao"),
-        ("猫", "tianqi"),
-        ("翻訳したい", "honyaku"),
-        ("ﾄﾞｷｭﾒﾝﾄ", "honyaku"),
-        ("회의록", "hoeui"),
-        ("เอกสาร", "thai"),
-        ("किताब", "hindi"),
-        ("resume", "cv"),
-        ("re\u0301sume\u0301", "cv"),
-        ("strasse", "cv"),
-        ("lodz", "cv"),
-        ("pull requests", "repos"),
-        ("github", "repos"),
-        ("deck", "slide-deck-maker"),
-        ("slideDeck", "slide-deck-maker"),
-        ("snake", "slide-deck-maker"),
-        ("excel", "mixed"),
-    ],
-)
+@pytest.mark.parametrize(("query", "name"), SPELLINGS)
 def test_any_script_and_spelling_finds_its_skill(query, name):
     positions, _ = Index([Document(*skill) for skill in SKILLS.items()]).search(query)
     assert list(SKILLS)[positions[0]] == name

@@ -5,21 +5,19 @@ so a text is counted once, whichever indexes it later joins.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skillward.catalog.words import terms
-
 Bag = NDArray[np.uint64]
 """The postings of one text, without a position."""
 
 _K1, _B = 1.2, 0.75  # The textbook values.
 _COUNT_BITS = 5  # BM25 hardly tells 31 occurrences from more.
-_POSITION_BITS = 22  # Four million documents.
+_POSITION_BITS = 22  # LIMIT: four million documents, forty times the largest catalog measured.
 _LOW_BITS = _COUNT_BITS + _POSITION_BITS  # In the other 37, a word meets one of a million others once in 137,000 times.
 _MAX_COUNT, _MAX_POSITION, _LOW = ((1 << bits) - 1 for bits in (_COUNT_BITS, _POSITION_BITS, _LOW_BITS))
 _REMEMBERED = 1 << 18  # LIMIT: about 40 MB of words, which covers nearly all running text.
@@ -32,15 +30,14 @@ def _hash(term: str) -> bytes:
     return (int.from_bytes(digest) & ~_LOW).to_bytes(8, "little")
 
 
-def _hashes(text: str) -> bytes:
-    return b"".join(map(_hash, terms(text)))
-
-
 class TermCounter(dict[str, bytes]):
     """Counts the terms of texts. It remembers each run between spaces, so a familiar word costs one look-up."""
 
+    def __init__(self, terms: Callable[[str], Iterable[str]]) -> None:
+        self._terms = terms
+
     def __missing__(self, run: str) -> bytes:
-        hashes = _hashes(run)
+        hashes = b"".join(map(_hash, self._terms(run)))
         if len(run) <= _REMEMBERED_CHARS:
             if len(self) >= _REMEMBERED:
                 self.clear()
@@ -56,11 +53,6 @@ class TermCounter(dict[str, bytes]):
         return found
 
 
-def query_terms(query: str) -> list[int]:
-    """The distinct terms of `query`, in an order that does not depend on the process."""
-    return sorted(set(np.frombuffer(_hashes(query), "<u8").tolist()))
-
-
 class Field:
     def __init__(self, bags: Sequence[Bag]) -> None:
         self._size = len(bags)
@@ -71,11 +63,10 @@ class Field:
         # A text's length is its number of distinct terms, which needs no second pass over the postings.
         self._damping = _K1 * (1 - _B + _B * sizes * self._size / max(len(self._postings), 1))
 
-    def scores(self, wanted: Iterable[int]) -> NDArray[np.float64]:
+    def scores(self, query: Bag) -> NDArray[np.float64]:
         """Each document's score, which is zero if it has none of the terms."""
         scores = np.zeros(self._size)
-        first = np.fromiter(wanted, np.uint64)
-        starts, ends = self._postings.searchsorted(first), self._postings.searchsorted(first | _LOW, "right")
+        starts, ends = self._postings.searchsorted(query & ~np.uint64(_LOW)), self._postings.searchsorted(query | _LOW)
         for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
             if holders := end - start:
                 postings = self._postings[start:end].view(np.int64)

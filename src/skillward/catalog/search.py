@@ -3,8 +3,10 @@
 Importing this is cheap. The ranking code, and numpy with it, loads when the first index is built.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,7 +18,7 @@ from skillward.catalog.view import Offer, View
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 
-__all__ = ["Document", "Found", "Index", "Ranked", "find"]
+__all__ = ["Document", "Found", "Index", "Ranked", "configured_model", "find"]
 
 
 class Document(NamedTuple):
@@ -40,6 +42,24 @@ class Found(NamedTuple):
     total: int
 
 
+def configured_model() -> str | None:
+    """The embedding model that the environment asks for: None for none, and "" for the default one.
+
+    This is quick, so a server can call it as it starts, and refuse a wrong setting before a client meets it.
+    """
+    mode = os.environ.get("SKILLWARD_SEARCH", "").strip().lower() or "keywords"
+    if mode == "keywords":
+        return None
+    if mode != "semantic":
+        raise UsageError(f"SKILLWARD_SEARCH must be 'keywords' or 'semantic', not {mode!r:.40}.")
+    if missing := [name for name in ("huggingface_hub", "onnxruntime", "tokenizers") if not find_spec(name)]:
+        raise UsageError(
+            f"SKILLWARD_SEARCH=semantic needs {' and '.join(missing)}. "
+            "Install Skillward with its extra, 'skillward[semantic]', or unset SKILLWARD_SEARCH."
+        )
+    return os.environ.get("SKILLWARD_SEARCH_MODEL", "").strip()
+
+
 class Index:
     """Ranks `documents`: an exact name first, then by score, then in the order given. Building blocks.
 
@@ -50,7 +70,7 @@ class Index:
         from skillward.catalog.ranking import Ranking, Reader
 
         self._size = len(documents)
-        self._reader: Reader = previous._reader if previous else Reader()
+        self._reader: Reader = previous._reader if previous else Reader(configured_model())
         self._ranking = Ranking(self._reader.read(documents), self._reader.embedder)
         self.semantic = self._reader.embedder is not None
 

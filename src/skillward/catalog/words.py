@@ -61,6 +61,13 @@ def terms(text: str) -> Iterator[str]:
                     yield _stem(part)
 
 
+def fragments(text: str) -> Iterator[str]:
+    """Each four letters of each term. They survive a typing slip, a compound, and names run together."""
+    for term in terms(text):
+        marked = f"<{term}>"
+        yield from (marked[start : start + 4] for start in range(max(len(marked) - 3, 1)))
+
+
 def spaced(name: str) -> str:
     """A hyphenated or camelCase name as separate words."""
     return re.sub("[-_]", " ", _HUMP.sub(" ", name))
