@@ -289,3 +289,30 @@ async def test_cancelling_the_first_caller_leaves_the_connection_to_the_second(s
 def test_a_folder_is_no_mcp_server():
     with pytest.raises(UsageError):
         McpUpstream(Source(kind="folder", location="/skills"))
+
+
+@each_transport
+@pytest.mark.parametrize("value", ["\udcff", object()], ids=["surrogate", "object"])
+async def test_arguments_that_are_no_json_cost_no_connection(server, upstream, value):
+    with pytest.raises(UsageError):
+        await upstream.call(server.tools["echo"], {"a": value}, None)
+    await upstream.read(NOTES)
+    assert len(server.seen("server/discover")) == 1
+
+
+async def test_an_old_declaration_is_renewed_where_no_session_would_tell(server, connect):
+    upstream = connect(fresh_max_seconds=0)
+    server.form = "index"
+    assert (await upstream.listing()).form == "index"
+    server.form = "extension"
+    assert (await upstream.listing()).form == "extension"
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(upstream.changed(), 0.05)
+
+
+@pytest.mark.parametrize(("transport", "era"), [("stdio", "modern"), ("http", "handshake")])
+async def test_a_process_or_session_is_kept(server, connect):
+    upstream = connect(fresh_max_seconds=0)
+    await upstream.listing()
+    await upstream.listing()
+    assert len(server.seen("server/discover")) == 1

@@ -51,6 +51,8 @@ class McpUpstream:
         return (await self._connection()).declaration
 
     async def listing(self) -> Listing:
+        if self._current:
+            self._current.retire_if_outdated()
         declaration = await self.declaration()
         if declaration.extension:
             items, ttl_ms = await self.pages("skills/list", "skills")

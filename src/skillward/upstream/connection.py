@@ -6,6 +6,7 @@ Requests go to the SDK's dispatcher, below its session: nothing there caches, re
 
 import asyncio
 import contextvars
+import time
 from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -14,17 +15,18 @@ from typing import Any
 import anyio
 import httpx2
 import mcp_types as types
+import msgspec
 from mcp import ClientSession
 from mcp.client.oauth import OAuthError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared import inbound
-from mcp.shared.dispatcher import CallOptions
+from mcp.shared.dispatcher import CallOptions, ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
 
-from skillward.errors import ServerFault, ServerUnreachable, SkillwardError
+from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UsageError
 from skillward.limits import Limits
 from skillward.upstream import oauth
 from skillward.upstream.discretion import Secrets, quietly
@@ -32,9 +34,11 @@ from skillward.upstream.http import BoundedClient, Refusal
 from skillward.upstream.source import Source
 from skillward.upstream.stdio import Child, run_child
 from skillward.upstream.upstream import Declaration, ErrorReply, Progress
+from skillward.upstream.wire import too_large
 
 EXTENSION = "io.modelcontextprotocol/skills"
 COURTESY_SECONDS = 0.5  # LIMIT: for what we can do without: a subscription's acknowledgement, and ending a session.
+PROGRESS_BACKLOG = 64  # LIMIT: updates not yet passed on; each one replaces the last anyway.
 _CLIENT = {"name": "skillward", "version": version("skillward")}
 _CHANGES = types.ResourceListChangedNotification | types.ToolListChangedNotification | types.ResourceUpdatedNotification
 
@@ -57,7 +61,9 @@ class Connection:
         self._secrets = Secrets()
         self._child: Child | None = None
         self._envelope: dict[str, Any] | None = None
-        self._requests = 0
+        self._http: BoundedClient | None = None
+        self._requests = self._results = 0
+        self._began = time.monotonic()
         self._settled, self._done = asyncio.Event(), asyncio.Event()
         self._opening = anyio.CancelScope()
         self.is_open = False
@@ -71,14 +77,20 @@ class Connection:
         if self.failure and not self.is_open:
             raise _again(self.failure)
 
-    def retire(self, failure: SkillwardError) -> None:
+    def retire(self, failure: SkillwardError, *, announce: bool = True) -> None:
         """Take no more requests, and close once those under way have ended."""
         if not self.failure:
             self.failure = failure
-            if self.is_open:
+            if self.is_open and announce:
                 self._changed.set()
         if not self._requests:
             self._done.set()
+
+    def retire_if_outdated(self) -> None:
+        """Without a session or a process, nothing tells us that another server, declaring other things, has come."""
+        old = time.monotonic() - self._began > self._limits.fresh_max_seconds
+        if old and self.is_open and self._http and not self._http.has_session:
+            self.retire(ServerUnreachable("the connection was renewed", rule="disconnected"), announce=False)
 
     def abort(self, failure: SkillwardError) -> None:
         self.retire(failure)
@@ -96,6 +108,10 @@ class Connection:
         """Send once, and return the result as it came. `headers` are for the 2026-07-28 wire alone."""
         if self.failure:
             raise _again(self.failure)
+        try:
+            msgspec.json.encode(params)  # In the SDK's task, this failure would end every other request too.
+        except (TypeError, ValueError, RecursionError):
+            raise UsageError(f"the parameters of {method} cannot be written as JSON in UTF-8") from None
         options: CallOptions = {"headers": {inbound.MCP_PROTOCOL_VERSION_HEADER: self.declaration.protocol}}
         if self._envelope:
             params = {**params, "_meta": {**params.get("_meta", {}), **self._envelope}}
@@ -103,16 +119,20 @@ class Connection:
             if isinstance(name := params.get(inbound.NAME_BEARING_METHODS.get(method, "")), str):
                 options["headers"][inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
         if progress:
-            options["on_progress"] = progress  # type: ignore[typeddict-item]  # The SDK passes these by position.
+            options["on_progress"] = _bounded(progress)
         self._requests += 1
+        results = self._results
         try:
             with quietly():
                 async with asyncio.timeout(seconds):
-                    return await self._dispatcher.send_raw_request(method, params, options)
+                    result = await self._dispatcher.send_raw_request(method, params, options)
+            self._results += 1
+            return result
         except (MCPError, OAuthError, TimeoutError) as error:
             failure = self._explain(error, method, seconds)
-            # A slow tool says nothing about its server, and must not cost a stdio server its state.
-            if isinstance(failure, ServerUnreachable) and (method, failure.rule) != ("tools/call", "timeout"):
+            # A slow tool, or one slow reply among quick ones, must not cost the others or a stdio server's state.
+            only_slow = failure.rule == "timeout" and (method == "tools/call" or self._results > results)
+            if isinstance(failure, ServerUnreachable) and not only_slow:
                 self.retire(failure)
             raise failure from None
         finally:
@@ -163,11 +183,12 @@ class Connection:
             self._child = await stack.enter_async_context(run_child(source, limits, self._secrets, self.retire))
             return self._child, self._child
         auth = oauth.stored_auth(source, self._credentials) if source.oauth else None
-        client = await stack.enter_async_context(BoundedClient(source, limits, self._secrets, auth, self._deafened))
+        self._http = BoundedClient(source, limits, self._secrets, auth, self._deafened)
+        await stack.enter_async_context(self._http)
         return await stack.enter_async_context(
             streamable_http_client(
                 source.location,
-                http_client=client,
+                http_client=self._http,
                 max_sse_event_size=limits.reply_bytes,
                 keep_open_on_network_error=True,
             )
@@ -265,11 +286,25 @@ class Connection:
             case ConnectionClosedError() | httpx2.TransportError():
                 message = f"the connection broke before the server had answered {what}"
                 return ServerUnreachable(message, rule="disconnected", detail=detail)
+            case MCPError() if cause.code == types.CONNECTION_CLOSED and cause.message.endswith("byte limit."):
+                return too_large(self._limits)  # How the SDK reports an event of many lines.
             case MCPError() if cause.code != types.PARSE_ERROR:
                 return ErrorReply(what, cause.code, cause.data, detail)
             case OSError():
                 return ServerUnreachable(f"could not reach the server: {cause.strerror}", detail=detail)
         return ServerFault(f"the server's answer to {what} is not valid MCP", rule="reply-malformed", detail=detail)
+
+
+def _bounded(report: Progress) -> ProgressFnT:
+    """The SDK starts a task for each update, so a flood is dropped while a slow receiver is behind."""
+    room = asyncio.Semaphore(PROGRESS_BACKLOG)
+
+    async def bounded(progress: float, total: float | None, message: str | None) -> None:
+        if not room.locked():
+            async with room:
+                await report(progress, total, message)
+
+    return bounded
 
 
 def _again(failure: SkillwardError) -> SkillwardError:

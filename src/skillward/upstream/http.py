@@ -39,13 +39,14 @@ class BoundedClient(httpx2.AsyncClient):
         # Requests have deadlines of their own. This one frees the sockets of abandoned calls and of dead streams.
         timeout = httpx2.Timeout(max(limits.tool_call_seconds, limits.request_seconds) + 1)
         super().__init__(
-            headers=_headers(source, secrets),
+            headers=headers_of(source, secrets),
             auth=auth,
             timeout=timeout,
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
             event_hooks={"response": [self._bound]},
         )
         self._source, self._bounds, self._secrets, self._deaf = source, limits, secrets, deaf
+        self.has_session = False
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         response = await super().send(request, **options)
@@ -58,6 +59,7 @@ class BoundedClient(httpx2.AsyncClient):
         """A hook, so that it also covers the replies that redirects and OAuth read before `send` returns."""
         if self._source.oauth:
             self._secrets.add(response.request.headers.get("authorization", ""))
+        self.has_session |= MCP_SESSION_ID in response.request.headers
         announces = response.request.method == "GET" and response.is_success
         response.stream = _Body(response, self._bounds, self._deaf if announces else None)
         response.headers.pop("content-encoding", None)
@@ -127,7 +129,7 @@ def _kind(response: httpx2.Response) -> str:
     return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
 
 
-def _headers(source: Source, secrets: Secrets) -> dict[str, str]:
+def headers_of(source: Source, secrets: Secrets) -> dict[str, str]:
     def value(variable: str) -> str:
         text = secrets.variable(variable).strip()
         if not _HEADER_VALUE.fullmatch(text):
