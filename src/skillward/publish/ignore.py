@@ -1,0 +1,81 @@
+"""Git's ignore rules, for a walk that asks about each folder before what is in it."""
+
+import re
+from typing import NamedTuple
+
+
+class _Pattern(NamedTuple):
+    number: int
+    regex: re.Pattern[str]
+    ignores: bool
+
+
+class IgnoreFile:
+    """The patterns of one file, which apply below the folder `base`.
+
+    pathspec lets a pattern match all that is below a match, so `!/skills/` would bring back every ignored folder in
+    `skills`. Here a pattern is tried only on names, or only on paths of its own depth, as git does. That is also
+    what keeps a long ignore file cheap.
+    """
+
+    def __init__(self, base: str, text: str) -> None:
+        from pathspec import GitIgnoreSpec  # Slow to import, and most single skills have no ignore file.
+
+        self._start = len(base.rstrip("/")) + 1
+        self._for_names: list[_Pattern] = []
+        self._for_paths: list[tuple[int | None, _Pattern]] = []
+        self._by_name: dict[str, _Pattern | None] = {}
+        self._by_depth: dict[int, list[_Pattern]] = {}
+        for number, line in enumerate(text.splitlines()):
+            try:
+                compiled = GitIgnoreSpec.from_lines([line], backend="simple").patterns
+            except (ValueError, re.error):  # Git skips a malformed pattern too.
+                continue
+            if not compiled or compiled[0].regex is None:
+                continue
+            pattern = _Pattern(number, compiled[0].regex, bool(compiled[0].include))
+            glob = line.removeprefix("!").rstrip().removesuffix("/")
+            if "/" not in glob.removeprefix("**/"):
+                self._for_names.append(pattern)
+            else:
+                self._for_paths.append((None if "**" in glob else glob.lstrip("/").count("/"), pattern))
+
+    def verdict(self, location: str, name: str, is_folder: bool) -> bool | None:
+        """Whether the last pattern that matches ignores the entry; None if none matches."""
+        slash = "/" * is_folder
+        if (key := name + slash) not in self._by_name:
+            self._by_name[key] = _last_match(self._for_names, key)
+        last = self._by_name[key]
+        if self._for_paths:
+            path = location[self._start :]
+            if (depth := path.count("/")) not in self._by_depth:
+                self._by_depth[depth] = [pattern for own, pattern in self._for_paths if own in (None, depth)]
+            if (other := _last_match(self._by_depth[depth], path + slash)) and (not last or other.number > last.number):
+                last = other
+        return last.ignores if last else None
+
+
+def _last_match(patterns: list[_Pattern], text: str) -> _Pattern | None:
+    for pattern in reversed(patterns):
+        if pattern.regex.search(text):
+            return pattern
+    return None
+
+
+class Scope(NamedTuple):
+    """The rules in force in one folder."""
+
+    files: tuple[IgnoreFile, ...] = ()
+    """Innermost first."""
+    repository: str = ""
+    """Where to ask git which files are tracked."""
+    ignored: bool = False
+    """The folder itself is ignored, and is entered only for its tracked files."""
+
+    def ignores(self, location: str, name: str, is_folder: bool) -> bool:
+        if self.ignored:
+            return True
+        for file in self.files:
+            if (verdict := file.verdict(location, name, is_folder)) is not None:
+                return verdict
+        return False
