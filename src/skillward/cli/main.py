@@ -79,7 +79,8 @@ def main() -> None:
     try:
         skillward(prog_name="skillward")
     except (SkillwardError, OSError) as error:
-        from skillward.skill.inert import visible
+        from skillward.skill.inert import one_line
 
-        click.echo(f"error: {visible(str(error))}", err=True)
+        message = error.for_people() if isinstance(error, SkillwardError) else str(error)
+        click.echo(f"error: {one_line(message)}", err=True)
         sys.exit(error.exit_code if isinstance(error, SkillwardError) else 1)

@@ -1,0 +1,37 @@
+"""`load`. An agent may be reading both streams, so neither carries a word that a server chose and nobody approved."""
+
+import sys
+
+import click
+
+from skillward.cli.terminal import tell, with_host
+from skillward.errors import SkillwardError, StoreError
+from skillward.host.host import Host
+from skillward.skill.inert import visible
+from skillward.skill.uri import SKILL_FILE
+
+
+@click.command()
+@click.argument("skill_id", metavar="ID")
+@click.argument("file", required=False)
+@with_host
+async def load_command(host: Host, skill_id: str, file: str | None) -> None:
+    """Print an approved skill's SKILL.md under its origin tag, or the exact bytes of a supporting FILE.
+
+    The bytes are verified, and recorded in the audit, first. If the server is down, approved bytes that are cached
+    still load.
+    """
+    try:
+        if file in (None, SKILL_FILE):
+            loaded = await host.load(skill_id)
+            data = f"{loaded.text}\n".encode()
+            for sentence in loaded.withheld:
+                tell(sentence)
+        else:
+            data = await host.read(skill_id, str(file))
+    except SkillwardError as error:
+        error.detail = error.detail if isinstance(error, StoreError) else ""
+        raise
+    if sys.stdout.isatty():  # A person is looking. A pipe or a file gets the exact bytes.
+        data = visible(data.decode(errors="backslashreplace").replace("\r\n", "\n")).encode()
+    click.echo(data, nl=False)

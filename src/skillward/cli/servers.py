@@ -1,0 +1,104 @@
+"""`add`, `remove` and `servers`."""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from skillward.cli.arguments import TakesCommand
+from skillward.cli.terminal import say, table, tell, to_json, with_host
+from skillward.errors import SkillwardError, UsageError
+from skillward.host.host import Host
+from skillward.host.sources import parse_source
+
+
+@click.command(cls=TakesCommand)
+@click.argument("label", required=False)
+@click.argument("source", required=False)
+@click.option("--token-env", metavar="VARIABLE", help="The environment variable that holds a bearer token.")
+@click.option("--header-env", metavar="HEADER=VARIABLE", multiple=True, help="Send a header with a variable's value.")
+@click.option("--env", metavar="VARIABLE", multiple=True, help="Pass a variable on to a server that is a command.")
+@click.option("--oauth", is_flag=True, help="The server signs people in with OAuth; see `skillward login`.")
+@click.option(
+    "--from", "file", type=click.Path(dir_okay=False, path_type=Path), help="Import the servers of an mcp.json."
+)
+@with_host
+async def add_command(
+    host: Host,
+    label: str | None,
+    source: str | None,
+    command: tuple[str, ...],
+    token_env: str | None,
+    header_env: tuple[str, ...],
+    env: tuple[str, ...],
+    oauth: bool,
+    file: Path | None,
+) -> None:
+    """Register a server under LABEL, a name of your choice.
+
+    SOURCE is an MCP URL, a folder, git+URL[@REF], or `-- COMMAND...` for a stdio server. Secrets are given by the
+    name of an environment variable, and are never stored.
+    """
+    if file:
+        if source or command or token_env or header_env or env or oauth:
+            raise UsageError("--from takes only a LABEL, to import that one server.")
+        return await _import(host, file, label)
+    if label is None:
+        raise UsageError("Give a LABEL and a SOURCE, or --from FILE.")
+    headers = {header: variable for header, _, variable in (pair.partition("=") for pair in header_env)}
+    parsed = parse_source(source, command=command)
+    await host.add(
+        label, msgspec.structs.replace(parsed, token_env=token_env, header_env=headers, env=env, oauth=oauth)
+    )
+    tell(f"Added {label}. Next: skillward {'login' if oauth else 'list'} {label}")
+    return None
+
+
+async def _import(host: Host, file: Path, only: str | None) -> None:
+    from skillward.cli.mcp_json import read_servers
+
+    sources, remarks = read_servers(file)
+    for remark in remarks:
+        tell(remark)
+    if only and only not in sources:
+        raise UsageError(f"{file} has no server {only!r} to import. It has: {', '.join(sources) or 'none'}.")
+    failed = 0
+    for label in [only] if only else sources:
+        try:
+            await host.add(label, sources[label])
+            tell(f"Added {label}: {sources[label].address}")
+        except UsageError as error:
+            failed += 1
+            tell(f"{label} was left out: {error}")
+    if failed or not sources:
+        raise SkillwardError(f"{len(sources) - failed if not only else 0} server(s) of {file} were imported.")
+
+
+@click.command()
+@click.argument("label")
+@with_host
+async def remove_command(host: Host, label: str) -> None:
+    """Drop a server with its approvals, denials and cache. Its audit records stay."""
+    await host.remove(label)
+    tell(f"Removed {label}.")
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print an array of servers.")
+@with_host
+async def servers_command(host: Host, as_json: bool) -> None:
+    """List the registered servers, and how their last refresh went. Contacts none."""
+    servers = host.servers()
+    if as_json:
+        rows = [
+            {"label": s.label, "address": s.source.address, "source": s.source, **msgspec.structs.asdict(s.contact)}
+            for s in servers
+        ]
+        return click.echo(to_json(rows))
+    if not servers:
+        return tell("No servers yet. Add one with `skillward add LABEL SOURCE`.")
+    table((s.label, s.contact.form or "-", s.contact.refreshed or "never listed", s.source.address) for s in servers)
+    for server in servers:
+        for line in (*filter(None, [server.contact.error]), *server.contact.notes):
+            say(f"{server.label}: {line}")
+    return None

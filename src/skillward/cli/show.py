@@ -1,0 +1,143 @@
+"""`show`, and the rendering of a review that `review` shares."""
+
+import click
+
+from skillward.cli.terminal import COLOURS, say, styled, table, to_json, with_host
+from skillward.errors import UnknownSkill
+from skillward.host.host import Host
+from skillward.host.inspection import FileReview, Review
+from skillward.skill.inert import visible
+from skillward.skill.uri import SKILL_FILE
+from skillward.trust import diff
+
+_MARK_COLOURS = {"+": "green", "-": "red", " ": None}
+
+
+@click.command()
+@click.argument("skill_id", metavar="ID")
+@click.argument("file", required=False)
+@click.option("--all", "everything", is_flag=True, help="Print every text file, not only SKILL.md.")
+@click.option("--explain", is_flag=True, help="Add a configured model's guess at what a change or mismatch means.")
+@with_host
+async def show_command(host: Host, skill_id: str, file: str | None, everything: bool, explain: bool) -> None:
+    """Inspect a skill, or one FILE of it, as inert text, with what changed since it was last approved."""
+    review = await host.inspect(skill_id)
+    if file is None:
+        print_review(host, review)
+        if everything:
+            print_supporting_files(review)
+    elif chosen := next((each for each in review.files if each.path == file.removeprefix("./")), None):
+        _print_file(chosen)
+        _print_change(chosen)
+    elif review.files:
+        raise UnknownSkill(f"{review.skill.id} has no file {file!r}. `skillward show {review.skill.id}` lists them.")
+    if explain:
+        from skillward.cli.explain import print_explanation
+
+        await print_explanation(review)
+    if review.failure:
+        raise review.failure
+    # One file says too little about a version to replace the one that this person saw whole.
+    if file is None:
+        await host.note_shown([review.skill])
+
+
+def print_review(host: Host, review: Review) -> None:
+    skill, previous = review.skill, review.previous
+    click.echo(f"{styled(skill.id, bold=True)}  {styled(skill.status, fg=COLOURS[skill.status])}")
+    facts = {
+        "Why": skill.reason,
+        "Server": f"{skill.server} at {host.server(skill.server).source.address}",
+        "URI": skill.uri,
+        "Fingerprint": skill.fingerprint,
+        "Discovery": skill.row.version.index_item and "by index alone: only the files below are pinned and can load",
+        "Index says": skill.row.version.index_item and skill.row.version.index_item.description,
+        "Last approved": previous and f"{previous.at} by {previous.by}, as {previous.fingerprint}",
+        "Same name as": ", ".join(review.collisions),
+    }
+    table((f"  {name}", fact) for name, fact in facts.items() if fact)
+    if not review.files:
+        return
+    _heading("Frontmatter")
+    table((f"  {key}", v if isinstance(v, str) else to_json(v)) for key, v in skill.entry.frontmatter.items())
+    _heading("Files")
+    table((f"  {file.path}", f"{file.size:>10,} bytes", _file_remark(file)) for file in review.files)
+    _heading("Grants asked for")
+    for grant, askers in review.asked.items():
+        say(f"  {grant} ({'granted' if grant in skill.grants else 'not granted'}): {', '.join(askers)}")
+    if not review.asked:
+        say("  none")
+    _print_tools(review)
+    _print_file(review.files[0])
+    for file in review.files:
+        _print_change(file)
+    _heading("Review notes")
+    for note in review.notes:
+        say(f"  {note.path}{f':{note.line}' if note.line else ''}: {note.message}", fg="yellow")
+    say(
+        f"  {'' if review.notes else 'None. '}Matching digests show that a server is consistent, not that it is honest."
+    )
+
+
+def print_supporting_files(review: Review) -> None:
+    for file in review.files:
+        if file.path != SKILL_FILE and file.change != "removed":
+            _print_file(file)
+
+
+def _heading(text: str) -> None:
+    say()
+    say(text, bold=True)
+
+
+def _file_remark(file: FileReview) -> str:
+    return f"NOT VERIFIED: {file.failure}" if file.failure else "" if file.change == "same" else file.change
+
+
+def _print_file(file: FileReview) -> None:
+    _heading(file.path)
+    if file.text is not None:
+        _print_text(file.text)
+    else:
+        say(f"  {_file_remark(file) if file.data is None else f'{file.size:,} bytes that are not UTF-8 text'}")
+
+
+def _print_text(text: str) -> None:
+    """Behind a gutter, so that a skill cannot pass its own lines off as ours."""
+    click.echo("\n".join(f"{number:>5} | {visible(line)}" for number, line in enumerate(diff.lines(text), 1)))
+
+
+def _print_change(file: FileReview) -> None:
+    if file.change == "same" or file.failure:
+        return
+    _heading(f"{file.change.capitalize()}: {file.path}")
+    if file.change != "added" and file.approved is None:
+        whole = ", so this is the whole new file" if file.text else ""
+        say(f"  The approved bytes were never inspected or loaded here{whole}.")
+    elif file.approved and file.data and diff.line_endings_only(file.approved, file.data):
+        say("  line endings only")
+    elif file.text is not None and not file.hunks:
+        say("  No line differs: the file is empty, or only its final newline changed.")
+    if file.data is not None and file.text is None:
+        say("  It is not UTF-8 text, so there is no line diff.")
+    else:
+        _print_hunks(file.hunks)
+
+
+def _print_hunks(hunks: list[diff.Hunk]) -> None:
+    for hunk in hunks:
+        say(f"@@ line {hunk[0].new or hunk[0].old} @@", fg="cyan")
+        lines = (click.style(line.mark + visible(line.text), fg=_MARK_COLOURS[line.mark]) for line in hunk)
+        click.echo("\n".join(lines))
+
+
+def _print_tools(review: Review) -> None:
+    for tool in review.tools:
+        _heading(f"Bound tool: {tool.name}{'' if tool.change == 'same' else f' ({tool.change})'}")
+        if tool.definition:
+            _print_text(diff.tool_text(tool.definition))
+        if tool.change == "changed":
+            _print_hunks(tool.hunks)
+    if review.other_tools:
+        _heading("The server's other tools, not bound unless you choose them with `approve --tools`")
+        table((f"  {name}", str(tool.get("description", ""))) for name, tool in review.other_tools.items())

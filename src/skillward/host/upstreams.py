@@ -1,0 +1,78 @@
+"""One `Upstream` for any source. Folders and git repositories are read in process, without the SDK."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from skillward.catalog.catalog import ANYONE
+from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill, UsageError
+from skillward.limits import LIMITS, Limits
+from skillward.publish.catalog import PublishedCatalog
+from skillward.skill.findings import Finding
+from skillward.upstream.source import Source
+from skillward.upstream.upstream import Declaration, Listing, Progress, Upstream
+
+
+def open_upstream(source: Source, *, limits: Limits = LIMITS, credentials: Path | None = None) -> Upstream:
+    if source.kind in ("folder", "git"):
+        return LocalUpstream(source, limits)
+    from skillward.upstream.client import McpUpstream  # Imports the SDK.
+
+    return McpUpstream(source, limits=limits, credentials=credentials)
+
+
+class LocalUpstream:
+    """What `skillward serve SOURCE` would answer."""
+
+    def __init__(self, source: Source, limits: Limits) -> None:
+        self._source = source
+        self._ttl_ms = int(limits.fresh_max_seconds * 1000) if source.kind == "git" else 0
+        self._catalog: PublishedCatalog | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What was repaired or left out."""
+        return list(self._catalog.findings) if self._catalog else []
+
+    async def declaration(self) -> Declaration:
+        return Declaration(name=self._source.kind, extension=True)
+
+    async def listing(self) -> Listing:
+        view = await (await self._rescanned()).view(ANYONE)
+        items = msgspec.to_builtins([offer.entry for offer in view.listed])
+        return Listing(declaration=await self.declaration(), form="extension", items=items, ttl_ms=self._ttl_ms)
+
+    async def get(self, uri: str) -> Any:
+        view = await (await self._rescanned()).view(ANYONE)
+        if uri not in view.by_uri:
+            raise UnknownSkill("The source has no such skill.")
+        return msgspec.to_builtins(view.by_uri[uri].entry)
+
+    async def read(self, uri: str) -> bytes:
+        catalog = self._catalog or await self._rescanned()
+        if not (found := (await catalog.view(ANYONE)).locate(uri)):
+            raise UnknownSkill("The source has no such file.")
+        return await catalog.read(found.offer, found.path, ANYONE)
+
+    async def tools(self) -> list[dict[str, Any]]:
+        return []
+
+    async def call(self, tool: dict[str, Any], arguments: dict[str, Any], progress: Progress | None) -> dict[str, Any]:
+        raise ServerFault("A folder or repository has no tools.")
+
+    async def changed(self) -> None:
+        await asyncio.Event().wait()  # Nothing is announced, so the host goes by the cache hint.
+
+    async def close(self) -> None:
+        self._catalog = None
+
+    async def _rescanned(self) -> PublishedCatalog:
+        try:
+            catalog = self._catalog or PublishedCatalog([self._source.address])
+        except UsageError as error:
+            raise ServerUnreachable(str(error)) from None
+        await catalog.refresh()
+        self._catalog = catalog
+        return catalog

@@ -1,0 +1,105 @@
+"""Keep a long-running host current with other processes' decisions and with its servers."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from skillward.errors import SkillwardError, StoreError
+from skillward.host.refresh import Refresher
+from skillward.host.skills import Registry
+from skillward.host.state import State
+from skillward.skill.inert import one_line
+from skillward.store.snapshot import ServerRow
+
+_log = logging.getLogger("skillward.host")
+
+_POLL_SECONDS = 0.2  # Well inside the second within which a decision must take effect.
+_STALE_SECONDS = 3  # A database that hangs counts as lost after this long without an answer.
+_FIRST_REFRESH_SECONDS = 3  # How long a slow server may hold up the first answer.
+_IDLE_FACTOR = 10  # A large listing is not polled so often that it takes over a tenth of our time.
+
+
+class Watch:
+    def __init__(self, state: State, refresher: Refresher) -> None:
+        self._state, self._refresher = state, refresher
+        self._followers: dict[str, asyncio.Task[None]] = {}
+        self._ready, self._changed = asyncio.Event(), asyncio.Event()
+        self._failure: StoreError | None = None
+        self._polling_since: float | None = None
+
+    async def registry(self) -> Registry:
+        """The latest decisions. Raises `StoreError` while they cannot be known."""
+        if not self._ready.is_set():
+            await self._ready.wait()
+        if self._failure or (self._polling_since and time.monotonic() - self._polling_since > _STALE_SECONDS):
+            raise StoreError("The database cannot be used.")
+        return self._state.registry()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    async def run(self) -> None:
+        started, announced = None, None
+        try:
+            while True:
+                await self._poll()
+                snapshot = self._state.store.snapshot
+                started = started or time.monotonic()
+                for server_id in self._followers.keys() - snapshot.servers.keys():
+                    self._followers.pop(server_id).cancel()
+                for server_id in snapshot.servers.keys() - self._followers.keys():
+                    self._followers[server_id] = asyncio.create_task(self._follow(snapshot.servers[server_id]))
+                if (
+                    self._refresher.watched >= set(self._followers)
+                    or time.monotonic() > started + _FIRST_REFRESH_SECONDS
+                ):
+                    self._ready.set()
+                if snapshot is not announced:
+                    announced = snapshot
+                    self._changed.set()
+                    self._changed = asyncio.Event()
+                await asyncio.sleep(_POLL_SECONDS if self._ready.is_set() else 0.02)
+        finally:
+            for follower in self._followers.values():
+                follower.cancel()
+            await asyncio.gather(*self._followers.values(), return_exceptions=True)
+
+    async def _poll(self) -> None:
+        self._polling_since = time.monotonic()
+        try:
+            await self._state.sync()
+            if self._failure:
+                _log.info("The database is back.")
+            self._failure = None
+        except StoreError as error:
+            if not self._failure:
+                _log.error("Nothing is delivered until this is mended: %s", one_line(error.for_people()))
+            self._failure = error
+        self._polling_since = None
+
+    async def _follow(self, server: ServerRow) -> None:
+        limits, failures = self._state.limits, 0
+        try:
+            while True:
+                server = self._state.store.snapshot.servers.get(server.id, server)
+                started = time.monotonic()
+                try:
+                    await self._refresher.server(server)
+                    failures = 0
+                except SkillwardError as error:
+                    if not failures:
+                        _log.warning("%s: %s", server.label, one_line(error.for_people()))
+                    failures += 1
+                self._refresher.watched.add(server.id)
+                took = time.monotonic() - started
+                if failures:
+                    await asyncio.sleep(min(_POLL_SECONDS * 2 ** min(failures, 10), limits.fresh_max_seconds / 2))
+                    continue
+                await asyncio.sleep(max(_POLL_SECONDS, took))  # However many notifications a server sends.
+                wait = min(max(self._refresher.lifetime(server), took * _IDLE_FACTOR), limits.fresh_max_seconds)
+                with suppress(TimeoutError, SkillwardError):
+                    async with asyncio.timeout(wait - _POLL_SECONDS):
+                        await self._state.upstream(server).changed()
+        finally:
+            self._refresher.watched.discard(server.id)  # Each load then refreshes for itself.

@@ -1,0 +1,84 @@
+"""The tables. A change here needs a migration in `migrations/versions`, and its name in `VERSION`."""
+
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, MetaData, Table, Text
+
+VERSION = "0001"
+
+metadata = MetaData()
+
+# One row. Every change to servers or skills first raises `revision`, which orders those changes and stamps their rows.
+state = Table(
+    "state",
+    metadata,
+    Column("revision", BigInteger, nullable=False),
+    Column("secret", Text, nullable=False),
+)
+
+servers = Table(
+    "servers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("label", Text, nullable=False, unique=True),
+    Column("source", Text, nullable=False),
+    Column("toolset", Text, nullable=False),
+    Column("toolsets", Text, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("pruned", BigInteger, nullable=False),  # The revision that last deleted one of its skills.
+    Column("contact", Text),  # How the last refresh went. Not part of any revision.
+)
+
+skills = Table(
+    "skills",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("server_id", Text, ForeignKey("servers.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("version", Text, nullable=False),
+    Column("listed", Boolean, nullable=False),
+    Column("decision", Text, nullable=False),
+    Column("approval", Text),
+    Column("approved_version", Text),  # Kept after the approval lapses, for the diff.
+    Column("revision", BigInteger, nullable=False, index=True),
+)
+
+shown = Table(
+    "shown",
+    metadata,
+    Column("actor", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("server_id", Text, ForeignKey("servers.id", ondelete="CASCADE"), nullable=False),
+    Column("seen", Text, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("lane", Integer, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    *(
+        Column(name, Text, nullable=False)
+        for name in ("time", "actor", "event", "server", "uri", "fingerprint", "outcome", "rule", "detail", "hash")
+    ),
+    Index("ix_audit_fingerprint", "fingerprint"),
+)
+
+# The end of each hash chain. Writers that work at the same time take different lanes.
+lanes = Table(
+    "audit_lanes",
+    metadata,
+    Column("lane", Integer, primary_key=True, autoincrement=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("hash", Text, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("hash", Text, nullable=False, unique=True),
+    Column("role", Text, nullable=False),
+    Column("groups", Text, nullable=False),
+    Column("created", Text, nullable=False),
+    Column("expires", Text, nullable=False),
+    Column("revoked", Text),
+)

@@ -1,0 +1,66 @@
+"""Tool arguments and results against their JSON Schemas. No `$ref` is ever fetched."""
+
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import jsonschema_rs
+import msgspec
+
+from skillward.errors import ToolRefused
+from skillward.trust.tools import Tool
+
+_MOST_MISMATCHES = 10  # Enough for a model to correct its call.
+
+
+class SchemaError(ValueError):
+    """A schema that is invalid, or that refers to another document."""
+
+
+class Mismatch(NamedTuple):
+    pointer: str
+    message: str
+
+
+def mismatches(schema: Any, value: Any) -> list[Mismatch]:
+    errors = islice(_validator(msgspec.json.encode(schema)).iter_errors(value), _MOST_MISMATCHES)
+    return [Mismatch(pointer(error.instance_path), error.message[:300]) for error in errors]
+
+
+def pointer(path: list[str | int]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def check_arguments(tool: Tool, arguments: dict[str, Any]) -> None:
+    if "outputSchema" in tool:
+        _mismatches(tool, "outputSchema", None)  # A result that could never be checked is no reason to act.
+    if found := _mismatches(tool, "inputSchema", arguments):
+        faults = "; ".join(f"{at.removeprefix('/') or 'arguments'}: {message}" for at, message in found)
+        message = f"{tool['name']} was not called. Correct its arguments and call again. {faults}"
+        raise ToolRefused(message, rule="arguments-invalid")
+
+
+def check_result(tool: Tool, result: dict[str, Any]) -> None:
+    if tool.get("outputSchema") is None or result.get("isError"):
+        return
+    if "structuredContent" not in result or _mismatches(tool, "outputSchema", result["structuredContent"]):
+        message = f"{tool['name']} ran, but its result does not match its outputSchema and was withheld."
+        raise ToolRefused(message, rule="result-invalid")
+
+
+def _mismatches(tool: Tool, key: str, value: Any) -> list[Mismatch]:
+    try:
+        return mismatches(tool[key] or {}, value)
+    except SchemaError as error:
+        message = f"{tool['name']} cannot be used: its {key} is invalid or refers to another document."
+        raise ToolRefused(message, rule="schema-invalid", detail=str(error)) from None
+    except ValueError:
+        return [Mismatch("", "is not JSON")]
+
+
+@lru_cache(maxsize=1024)
+def _validator(schema: bytes) -> jsonschema_rs.Validator:
+    try:
+        return jsonschema_rs.validator_for(msgspec.json.decode(schema), offline=True)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise SchemaError(str(error).partition("\n")[0]) from None

@@ -1,0 +1,64 @@
+"""Which of a server's tools a skill makes callable: only those chosen for it, as they were when it was approved."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from skillward.skill.entry import Entry, digest_json
+from skillward.trust.approval import ToolChoice
+
+Tool = dict[str, Any]
+Toolset = dict[str, Tool]
+"""MCP tool definitions by name."""
+
+DECLARATION_KEY = "skillward-tools"
+_WORD = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_./-]*[A-Za-z0-9_])?")
+_TOOL_NAME = re.compile(r"[!-~]{1,128}")
+
+
+class Binding(NamedTuple):
+    bound: Toolset
+    withheld: list[str]
+    """Tools that would be bound, but are new or have changed."""
+
+
+def toolset_of(tools: Iterable[Any]) -> Toolset:
+    """A server's well-formed tools. A name with two definitions has none, since a call could mean either."""
+    toolset: Toolset = {}
+    ambiguous = set()
+    for tool in tools:
+        name = tool.get("name") if isinstance(tool, dict) else None
+        if isinstance(name, str) and _TOOL_NAME.fullmatch(name) and isinstance(tool.get("inputSchema"), dict):
+            ambiguous |= {name} if toolset.setdefault(name, tool) != tool else set()
+    return {name: toolset[name] for name in sorted(toolset.keys() - ambiguous)}
+
+
+def declared(entry: Entry) -> list[str] | None:
+    metadata = entry.frontmatter.get("metadata")
+    if not isinstance(metadata, dict) or DECLARATION_KEY not in metadata:
+        return None
+    names = metadata[DECLARATION_KEY]
+    return names.split() if isinstance(names, str) else []
+
+
+def wanted(entry: Entry, choice: ToolChoice, text: str | None, names: Iterable[str]) -> list[str]:
+    """Those of `names` that `choice` selects. If that depends on `SKILL.md` and `text` is None, any may be."""
+    chosen = declared(entry) if choice == "default" else None if choice == "all" else choice
+    if chosen is None and choice == "default" and text is not None:
+        chosen = _WORD.findall(text)
+    selected = None if chosen is None else set(chosen)
+    return [name for name in names if selected is None or name in selected]
+
+
+def bind(names: Iterable[str], *, pinned: Toolset, current: Toolset) -> Binding:
+    binding = Binding({}, [])
+    for name in names:
+        if same_tool(pinned.get(name), current[name]):
+            binding.bound[name] = pinned[name]
+        else:
+            binding.withheld.append(name)
+    return binding
+
+
+def same_tool(left: Tool | None, right: Tool | None) -> bool:
+    return left is right or digest_json(left) == digest_json(right)  # `==` would take `true` for 1.
