@@ -1,0 +1,110 @@
+"""`skillward config`: the gateway's entry for a client's configuration file. It names secrets, and never holds one."""
+
+import json
+import os
+import shutil
+import sys
+import sysconfig
+from typing import Any, NamedTuple
+
+import click
+
+from skillward.errors import UsageError
+from skillward.host.sources import check_source
+from skillward.limits import LIMITS
+from skillward.store.home import home_folder
+from skillward.upstream.source import Source
+
+ENTRY_NAME = "skillward"
+
+
+class Client(NamedTuple):
+    key: str
+    reference: str | None
+    """How its file refers to an environment variable. None where it has keys for that."""
+    place: str
+
+
+CLIENTS = {
+    "claude-code": Client("mcpServers", "${%s}", ".mcp.json in your project, or ~/.claude.json for all projects"),
+    "vscode": Client("servers", "${env:%s}", ".vscode/mcp.json in your project, or the mcp.json of your profile"),
+    "cursor": Client("mcpServers", "${env:%s}", ".cursor/mcp.json in your project, or ~/.cursor/mcp.json for all"),
+    "codex": Client("mcp_servers", None, "~/.codex/config.toml, or .codex/config.toml in a trusted project"),
+}
+
+
+@click.command("config")
+@click.argument("client", type=click.Choice(list(CLIENTS), case_sensitive=False))
+@click.option("--url", help="The MCP URL of a running gateway. Without it, the client starts its own.")
+@click.option("--token-env", metavar="VARIABLE", help="With --url: the variable that holds your token.")
+@click.option("--env", metavar="VARIABLE", multiple=True, help="Pass on a variable that one of your servers needs.")
+def config_command(client: str, url: str | None, token_env: str | None, env: tuple[str, ...]) -> None:
+    """Print the gateway's configuration for a client. No file is changed."""
+    if url is None and token_env is not None:
+        raise UsageError("--token-env needs --url. A gateway that the client starts has no sign-in.")
+    if url is not None and not url.lower().startswith(("http://", "https://")):
+        raise UsageError("--url takes an http(s) URL, such as http://127.0.0.1:8000/mcp.")
+    if url is None and os.environ.get("SKILLWARD_DATABASE_URL"):
+        env = (*env, "SKILLWARD_DATABASE_URL")  # By name, since it may hold a password.
+    env = tuple(dict.fromkeys(env))
+    if url is None:
+        source = Source(kind="stdio", command=(*_program(), "gateway"), env=env)
+    else:
+        source = Source(kind="http", location=url, token_env=token_env, env=env)
+    check_source(source)
+
+    key, reference, place = CLIENTS[client]
+    if reference:
+        click.echo(json.dumps({key: {ENTRY_NAME: _json_entry(source, reference)}}, indent=2, ensure_ascii=False))
+    else:
+        click.echo(f"[{key}.{ENTRY_NAME}]")
+        for name, value in _codex_entry(source).items():
+            if value:
+                click.echo(f"{name} = {_toml(value)}")
+    click.echo(f"Merge this into {place}.", err=True)
+    if names := token_env or ", ".join(env):
+        click.echo(f"Set {names} in the environment that the client starts from.", err=True)
+
+
+def _program() -> list[str]:
+    """This installation. An editor's PATH is seldom the terminal's, so the name alone would not do."""
+    script = shutil.which("skillward", path=sysconfig.get_path("scripts"))
+    # Without -P, modules in the client's working folder would be imported in place of ours.
+    return [script] if script else [sys.executable, "-P", "-m", "skillward"]
+
+
+def _settings() -> dict[str, str]:
+    """What a gateway needs to act as this terminal's commands do, from any working folder."""
+    names = ("SKILLWARD_HOME", "SKILLWARD_SEARCH", "SKILLWARD_SEARCH_MODEL")
+    settings = {name: value for name in names if (value := os.environ.get(name))}
+    if "SKILLWARD_HOME" in settings or os.environ.get("XDG_DATA_HOME"):
+        settings["SKILLWARD_HOME"] = os.path.abspath(home_folder())
+    if os.path.isdir(model := settings.get("SKILLWARD_SEARCH_MODEL", "")):
+        settings["SKILLWARD_SEARCH_MODEL"] = os.path.abspath(model)
+    return settings
+
+
+def _json_entry(source: Source, reference: str) -> dict[str, Any]:
+    if source.kind == "http":
+        headers = source.token_env and {"Authorization": f"Bearer {reference % source.token_env}"}
+        entry: dict[str, Any] = {"type": "http", "url": source.location, "headers": headers}
+    else:
+        env = {name: reference % name for name in source.env} | _settings()
+        entry = {"type": "stdio", "command": source.command[0], "args": source.command[1:], "env": env}
+    return {name: value for name, value in entry.items() if value}
+
+
+def _codex_entry(source: Source) -> dict[str, Any]:
+    # Codex would give up on a tool call after a minute, well before the gateway does.
+    patience = {"tool_timeout_sec": LIMITS.tool_call_seconds}
+    if source.kind == "http":
+        return {"url": source.location, "bearer_token_env_var": source.token_env, **patience}
+    program, *args = source.command
+    return {"command": program, "args": args, "env": _settings(), "env_vars": source.env, **patience}
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{name} = {_toml(item)}" for name, item in value.items()) + " }"
+    # JSON's strings, numbers and arrays are TOML's too, as long as no character becomes a surrogate pair.
+    return json.dumps(value, ensure_ascii=False)
