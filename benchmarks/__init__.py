@@ -1,0 +1,1 @@
+"""Skillward against its peers: `python -m benchmarks [SUITE...] [--quick]`."""

@@ -1,0 +1,1 @@
+"""Each module here is a suite. Its `run(bench)` measures with `benchmarks.bench.Bench`."""
