@@ -26,7 +26,7 @@ class Bodies(Catalog):
     def search_text(self, offer):
         self.reads.append(offer.id)
         self.threads.add(threading.current_thread())
-        return self.bodies.get(offer.id, "")
+        return self.bodies.get(offer.id, "Steps.")
 
 
 def offer(name, description="Does one thing.", version="1", **fields):
@@ -177,6 +177,13 @@ async def test_one_changed_skill_is_the_only_one_read_again():
     view = View([offer("a"), offer("b", version="2"), offer("c")])
     assert (await ids(catalog, view, "walrus"), await ids(catalog, view, "penguin")) == ([], ["b"])
     assert catalog.reads == ["b"]
+
+
+async def test_a_body_that_could_not_be_read_is_not_remembered_as_empty():
+    catalog = Bodies(a="")
+    assert await ids(catalog, View([offer("a")]), "walrus") == []
+    catalog.bodies["a"] = "walrus"
+    assert await ids(catalog, View([offer("a")]), "walrus") == ["a"]
 
 
 async def test_old_versions_are_forgotten():

@@ -5,11 +5,13 @@ import tomllib
 
 import pytest
 from click.testing import CliRunner
+from mcp import Client, StdioServerParameters
 
 from skillward.cli.config import CLIENTS, config_command
 from skillward.cli.mcp_json import read_servers
 from skillward.errors import UsageError
 from tests.support.processes import skillward
+from tests.support.skills import write_skill
 
 URL = "https://skills.example.com/mcp"
 KEYS = {"claude-code": "mcpServers", "vscode": "servers", "cursor": "mcpServers", "codex": "mcp_servers"}
@@ -89,6 +91,17 @@ def test_importing_our_own_configuration_makes_no_loop(args, tmp_path):
     sources, [sentence] = read_servers(tmp_path / "mcp.json")
     assert sources == {}
     assert "own gateway" in sentence
+
+
+async def test_a_client_started_from_the_configuration_finds_an_approved_skill(tmp_path):
+    write_skill(tmp_path, "refunds", description="Pays customers back.")
+    skillward("add", "docs", tmp_path)
+    skillward("list")
+    skillward("approve", "--all", "docs", "--yes")
+    found = entry("claude-code")
+    async with Client(StdioServerParameters(command=found["command"], args=found["args"], env=found["env"])) as client:
+        result = await client.call_tool("find_skills", {"query": "pay a customer"})
+    assert [skill["id"] for skill in result.structured_content["skills"]] == ["docs:refunds"]
 
 
 def test_stdout_is_the_file_and_stderr_says_where_it_goes(home):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Scores = NDArray[np.float64]
 
+_NO_TERMS: Bag = np.empty(0, np.uint64)
 _BODY_WEIGHT = 0.25  # A description says what a skill is for. A body also mentions much that it is not for.
 _BODY_CHARS = 64 * 1024  # LIMIT: three times the longest body that the format recommends.
 _MEANING_WEIGHT = 0.8  # Meaning leads, and words decide between skills that are about as close.
@@ -65,16 +66,15 @@ class Reader:
     def _recall(self, document: "Document", words: TermCounter, pieces: TermCounter) -> Reading:
         name, description, body, version = document
         key = name, description, version
-        if version and key in self._known:
-            self._known.move_to_end(key)
-            return self._known[key]
-        head = f"{name} {description}"
-        reading = self._known[key] = Reading(
-            name_key(name),
-            words.bag(head),
-            words.bag((body if isinstance(body, str) else body())[:_BODY_CHARS]),
-            Gist(self.embedder.embed(f"{spaced(name)}: {description}"), pieces.bag(head)) if self.embedder else None,
-        )
+        if not (version and (reading := self._known.get(key))):
+            head, embedder = f"{name} {description}", self.embedder
+            gist = Gist(embedder.embed(f"{spaced(name)}: {description}"), pieces.bag(head)) if embedder else None
+            reading = Reading(name_key(name), words.bag(head), _NO_TERMS, gist)
+        # An empty body is asked for again: a catalog also gives one for a file that it could not read just then.
+        if not len(reading.body) and (text := body if isinstance(body, str) else body()):
+            reading = reading._replace(body=words.bag(text[:_BODY_CHARS]))
+        self._known[key] = reading
+        self._known.move_to_end(key)
         return reading
 
 

@@ -25,7 +25,7 @@ class Document(NamedTuple):
     name: str
     description: str
     body: str | Callable[[], str] = ""
-    """A function is called only if this `version` has not been read before."""
+    """A function is called only until it has given text for this `version`."""
     version: str = ""
     """Changes whenever the body does. Without one, each index reads the document anew."""
 

@@ -208,7 +208,7 @@ class _Importer:
 def _holds_credential(prefix: str, value: str) -> bool:
     """Whether `add` would refuse this setting as an argument. References count as variables, or as their defaults."""
     literal = _REFERENCE.sub(lambda reference: reference[1].partition(":-")[2] or "$", value)
-    literal = re.sub(r"(?i)^\s*(?:bearer|basic|token) +|(?<=://)[^/@]*\$@", "", literal)
+    literal = re.sub(r"(?<=://)[^/@]*\$@", "", literal)
     try:
         check_source(Source(kind="stdio", command=(prefix + literal,)))
     except UsageError:
