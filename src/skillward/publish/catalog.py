@@ -8,7 +8,7 @@ import asyncio
 import os
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
 
 import anyio
@@ -20,8 +20,9 @@ from skillward.limits import KIB, LIMITS
 from skillward.publish.dynamic import DynamicSkill
 from skillward.publish.found import FoundFile
 from skillward.publish.placement import Namespace, make_offer
-from skillward.publish.sources import Snapshot, Sources
+from skillward.publish.sources import Snapshot, Sources, matters
 from skillward.publish.tree import Tree
+from skillward.publish.watch import Watcher, watcher_for
 from skillward.skill import frontmatter
 from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE, encode_path
@@ -29,6 +30,12 @@ from skillward.skill.uri import SKILL_FILE, encode_path
 _INLINE_BYTES = 256 * KIB  # A smaller file is read and hashed sooner than a thread would take it up.
 _SLOT_BYTES = 150  # What the cache spends on an item besides its bytes.
 _RETRY_SECONDS = 30  # Between tries of a repository or a dynamic skill that failed.
+_POLLING = Finding(
+    rule="watch-limit",
+    severity="warning",
+    message="the system allows no more watches, so edits are found by rescanning, which is slower",
+    fix="raise fs.inotify.max_user_watches and fs.inotify.max_user_instances",
+)
 
 
 class PublishedCatalog(Catalog):
@@ -62,6 +69,7 @@ class PublishedCatalog(Catalog):
         self._generated: dict[str, Offer | Finding] = {}
         self._snapshot = Snapshot({}, (), [], [])
         self._view: View | None = None
+        self._watcher: Watcher | None = None
         self._updating = anyio.Lock()
         self._change = anyio.Event()
         self._cache: OrderedDict[str, bytes] = OrderedDict()
@@ -69,13 +77,20 @@ class PublishedCatalog(Catalog):
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        if self._watcher:  # An enclosing block keeps it current.
+            yield
+            return
+        watcher = self._watcher = watcher_for(self._sources.folders)
+        self._sources.observe = watcher.add
+        scanned_unwatched = self._view is not None or self._updating.locked()
         # Not a task group, which would wrap what the caller's block raises.
         scope = anyio.CancelScope()
-        task = asyncio.create_task(self._keep_current(scope))
+        task = asyncio.create_task(self._keep_current(scope, watcher, scanned_unwatched))
         try:
             yield
         finally:
             scope.cancel()
+            self._watcher = None
             with anyio.CancelScope(shield=True):
                 await task
 
@@ -104,8 +119,7 @@ class PublishedCatalog(Catalog):
         data = file.read(tree) if file.size <= _INLINE_BYTES else await anyio.to_thread.run_sync(file.read, tree)
         if data is None:
             async with self._updating:
-                if file.stamp or self._holds(offer):  # Else another read has just done this.
-                    file.stamp = 0
+                if self._holds(offer):  # Else another read has just done this.
                     await self._update({file.location})
             raise _moved_on(offer)
         self._remember(file.digest, data)
@@ -152,16 +166,17 @@ class PublishedCatalog(Catalog):
         async with self._updating:
             return self._view or await self._update(None, fetch=True)
 
-    async def _keep_current(self, scope: anyio.CancelScope) -> None:
-        from skillward.publish.watch import watch
-
-        with scope:
-            await self._first_view()
-            async with anyio.create_task_group() as group, aclosing(watch(self._sources.folders)) as batches:
+    async def _keep_current(self, scope: anyio.CancelScope, watcher: Watcher, scanned_unwatched: bool) -> None:
+        with scope, closing(watcher):
+            async with self._updating:
+                if scanned_unwatched or not self._view:
+                    await self._update(None, fetch=not self._view)
+            async with anyio.create_task_group() as group, aclosing(watcher.batches()) as batches:
                 group.start_soon(self._retry)
                 async for changed in batches:
-                    async with self._updating:
-                        await self._update(changed)
+                    if changed is None or any(map(matters, changed)):
+                        async with self._updating:
+                            await self._update(changed)
 
     async def _retry(self) -> None:
         while True:
@@ -196,6 +211,8 @@ class PublishedCatalog(Catalog):
                 self.findings.append(
                     Finding(rule="unlisted-unknown", severity="warning", message=message, fix=fix, file=path)
                 )
+        if self._watcher and self._watcher.polling:
+            self.findings.append(_POLLING)
         for finding in self.findings:
             if self._report and finding not in known:
                 self._report(finding)

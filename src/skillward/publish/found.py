@@ -16,7 +16,7 @@ from skillward.skill.repair import BeyondRepair, Fault, locate, repair
 from skillward.skill.uri import SKILL_FILE, UriError, check_path, decode_path
 
 
-class FoundFile(msgspec.Struct, gc=False):
+class FoundFile(msgspec.Struct, frozen=True, gc=False):
     path: str
     """In the skill, as served."""
     location: str

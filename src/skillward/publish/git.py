@@ -26,7 +26,8 @@ _REPOSITORY_BYTES = 4096 * MIB  # LIMIT: the files at one ref, unpacked; 100,000
 _LISTING_BYTES = 256 * MIB  # LIMIT: two million paths. A tiny repository can unfold into billions.
 _LINK_HOPS = 40  # What Linux follows.
 _ADDRESS = re.compile(
-    r"(?:https?|ssh|git)://(?:[^/]*@)?[\w\[][^/@]*|file://[^/]*|(?:\w[\w.-]*@)?\w[\w.-]*:(?![:]|//)|(?=/)"
+    r"(?:https?|ssh|git)://(?:(?!-)[^/]*@)?(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::\d+)?(?=/|$)"
+    r"|file://[^/]*|(?:\w[\w.-]*@)?\w[\w.-]*:(?![:-]|//)|(?=/)"
 )
 _BAD_REF = re.compile(r"^$|^[-+]|[\s~^:?*\[\\]|\.\.|@\{")
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
@@ -102,15 +103,13 @@ class GitTree(Tree):
         try:
             with tempfile.TemporaryDirectory(prefix="skillward-git-") as folder:
                 git = _Git(folder, source, checkpoint)
-                advertised = git.output("ls-remote", "--", url, "HEAD" if ref is None else ref, f"{ref}^{{}}")
-                if (
-                    known
-                    and known.advertised == advertised
-                    and known.commit.encode() in (advertised or known.commit.encode())
-                ):
+                ref = ref or "HEAD"
+                advertised = git.output("ls-remote", "--", url, ref, f"{ref}^{{}}")
+                # A commit is not advertised, and cannot move.
+                if known and known.advertised == advertised and (not advertised or known.commit.encode() in advertised):
                     return known
                 tree = cls(source)
-                tree.advertised, tree.commit = advertised, _fetch_commit(git, url, ref or "HEAD", advertised)
+                tree.advertised, tree.commit = advertised, _fetch_commit(git, url, ref, advertised)
                 tree._unpack(git)
                 return tree
         except OSError as error:

@@ -35,7 +35,8 @@ class Scan:
         self.links = [link for node in nodes for link in node.links]
         self.moves: dict[str, str] = {}
         """For each folder that differs from its skill's name, what takes the place of its last segment."""
-        findings = [finding for part in (*nodes, *self.found.values()) for finding in part.findings]
+        findings = [finding for node in nodes for finding in node.findings]
+        findings += [finding for skill in self.found.values() for finding in skill.findings]
         findings += self._plan_moves()
         self.findings = sorted(dict.fromkeys(findings), key=lambda f: (f.file, f.line or 0, f.rule))
 

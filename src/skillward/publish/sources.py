@@ -12,7 +12,7 @@ from skillward.publish.scan import Scan, existing_folder, scan_tree
 from skillward.publish.tree import DiskTree, Tree, real_path
 from skillward.skill.findings import Finding
 
-_GIT_STATE = ("/.git", "/.git/index", "/.git/info/exclude")
+_GIT_STATE = ("/.git", "/.git/index", "/.git/info", "/.git/info/exclude")
 
 
 class Snapshot(NamedTuple):
@@ -43,6 +43,8 @@ class Sources:
         self._sources = list(unique.values())
         """Each as it was named, with its absolute path if it is a folder."""
         self.folders = [folder for _, folder in self._sources if folder]
+        self.observe: Callable[[str], None] = lambda folder: None
+        """Told of each folder on disk before it is listed."""
         self._scans: list[Scan | None] = [None] * len(self._sources)
         self._failures: dict[int, ServerUnreachable] = {}
         self._placed: dict[str, Placed] = {}
@@ -88,23 +90,22 @@ class Sources:
         changed: Collection[str] | None,
         checkpoint: Callable[[], None],
     ) -> Scan:
-        tree, changes = DiskTree(folder, shown=source, others=self.folders), None
-        if before and changed is not None and isinstance(old := before.tree, DiskTree) and old.root == tree.root:
-            # Git rewrites its index for a mere `git status`, which must not cost a scan of everything.
-            stale = {
-                place
-                for place in changed
-                if not place.endswith("/.git/index")
-                or (
-                    (repository := place.removesuffix("/.git/index")) in old.tracked
-                    and old.tracked[repository] != tracked_paths(repository)
-                )
-            }
-            if not any(place.endswith(_GIT_STATE) for place in stale) and tree.root not in stale:
-                tree.tracked = old.tracked
-                if not (changes := before.changes_for(stale)):
-                    return before
+        tree = DiskTree(folder, shown=source, others=self.folders, changed=changed or (), observe=self.observe)
+        changes = None
+        old = before.tree if before and isinstance(before.tree, DiskTree) and before.tree.root == tree.root else None
+        if before and old and changed is not None and not any(_alters_rules(old, place) for place in changed):
+            tree.tracked = old.tracked
+            if not (changes := before.changes_for([place for place in changed if "/.git/" not in place])):
+                return before
         return scan_tree(tree, strict=self._strict, before=before, changes=changes, checkpoint=checkpoint)
+
+
+def _alters_rules(tree: DiskTree, location: str) -> bool:
+    """Whether a change at `location` can alter what is ignored anywhere in `tree`."""
+    if location.endswith("/.git/index"):  # Rewritten for a mere `git status`, which must not cost a whole scan.
+        repository = location.removesuffix("/.git/index")
+        return repository in tree.tracked and tree.tracked[repository] != tracked_paths(repository)
+    return location == tree.root or location.endswith(_GIT_STATE)
 
 
 def matters(location: str) -> bool:

@@ -8,7 +8,7 @@ import os
 import stat
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Literal
 
@@ -98,9 +98,22 @@ class Tree(ABC):
 
 
 class DiskTree(Tree):
-    """A folder as it is now. Ignore rules and tracked files are read once, so each scan takes a new one."""
+    """A folder as it is now. Ignore rules and tracked files are read once, so each scan takes a new one.
 
-    def __init__(self, folder: str, *, shown: str, others: Sequence[str] = ()) -> None:
+    Symlinks may also lead into `others`. Files in `changed` are read again whatever their times say. `observe` is told
+    of each folder before anything in it is looked at.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        *,
+        shown: str,
+        others: Sequence[str] = (),
+        changed: Collection[str] = (),
+        observe: Callable[[str], None] = lambda folder: None,
+    ) -> None:
+        self._changed, self._observe = changed, observe
         self.root, self.shown = real_path(folder), shown
         self.name = os.path.basename(os.path.abspath(folder))
         self._roots = [self.root, *map(real_path, others)]
@@ -110,6 +123,7 @@ class DiskTree(Tree):
             raise ServerUnreachable(f"The folder {self.show('')} is gone.", rule="source-unreachable")
 
     def entries(self, folder: str) -> dict[str, Kind]:
+        self._observe(folder)
         with os.scandir(folder or "/") as found:
             return {
                 e.name: "link" if e.is_symlink() else "file" if e.is_file() else "folder" if e.is_dir() else "special"
@@ -140,7 +154,7 @@ class DiskTree(Tree):
 
     def stamp(self, location: str) -> int:
         try:
-            return _stamp(os.lstat(location))
+            return 0 if location in self._changed else _stamp(os.lstat(location))
         except OSError:
             return 0
 
@@ -155,6 +169,8 @@ class DiskTree(Tree):
 
     def enter(self, scope: Scope, folder: str, names: Collection[str]) -> Scope:
         if ".git" in names and self.kind(f"{folder}/.git"):
+            self._observe(f"{folder}/.git")
+            self._observe(f"{folder}/.git/info")
             scope = Scope(scope.files + self._ignore_file(folder, ".git/info/exclude"), folder, scope.ignored)
         if ".gitignore" in names:
             scope = scope._replace(files=self._ignore_file(folder, ".gitignore") + scope.files)

@@ -152,7 +152,7 @@ class Walk:
             if in_skill:
                 self._leave("version-control", path, "it belongs to version control", "", "note")
         elif is_secret_name(name):
-            if in_skill:
+            if in_skill or kind == "folder":
                 self._leave("secret-file", path, "files of this name hold secrets", "move it out of the skill")
         elif not (admitted := self._tree.admit(scope, location, name, kind == "folder")):
             if in_skill or kind == "folder":

@@ -247,12 +247,14 @@ class _Draft:
             if isinstance(event, yaml.CollectionStartEvent):
                 stack.append((event, []))
             elif isinstance(event, yaml.ScalarEvent | yaml.CollectionEndEvent):
-                first, children = (event, []) if isinstance(event, yaml.ScalarEvent) else stack.pop()
-                start, end = (lines[mark.line] + mark.column for mark in (first.start_mark, event.end_mark))
+                first: Any
+                first, children = stack.pop() if isinstance(event, yaml.CollectionEndEvent) else (event, [])
+                last: Any = event.end_mark
+                start, end = (lines[mark.line] + mark.column for mark in (first.start_mark, last))
                 # libyaml runs a block on to the next token, over blank lines and comments.
                 if children and not first.flow_style:
                     end = children[-1].end
-                elif first is event and event.style in ("|", ">"):
+                elif isinstance(first, yaml.ScalarEvent) and first.style in ("|", ">"):
                     end = start + len(self.source[start:end].rstrip(" \t\r\n"))
                 stack[-1][1].append(_Node(first, start, end, children))
         return stack[0][1][0]
