@@ -16,7 +16,7 @@ SKILLWARD = [sys.executable, "-m", "skillward"]
 def skillward(*args, code=0, text=True, **options):
     """Run the command without a terminal, and assert its exit code and that it printed no traceback."""
     if "input" not in options:
-        options["stdin"] = subprocess.DEVNULL
+        options.setdefault("stdin", subprocess.DEVNULL)
     done = subprocess.run([*SKILLWARD, *map(str, args)], capture_output=True, text=text, timeout=120, **options)
     assert "Traceback" not in str(done.stderr), done.stderr
     assert done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"

@@ -1,6 +1,14 @@
 """Arguments that several commands share."""
 
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
 import click
+
+if TYPE_CHECKING:
+    from skillward.upstream.source import Source
+
+Command = Callable[..., None]
 
 
 class TakesCommand(click.Command):
@@ -14,3 +22,21 @@ class TakesCommand(click.Command):
         rest = super().parse_args(ctx, args[:cut])
         ctx.params["command"] = command
         return rest
+
+
+def secret_options(command: Command) -> Command:
+    """Add the options that name a source's secrets. Pass their values on to `with_secrets`."""
+    for option in (
+        click.option("--env", metavar="VARIABLE", multiple=True, help="Pass a variable on to a command."),
+        click.option("--header-env", metavar="HEADER=VARIABLE", multiple=True, help="Send a variable as a header."),
+        click.option("--token-env", metavar="VARIABLE", help="The environment variable that holds a bearer token."),
+    ):
+        command = option(command)
+    return command
+
+
+def with_secrets(source: "Source", *, token_env: str | None, header_env: Sequence[str], env: Sequence[str]) -> "Source":
+    from msgspec.structs import replace
+
+    headers = {header: variable for header, _, variable in (pair.partition("=") for pair in header_env)}
+    return replace(source, token_env=token_env, header_env=headers, env=tuple(env))

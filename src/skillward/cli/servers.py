@@ -1,11 +1,12 @@
 """`add`, `remove` and `servers`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
-from skillward.cli.arguments import TakesCommand
+from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import SkillwardError, UsageError
 from skillward.host.host import Host
@@ -15,9 +16,7 @@ from skillward.host.sources import parse_source
 @click.command(cls=TakesCommand)
 @click.argument("label", required=False)
 @click.argument("source", required=False)
-@click.option("--token-env", metavar="VARIABLE", help="The environment variable that holds a bearer token.")
-@click.option("--header-env", metavar="HEADER=VARIABLE", multiple=True, help="Send a header with a variable's value.")
-@click.option("--env", metavar="VARIABLE", multiple=True, help="Pass a variable on to a server that is a command.")
+@secret_options
 @click.option("--oauth", is_flag=True, help="The server signs people in with OAuth; see `skillward login`.")
 @click.option(
     "--from", "file", type=click.Path(dir_okay=False, path_type=Path), help="Import the servers of an mcp.json."
@@ -28,11 +27,9 @@ async def add_command(
     label: str | None,
     source: str | None,
     command: tuple[str, ...],
-    token_env: str | None,
-    header_env: tuple[str, ...],
-    env: tuple[str, ...],
     oauth: bool,
     file: Path | None,
+    **secrets: Any,
 ) -> None:
     """Register a server under LABEL, a name of your choice.
 
@@ -40,16 +37,13 @@ async def add_command(
     name of an environment variable, and are never stored.
     """
     if file:
-        if source or command or token_env or header_env or env or oauth:
+        if source or command or oauth or any(secrets.values()):
             raise UsageError("--from takes only a LABEL, to import that one server.")
         return await _import(host, file, label)
     if label is None:
         raise UsageError("Give a LABEL and a SOURCE, or --from FILE.")
-    headers = {header: variable for header, _, variable in (pair.partition("=") for pair in header_env)}
-    parsed = parse_source(source, command=command)
-    await host.add(
-        label, msgspec.structs.replace(parsed, token_env=token_env, header_env=headers, env=env, oauth=oauth)
-    )
+    parsed = with_secrets(parse_source(source, command=command), **secrets)
+    await host.add(label, msgspec.structs.replace(parsed, oauth=oauth))
     tell(f"Added {label}. Next: skillward {'login' if oauth else 'list'} {label}")
     return None
 

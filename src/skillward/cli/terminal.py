@@ -7,31 +7,26 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import Any
 
 import click
 import msgspec
 
 from skillward.skill.inert import HIDDEN, one_line
 
-if TYPE_CHECKING:
-    from skillward.host.host import Host
-
-P = ParamSpec("P")
-
 COLOURS = {"approved": "green", "pending": "yellow", "changed": "magenta", "denied": "red", "unusable": "red"}
 
 
-def with_host(command: Callable[Concatenate["Host", P], Awaitable[None]]) -> Callable[P, None]:
+def with_host(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     """Run an async command with the user's `Host` as its first argument."""
 
     @functools.wraps(command)
-    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+    def run(**parameters: Any) -> None:
         from skillward.host.host import Host
 
         async def main() -> None:
             async with Host() as host:
-                await command(host, *args, **kwargs)
+                await command(host, **parameters)
 
         asyncio.run(main())
 

@@ -6,7 +6,7 @@ approved is in no view, and a refusal reads as "unknown". The audit has the true
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
@@ -27,8 +27,9 @@ class ApprovedCatalog(Catalog):
 
     calls_tools = True
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, *, owned: bool = False) -> None:
+        """An `owned` host is closed when `running` ends."""
+        self._host, self._owned = host, owned
         self.secret = host.state.store.secret()
         self._watch: Watch | None = None
         self._registry: Registry | None = None
@@ -37,7 +38,7 @@ class ApprovedCatalog(Catalog):
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self._host.watching() as self._watch:
+        async with self._host if self._owned else nullcontext(), self._host.watching() as self._watch:
             try:
                 yield
             finally:

@@ -73,7 +73,7 @@ class Host:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.state.close()
+        await asyncio.shield(self.state.close())  # Children are ended even if the caller is being cancelled.
 
     # Servers
 
@@ -159,15 +159,20 @@ class Host:
 
     def collisions(self, skills: Iterable[Skill]) -> dict[str, builtins.list[str]]:
         """By id, for those of `skills` that share a name: the other skills' ids, and the local skills' folders."""
-        named = defaultdict(builtins.list, {n: [*map(str, paths)] for n, paths in local_skills(self._project).items()})
-        for other in self.state.registry().skills():
-            named[other.name].append(other.id)
-        others = {s.id: [other for other in named[s.name][: _MOST_COLLISIONS + 1] if other != s.id] for s in skills}
-        return {skill_id: found for skill_id, found in others.items() if found}
+        local, remote, found = local_skills(self._project), self.state.registry().ids_by_name, {}
+        for skill in skills:
+            named = [*map(str, local.get(skill.name, ())), *remote.get(skill.name, ())[: _MOST_COLLISIONS + 1]]
+            if others := [other for other in named if other != skill.id]:
+                found[skill.id] = others
+        return found
 
-    async def inspect(self, skill_id: str, *, actor: str | None = None) -> Review:
-        """Read and verify every file for a person to see, with what changed since the last approval."""
-        skill = await self._inspector.current(skill_id)
+    async def inspect(self, skill: Skill | str, *, actor: str | None = None) -> Review:
+        """Read and verify every file for a person to see, with what changed since the last approval.
+
+        An id means what the server offers now. A `Skill` means that version, unless only an index announced it.
+        """
+        if isinstance(skill, str) or skill.row.version.index_item:
+            skill = await self._inspector.current(skill if isinstance(skill, str) else skill.id)
         return await self._inspector.review(skill, actor or self.actor, self.collisions([skill]).get(skill.id, []))
 
     async def inspect_file(self, skill: Skill, path: str, *, actor: str | None = None) -> bytes:

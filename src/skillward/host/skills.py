@@ -132,6 +132,13 @@ class Registry:
             rows = self.snapshot.skills[server.id]
             yield from (self._skill(server, rows[uri]) for uri in sorted(rows))
 
+    @cached_property
+    def ids_by_name(self) -> dict[str, list[str]]:
+        named = defaultdict(list)
+        for skill in self.skills():
+            named[skill.name].append(skill.id)
+        return dict(named)
+
     def at(self, server: ServerRow, uri: str) -> Skill | None:
         row = self.snapshot.skills.get(server.id, {}).get(uri)
         return self._skill(self.snapshot.servers[server.id], row) if row else None

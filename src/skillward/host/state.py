@@ -53,7 +53,9 @@ class State:
             from skillward.host.upstreams import open_upstream  # Commands that contact no server skip this import.
 
             source = msgspec.convert(server.source, Source)
-            upstream = open_upstream(source, limits=self.limits, credentials=self.credentials(server.id))
+            upstream = open_upstream(
+                source, limits=self.limits, credentials=self.credentials(server.id), label=server.label
+            )
             self._upstreams[server.id] = server.source, upstream
         return self._upstreams[server.id][1]
 

@@ -15,12 +15,14 @@ from skillward.upstream.source import Source
 from skillward.upstream.upstream import Declaration, Listing, Progress, Upstream
 
 
-def open_upstream(source: Source, *, limits: Limits = LIMITS, credentials: Path | None = None) -> Upstream:
+def open_upstream(
+    source: Source, *, limits: Limits = LIMITS, credentials: Path | None = None, label: str = "LABEL"
+) -> Upstream:
     if source.kind in ("folder", "git"):
         return LocalUpstream(source, limits)
     from skillward.upstream.client import McpUpstream  # Imports the SDK.
 
-    return McpUpstream(source, limits=limits, credentials=credentials)
+    return McpUpstream(source, limits=limits, credentials=credentials, label=label)
 
 
 class LocalUpstream:

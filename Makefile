@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NODE_TOOLS := tests/judges/node_modules tests/console/node_modules
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.product
+	@home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && \
+	SKILLWARD_HOME="$$home" SKILLWARD_DATABASE_URL= $(BIN)/skillward pilot --yes
+
+test: lint $(NODE_TOOLS)
+	$(BIN)/pytest -n auto --dist loadfile $(TESTS)
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.development $(NODE_TOOLS)
+	$(BIN)/python -m benchmarks $(SUITES)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.product: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all]" --group dev
+	touch $@ $(VENV)/.product
+
+# Without npm, the tests that need these are skipped, except in CI.
+%/node_modules: %/package.json
+	if command -v npm >/dev/null; then cd $* && npm install --no-package-lock --no-audit --no-fund && touch node_modules; fi
