@@ -123,3 +123,17 @@ async def test_tools_die_with_the_approval(host, server):
     with refused(host, ApprovalNeeded, "denied"):
         await host.call(loaded, "forecast", {"hours": 1})
     assert server.seen("tools/call") == []
+
+
+@pytest.mark.parametrize("content", ["text", [7], [{"type": "text"}], [{"type": "script", "text": ""}]])
+async def test_a_malformed_result_is_withheld(host, server, content):
+    server.replies["tools/call"] = lambda request, result: result.update(content=content)
+    skill = await approved(host)
+    with refused(host, ToolRefused, "result-invalid"):
+        await host.call(skill, "forecast", {"hours": 1})
+
+
+async def test_an_upstream_s_own_skill_loading_tools_are_never_bound(host, server):
+    server.tool("load_skill")
+    await approved(host, tools="all")
+    assert "load_skill" not in await bound(host)

@@ -11,6 +11,26 @@ from skillward.errors import ToolRefused
 from skillward.trust.tools import Tool
 
 _MOST_MISMATCHES = 10  # Enough for a model to correct its call.
+_BLOCKS = {
+    "text": ["text"],
+    "image": ["data", "mimeType"],
+    "audio": ["data", "mimeType"],
+    "resource_link": ["uri", "name"],
+}
+_BLOCK = [
+    *(
+        {"properties": {"type": {"const": kind}, **{key: {"type": "string"} for key in keys}}, "required": keys}
+        for kind, keys in _BLOCKS.items()
+    ),
+    {"properties": {"type": {"const": "resource"}, "resource": {"type": "object"}}, "required": ["resource"]},
+]
+_RESULT = {
+    "required": ["content"],
+    "properties": {
+        "content": {"type": "array", "items": {"type": "object", "required": ["type"], "anyOf": _BLOCK}},
+        "isError": {"type": ["boolean", "null"]},
+    },
+}
 
 
 class SchemaError(ValueError):
@@ -41,6 +61,8 @@ def check_arguments(tool: Tool, arguments: dict[str, Any]) -> None:
 
 
 def check_result(tool: Tool, result: dict[str, Any]) -> None:
+    if mismatches(_RESULT, result):
+        raise ToolRefused(f"{tool['name']} ran, but its result is malformed and was withheld.", rule="result-invalid")
     if tool.get("outputSchema") is None or result.get("isError"):
         return
     if "structuredContent" not in result or _mismatches(tool, "outputSchema", result["structuredContent"]):

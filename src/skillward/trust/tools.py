@@ -12,6 +12,8 @@ Toolset = dict[str, Tool]
 """MCP tool definitions by name."""
 
 DECLARATION_KEY = "skillward-tools"
+# A Skillward upstream offers these. Bound, they would hand a model that server's skills past our approvals.
+_NEVER_BOUND = frozenset({"find_skills", "load_skill", "read_skill_file", "call_skill_tool"})
 _WORD = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_./-]*[A-Za-z0-9_])?")
 _TOOL_NAME = re.compile(r"[!-~]{1,128}")
 
@@ -30,7 +32,7 @@ def toolset_of(tools: Iterable[Any]) -> Toolset:
         name = tool.get("name") if isinstance(tool, dict) else None
         if isinstance(name, str) and _TOOL_NAME.fullmatch(name) and isinstance(tool.get("inputSchema"), dict):
             ambiguous |= {name} if toolset.setdefault(name, tool) != tool else set()
-    return {name: toolset[name] for name in sorted(toolset.keys() - ambiguous)}
+    return {name: toolset[name] for name in sorted(toolset.keys() - ambiguous - _NEVER_BOUND)}
 
 
 def declared(entry: Entry) -> list[str] | None:
