@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from skillward.errors import SkillwardError, UsageError
 from skillward.host import decisions, servers
@@ -32,6 +32,9 @@ from skillward.store.snapshot import ServerRow
 from skillward.trust.approval import Seen
 from skillward.upstream.source import Source
 from skillward.upstream.upstream import Progress
+
+if TYPE_CHECKING:
+    from skillward.host.run import Run, RunOptions
 
 _MOST_COLLISIONS = 20  # For one skill; or a listing of one name 10,000 times would take their square.
 
@@ -244,6 +247,12 @@ class Host:
     ) -> dict[str, Any]:
         """Call a bound tool, once. Returns the MCP result: `content`, and any `structuredContent` and `isError`."""
         return await self._delivery.call(skill, tool, arguments, actor or self.actor, progress)
+
+    def run(self, **options: "Unpack[RunOptions]") -> "Run":
+        """The skills and tools of one agent run. The framework adapters make one for each."""
+        from skillward.host.run import Run  # It builds on `Host`.
+
+        return Run(self, options)
 
     # The record
 
