@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 settings.register_profile(
     "quick", derandomize=True, max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=2500)
 settings.load_profile("quick")
 
 
