@@ -1,8 +1,12 @@
 """The tables. A change here needs a migration in `migrations/versions`, and its name in `VERSION`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, MetaData, Table, Text, text
 
 VERSION = "0001"
+
+# A query has to spell these exactly as the audit's indexes do.
+URI_START = "substr(uri, 1, 200)"
+RARE = "outcome <> 'delivered'"
 
 metadata = MetaData()
 
@@ -59,7 +63,9 @@ audit = Table(
         Column(name, Text, nullable=False)
         for name in ("time", "actor", "event", "server", "uri", "fingerprint", "outcome", "rule", "detail", "hash")
     ),
-    Index("ix_audit_fingerprint", "fingerprint"),
+    # Deliveries are the hot path, and pay for the first index alone. PostgreSQL cannot index the longest URIs whole.
+    Index("ix_audit_uri", text(URI_START), "id"),
+    Index("ix_audit_rare", "event", "id", "outcome", sqlite_where=text(RARE), postgresql_where=text(RARE)),
 )
 
 # The end of each hash chain. Writers that work at the same time take different lanes.
@@ -69,6 +75,34 @@ lanes = Table(
     Column("lane", Integer, primary_key=True, autoincrement=False),
     Column("seq", BigInteger, nullable=False),
     Column("hash", Text, nullable=False),
+)
+
+# Sums over the audit, which `audit_tally` keeps off the write path. Emptied together, all three are rebuilt.
+tallied = Table(
+    "tally_lanes",
+    metadata,
+    Column("lane", Integer, primary_key=True, autoincrement=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("record", BigInteger, nullable=False),
+)
+
+tally_hours = Table(
+    "tally_hours",
+    metadata,
+    Column("hour", Text, primary_key=True),
+    Column("server", Text, primary_key=True),
+    Column("loads", BigInteger, nullable=False),
+    Column("refusals", BigInteger, nullable=False),
+)
+
+tally_loads = Table(
+    "tally_loads",
+    metadata,
+    Column("skill", Text, primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    Column("actor", Text, primary_key=True),
+    Column("loads", BigInteger, nullable=False),
+    Column("latest", Text, nullable=False),
 )
 
 tokens = Table(

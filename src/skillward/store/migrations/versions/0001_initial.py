@@ -3,7 +3,7 @@
 import secrets
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Integer, Text
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Integer, Text, text
 
 revision = "0001"
 down_revision = None
@@ -11,6 +11,14 @@ down_revision = None
 
 def _texts(*names: str) -> list[Column[str]]:
     return [Column(name, Text, nullable=False) for name in names]
+
+
+def _keys(*names: str) -> list[Column[str]]:
+    return [Column(name, Text, primary_key=True) for name in names]
+
+
+def _numbers(*names: str) -> list[Column[int]]:
+    return [Column(name, BigInteger, nullable=False) for name in names]
 
 
 def upgrade() -> None:
@@ -49,13 +57,20 @@ def upgrade() -> None:
         Column("seq", BigInteger, nullable=False),
         *_texts("time", "actor", "event", "server", "uri", "fingerprint", "outcome", "rule", "detail", "hash"),
     )
-    op.create_index("ix_audit_fingerprint", "audit", ["fingerprint"])
+    op.create_index("ix_audit_uri", "audit", [text("substr(uri, 1, 200)"), "id"])
+    rare = text("outcome <> 'delivered'")
+    op.create_index("ix_audit_rare", "audit", ["event", "id", "outcome"], sqlite_where=rare, postgresql_where=rare)
     op.create_table(
         "audit_lanes",
         Column("lane", Integer, primary_key=True, autoincrement=False),
         Column("seq", BigInteger, nullable=False),
         *_texts("hash"),
     )
+    op.create_table(
+        "tally_lanes", Column("lane", Integer, primary_key=True, autoincrement=False), *_numbers("seq", "record")
+    )
+    op.create_table("tally_hours", *_keys("hour", "server"), *_numbers("loads", "refusals"))
+    op.create_table("tally_loads", *_keys("skill", "fingerprint", "actor"), *_numbers("loads"), *_texts("latest"))
     op.create_table(
         "tokens",
         Column("name", Text, primary_key=True),

@@ -1,0 +1,114 @@
+"""Running sums over the audit: loads and refusals by hour, and who loaded which version. Every function blocks.
+
+Whoever wants the sums calls `advance`, so writers pay nothing. Progress is kept by lane, because only within a lane
+do records commit in the order of their ids. Each record is counted once, however many processes count.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from skillward.store.database import Database
+from skillward.store.schema import audit, lanes, tallied, tally_hours, tally_loads
+from skillward.store.snapshot import skill_key
+
+_STEP = 2_000  # Records to a transaction, so that SQLite's one write lock is held for milliseconds.
+_ACTOR_CHARS = 300  # PostgreSQL limits the size of a key.
+
+# Both databases take this spelling, which SQLAlchemy offers only by dialect.
+_CLAIM = sa.text(
+    "INSERT INTO tally_lanes (lane, seq, record) VALUES (:lane, :seq, :record) ON CONFLICT (lane) DO UPDATE "
+    "SET seq = excluded.seq, record = excluded.record WHERE tally_lanes.record = :was RETURNING lane"
+)
+_ADD_HOURS = sa.text(
+    "INSERT INTO tally_hours (hour, server, loads, refusals) VALUES (:hour, :server, :loads, :refusals) "
+    "ON CONFLICT (hour, server) DO UPDATE "
+    "SET loads = tally_hours.loads + excluded.loads, refusals = tally_hours.refusals + excluded.refusals"
+)
+_ADD_LOADS = sa.text(
+    "INSERT INTO tally_loads (skill, fingerprint, actor, loads, latest) "
+    "VALUES (:skill, :fingerprint, :actor, :loads, :latest) ON CONFLICT (skill, fingerprint, actor) DO UPDATE "
+    "SET loads = tally_loads.loads + excluded.loads, "
+    "latest = CASE WHEN tally_loads.latest > excluded.latest THEN tally_loads.latest ELSE excluded.latest END"
+)
+_UNCOUNTED = lanes.c.seq - sa.func.coalesce(tallied.c.seq, 0)
+_LANES = lanes.outerjoin(tallied, lanes.c.lane == tallied.c.lane)
+_BEHIND = sa.select(lanes.c.lane, sa.func.coalesce(tallied.c.record, 0)).select_from(_LANES).where(_UNCOUNTED > 0)
+_COUNTED = audit.c["id", "seq", "time", "event", "outcome", "server", "uri", "fingerprint", "actor"]
+
+
+class Loader(NamedTuple):
+    actor: str
+    fingerprint: str
+    loads: int
+    latest: str
+
+
+class Size(NamedTuple):
+    records: int
+    uncounted: int
+
+
+def advance(database: Database) -> bool:
+    """Count some more records. Returns whether to call again at once."""
+    with database.reading() as connection:
+        behind = connection.execute(_BEHIND).all()
+    more = False
+    for lane, was in behind:
+        query = sa.select(*_COUNTED).where(audit.c.lane == lane, audit.c.id > was).order_by(audit.c.id).limit(_STEP)
+        with database.reading() as connection:
+            rows = connection.execute(query).all()
+        if not rows:
+            continue
+        more |= len(rows) == _STEP
+        sums = zip((_ADD_HOURS, _ADD_LOADS), _sums(rows), strict=True)
+        with database.writing() as connection:
+            if connection.execute(_CLAIM, {"lane": lane, "seq": rows[-1].seq, "record": rows[-1].id, "was": was}).all():
+                for statement, values in sums:
+                    if values:
+                        connection.execute(statement, values)
+    return more
+
+
+def size(database: Database) -> Size:
+    query = sa.select(sa.func.sum(lanes.c.seq), sa.func.sum(_UNCOUNTED)).select_from(_LANES)
+    with database.reading() as connection:
+        return Size(*(int(total or 0) for total in connection.execute(query).one()))
+
+
+def by_hour(database: Database, *, since: str, until: str, server: str = "") -> list[tuple[str, int, int]]:
+    """Each hour, as in `2026-07-28T09`, with its loads and refusals. Both ends are included."""
+    hour = tally_hours.c.hour
+    query = sa.select(hour, sa.func.sum(tally_hours.c.loads), sa.func.sum(tally_hours.c.refusals))
+    query = query.where(hour >= since, hour <= until, tally_hours.c.server == server if server else sa.true())
+    with database.reading() as connection:
+        rows = connection.execute(query.group_by(hour).order_by(hour))
+        return [(name, int(loads), int(refusals)) for name, loads, refusals in rows]
+
+
+def loaders(database: Database, *, server: str, uri: str, most: int) -> list[Loader]:
+    """Who loaded which version of a skill, the latest first."""
+    query = sa.select(*tally_loads.c[Loader._fields]).where(tally_loads.c.skill == skill_key(server, uri))
+    with database.reading() as connection:
+        return [Loader(*row) for row in connection.execute(query.order_by(tally_loads.c.latest.desc()).limit(most))]
+
+
+def _sums(rows: Sequence[sa.Row[Any]]) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
+    """In order of key, so that two counting processes cannot deadlock."""
+    hours: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
+    times: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for _, _, time, event, outcome, server, uri, fingerprint, actor in rows:
+        if outcome == "refused":
+            hours[time[:13], server][1] += 1
+        elif (event, outcome) == ("load", "delivered"):
+            hours[time[:13], server][0] += 1
+            times[skill_key(server, uri), fingerprint, actor[:_ACTOR_CHARS]].append(time)
+    return (
+        [{"hour": h, "server": s, "loads": n[0], "refusals": n[1]} for (h, s), n in sorted(hours.items())],
+        [
+            {"skill": skill, "fingerprint": fingerprint, "actor": actor, "loads": len(when), "latest": max(when)}
+            for (skill, fingerprint, actor), when in sorted(times.items())
+        ],
+    )
