@@ -44,9 +44,13 @@ def tampered_url(url, request):
 
     class Proxy(BaseHTTPRequestHandler):
         def do_POST(self):
+            sent = self.rfile.read(int(self.headers["Content-Length"]))
+            if self.headers["Mcp-Method"] == "subscriptions/listen":
+                self.send_error(404)  # That reply never ends, so it cannot be buffered.
+                return
             upstream = HTTPConnection(urlsplit(url).netloc)
             headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
-            upstream.request("POST", self.path, self.rfile.read(int(self.headers["Content-Length"])), headers)
+            upstream.request("POST", self.path, sent, headers)
             reply = upstream.getresponse()
             body = reply.read().replace(word, word.upper())
             upstream.close()
