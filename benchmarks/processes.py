@@ -13,6 +13,8 @@ from typing import Any
 
 from benchmarks.bench import BenchError
 
+Process = subprocess.Popen[bytes]
+
 _CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE = str(_CORES[-1])
 OTHER_CORES = ",".join(map(str, _CORES[:-1] or _CORES))
@@ -20,7 +22,7 @@ LIFETIME_SECONDS = 900
 
 
 @contextmanager
-def started(command: Sequence[str], *, cores: str = SERVER_CORE, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+def started(command: Sequence[str], *, cores: str = SERVER_CORE, **options: Any) -> Iterator[Process]:
     """Run `command` until the block ends. A `BenchError` gains the end of what it wrote to stderr."""
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE} | options
     with TemporaryFile() as log, subprocess.Popen(["taskset", "-c", cores, *command], stderr=log, **options) as process:
@@ -37,8 +39,8 @@ def started(command: Sequence[str], *, cores: str = SERVER_CORE, **options: Any)
 
 
 @contextmanager
-def listening(command: Callable[[int], Sequence[str]], **options: Any) -> Iterator[int]:
-    """Run `command(port)`, and yield the loopback port once it accepts connections."""
+def listening(command: Callable[[int], Sequence[str]], **options: Any) -> Iterator[tuple[int, Process]]:
+    """Run `command(port)`, and yield the loopback port and the process once it accepts connections."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     words = command(port)
@@ -47,7 +49,7 @@ def listening(command: Callable[[int], Sequence[str]], **options: Any) -> Iterat
             if process.poll() is not None:
                 raise BenchError(f"{' '.join(words)} exited with {process.returncode}")
             time.sleep(0.05)
-        yield port
+        yield port, process
 
 
 def _accepts(port: int) -> bool:
@@ -55,5 +57,5 @@ def _accepts(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def peak_megabytes(process: subprocess.Popen[bytes]) -> float:
+def peak_megabytes(process: Process) -> float:
     return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -12,6 +12,8 @@ from skillward.skill.uri import SKILL_FILE, UriError, path_within
 
 T = TypeVar("T")
 
+_REMEMBERED_URIS = 2048  # LIMIT: the files in demand at one time, in under 1 MB with URIs of ordinary length.
+
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One skill as it is served."""
@@ -43,6 +45,7 @@ class View:
         self.by_uri = {offer.entry.uri: offer for offer in self.offers if offer.native}
         self.listed = [offer for offer in self.offers if offer.native and offer.listed]
         self._derived: dict[Callable[[View], Any], Any] = {}
+        self._located: dict[str, Located] = {}
 
     @cached_property
     def generation(self) -> str:
@@ -64,6 +67,14 @@ class View:
 
     def locate(self, uri: str) -> Located | None:
         """The innermost native skill with a file at `uri`, however the file's path is percent-encoded."""
+        found = self._located.get(uri)
+        if found is None and (found := self._search(uri)):
+            if len(self._located) >= _REMEMBERED_URIS:
+                self._located.clear()
+            self._located[uri] = found
+        return found
+
+    def _search(self, uri: str) -> Located | None:
         for offer in self.enclosing(uri):
             entry = offer.entry
             try:

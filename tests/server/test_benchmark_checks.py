@@ -1,0 +1,34 @@
+"""The benchmark's own checks can fail."""
+
+import sys
+
+import pytest
+
+if sys.platform != "linux":
+    pytest.skip("the benchmarks pin processes to cores", allow_module_level=True)
+
+from benchmarks import peers
+from benchmarks.bench import OURS, Bench, BenchError
+from benchmarks.calls import Load
+from benchmarks.corpus import write_corpus
+from benchmarks.processes import listening
+from tests.support.processes import require
+
+
+def test_one_wrong_reply_under_load_fails_the_run(tmp_path):
+    require("wrk")
+    first, second = (file.read() for file in write_corpus(tmp_path / "skills", 1)[1:3])
+    with listening(lambda port: peers.command(OURS, tmp_path / "skills", port)) as (port, _):
+        first.over_http(port)
+        assert Load([first, second], tmp_path).rate(port, 1) > 0
+        with pytest.raises(BenchError, match="failed under load"):
+            Load([first, second._replace(proof=first.proof)], tmp_path).rate(port, 1)
+
+
+def test_a_target_is_held_against_the_best_peer(tmp_path):
+    bench = Bench("test", tmp_path, quick=False)
+    bench.at_least(5, "rate", "1/s", {OURS: [40, 49, 900], "slow": [1], "quick": [10]})
+    bench.at_least(2, "time", "s", {OURS: [1], "slow": [9], "quick": [2]}, lower_is_better=True)
+    bench.within(0.3, "delay", "s", {OURS: [1.4], "empty": [1]})
+    assert [(row.result, row.met) for row in bench.rows] == [("4.9x", False), ("2.0x", True), ("+0.40 s", False)]
+    assert bench.save(tmp_path).count("MISSED") == 2
