@@ -35,4 +35,4 @@ $(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
 
 # Without npm, the tests that need these are skipped, except in CI.
 %/node_modules: %/package.json
-	if command -v npm >/dev/null; then cd $* && npm install --no-package-lock --no-audit --no-fund && touch node_modules; fi
+	if command -v npm >/dev/null; then cd $* && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --no-update-notifier && touch node_modules; fi
