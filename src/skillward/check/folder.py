@@ -1,0 +1,111 @@
+"""Check a folder or a git repository, through the scan that `serve` makes of it. Nothing here imports the SDK."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
+
+from skillward.check.content import budget_findings, collision_findings, file_findings
+from skillward.check.rules import finding
+from skillward.publish.found import FoundSkill
+from skillward.publish.placement import place
+from skillward.publish.scan import Scan, scan_folder, scan_tree
+from skillward.publish.tree import TooLarge
+from skillward.skill import frontmatter, rules
+from skillward.skill.findings import Finding
+from skillward.skill.repair import locate
+from skillward.skill.uri import SKILL_FILE
+
+Progress = Callable[[int, int | None], None]
+"""Told how much is done, and of how much if that is known."""
+
+
+class Checked(NamedTuple):
+    findings: list[Finding]
+    skills: int
+    files: int
+
+
+def scan_source(source: str, progress: Progress = lambda done, total: None) -> Scan:
+    """`source` is a folder, or `git+URL[@REF]`."""
+    folders = count()
+
+    def checkpoint() -> None:
+        progress(next(folders), None)
+
+    if not source.startswith("git+"):
+        return scan_folder(source, checkpoint=checkpoint)
+    from skillward.publish.git import GitTree
+
+    return scan_tree(GitTree.fetch(source, None, checkpoint), checkpoint=checkpoint)
+
+
+def check_folder(source: str, progress: Progress = lambda done, total: None) -> Checked:
+    scan = scan_source(source, progress)
+    tree = scan.tree
+    shown = {folder: tree.show(f"{folder}/{skill.skill_file}".lstrip("/")) for folder, skill in scan.found.items()}
+    found = list(_format_findings(scan, shown))
+    # A file of a nested skill, or one behind a symlink, is looked at once: with the innermost skill that has it.
+    seen: set[str] = set()
+    for number, skill in enumerate(reversed(scan.skills)):
+        progress(number, len(scan.skills))
+        paths = {file.path for file in skill.files}
+        for file in skill.files:
+            if file.location not in seen or file.path == SKILL_FILE:
+                seen.add(file.location)
+                at = shown[skill.folder] if file is skill.files[0] else _show(scan, skill, file.path)
+                with suppress(OSError, TooLarge):  # Changed since the scan, which has read it.
+                    found += file_findings(file.path, tree.read(file.location)[0], paths, at)
+    moved = {known.file for known in found if known.rule == "name-collision"}
+    namesakes = collision_findings((s.name, shown[s.folder], shown[s.folder], None) for s in scan.skills)
+    found += [known for known in namesakes if known.file not in moved]
+    found.sort(key=lambda known: (known.file, known.line or 0, known.column or 0, known.rule))
+    found += budget_findings([(skill.name, skill.fields["description"]) for skill in scan.skills], tree.show(""))
+    skills = sum(1 for skill in scan.found.values() if skill.files or skill.findings)
+    if not skills:
+        found.append(finding("no-skills", f"there is no {SKILL_FILE} here", tree.show("")))
+    return Checked(found, skills, len(seen))
+
+
+def _show(scan: Scan, skill: FoundSkill, path: str) -> str:
+    return scan.tree.show(f"{skill.folder}/{path}".lstrip("/"))
+
+
+def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
+    """The publisher's findings, weighed for an author: what it repairs as it serves is still an error."""
+    told = set()
+    for folder, skill in scan.found.items():
+        for fault in skill.faults:
+            told.add((shown[folder], fault.rule))
+            fix = f"{fault.fix}, or use --fix"
+            yield finding(fault.rule, fault.message, shown[folder], line=fault.line, column=fault.column, fix=fix)
+        if skill.findings and not skill.files:
+            yield from _other_violations(scan, skill, shown[folder])
+    for known in (*scan.findings, *place([scan], (), (), {})[1]):
+        if (known.file, known.rule) in told or _is_no_fault(scan, known, shown):
+            continue
+        fix = "" if known.fix == "correct the frontmatter" else known.fix
+        yield finding(known.rule, known.message, known.file, line=known.line, column=known.column, fix=fix)
+
+
+def _is_no_fault(scan: Scan, known: Finding, shown: dict[str, str]) -> bool:
+    if known.rule == "name-folder-mismatch":  # Whoever clones a repository chooses the name of its folder.
+        return known.file == shown.get("") and os.path.exists(f"{scan.tree.root}/.git")
+    if known.rule == "version-control":
+        return known.file == scan.tree.show(".git")
+    if known.rule in ("git-ignored", "secret-file"):  # Outside skills, such folders are nobody's concern.
+        inside = (skill_file.rpartition("/")[0] for skill_file in shown.values())
+        return "" not in shown and not any(known.file.startswith(f"{folder}/") for folder in inside)
+    return False
+
+
+def _other_violations(scan: Scan, skill: FoundSkill, file: str) -> Iterator[Finding]:
+    """The publisher stops at the fault that costs a skill its place, but an author wants them all at once."""
+    location = scan.tree.target(f"{scan.tree.root}/{skill.folder}/{skill.skill_file}".replace("//", "/"))
+    with suppress(OSError, TooLarge, frontmatter.FrontmatterError):
+        data = scan.tree.read(location)[0]
+        for rule, field, message, fix in rules.violations(frontmatter.parse(data)):
+            if all(rule != known.rule for known in skill.findings):
+                line, column = locate(data, field)
+                yield finding(rule, message, file, line=line, column=column, fix=fix)
