@@ -1,0 +1,63 @@
+"""`skillward diff`."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from skillward.check.compare import Difference, Offering, compare, fetch_side, read_side
+from skillward.check.documents import Document
+from skillward.check.rules import counted
+from skillward.cli.arguments import TakesCommand
+from skillward.cli.check import is_url, read_document, refuse_idle_options, server_options, source_of
+from skillward.cli.terminal import say, tell, to_json
+from skillward.errors import UsageError
+
+_MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
+_SHOWN_CHARS = 160
+
+
+@click.command("diff", cls=TakesCommand)
+@click.argument("targets", metavar="A B", nargs=-1)
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="Of the differences.")
+@server_options
+def diff_command(targets: tuple[str, ...], command: tuple[str, ...], form: str, **access: Any) -> None:
+    """Compare A with B by meaning. Exits 1 if they differ.
+
+    Each is a folder, git+URL[@REF], an MCP URL, or a saved listing, index or other JSON file. B may also be
+    `-- COMMAND...` for a stdio server.
+    """
+    sides: list[str | Sequence[str]] = [*targets, *([command] if command else [])]
+    if len(sides) != 2:
+        raise UsageError(f"Give two things to compare, not {len(sides)}.")
+    refuse_idle_options(targets, command, access)
+    differences = compare(*(_side(side, access) for side in sides))
+    if form == "json":
+        click.echo(to_json([difference._asdict() for difference in differences]))
+    else:
+        for difference in differences:
+            _show(difference)
+    tell(f"{counted(len(differences), 'difference')}.")
+    sys.exit(int(bool(differences)))
+
+
+def _side(target: str | Sequence[str], access: dict[str, Any]) -> Offering | Document:
+    if isinstance(target, str) and not (is_url(target) or target.startswith("git+") or os.path.isdir(target)):
+        return read_side(read_document(target), target)
+    return asyncio.run(fetch_side(source_of(target, **access)))
+
+
+def _show(difference: Difference) -> None:
+    mark, colour = _MARKS[difference.change]
+    say(f"{mark} {difference.place or 'the document'}", fg=colour)
+    if difference.change == "changed":
+        before, after = to_json(difference.before), to_json(difference.after)
+        # Long values are cut around where they part, which may be far from their start.
+        parting = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), 0)
+        start = max(parting - _SHOWN_CHARS // 2, 0)
+        for label, text in (("was", before), ("now", after)):
+            cut = text[start : start + _SHOWN_CHARS]
+            say(f"    {label} {'…' * bool(start)}{cut}{'…' * (start + len(cut) < len(text))}")
