@@ -33,7 +33,7 @@ from skillward.host.run_tools import (
     loading_tool,
     reply_of,
 )
-from skillward.host.skills import Registry, split_id
+from skillward.host.skills import split_id
 from skillward.skill import frontmatter
 from skillward.skill.inert import as_text, one_line
 from skillward.skill.uri import SKILL_FILE
@@ -107,7 +107,7 @@ class Run:
             "load_skill": bool(summary.text),
             "read_skill_file": any(self._has_more(loaded) for loaded in self._loaded.values()),
         }
-        bound = dict(self._bound(self._host.state.registry()))
+        bound = dict(self._bound())
         return [
             *(loading_tool(kind, self._name(("", kind))) for kind in LOADING if wanted[kind]),
             *(bound_tool(bound[key].tools[key[1]], self._name(key)) for key in sorted(bound)),
@@ -134,7 +134,7 @@ class Run:
             if server:
                 # With no approval left in force, the host is still asked: it gives the reason, and records it.
                 holders = [each for each in self._loaded.values() if each.skill.server == server and tool in each.tools]
-                loaded = dict(self._bound(self._host.state.registry())).get(key) or next(iter(holders), None)
+                loaded = dict(self._bound()).get(key) or next(iter(holders), None)
                 if not loaded:
                     raise ToolRefused(f"{name} no longer belongs to a loaded skill.")
                 return reply_of(await self._host.call(loaded, tool, dict(arguments), actor=self._actor))
@@ -182,7 +182,7 @@ class Run:
 
         skill = loaded.skill
         keys = {(skill.server, tool) for tool in loaded.tools}
-        total = len(keys | dict(self._bound(registry)).keys()) + len(self._own) + len(LOADING)
+        total = len(keys | dict(self._bound()).keys()) + len(self._own) + len(LOADING)
         if keys and total > MOST_TOOLS:
             message = f"{skill.id} was not loaded: the run would have {total} tools, and the limit is {MOST_TOOLS}."
             too_many = ToolRefused(message, rule="too-many-tools")
@@ -216,11 +216,11 @@ class Run:
         question = CrossServerRead(active=tuple(sorted(active - {server})), server=server, skill=skill_id, path=path)
         await self._gates.read(question, self._options.get("ask_cross_server"))
 
-    def _bound(self, registry: Registry) -> Iterator[tuple[Key, Loaded]]:
+    def _bound(self) -> Iterator[tuple[Key, Loaded]]:
         """The tools whose approval still stands. Where skills share one, the latest load comes last."""
         for loaded in self._loaded.values():
             with suppress(SkillwardError):
-                withheld = registry.admit(loaded.skill).withheld_tools
+                withheld = self._host.state.registry().admit(loaded.skill).withheld_tools
                 yield from (((loaded.skill.server, tool), loaded) for tool in loaded.tools if tool not in withheld)
 
     def _name(self, key: Key) -> str:

@@ -62,6 +62,8 @@ Ask = Callable[[Question], bool | Awaitable[bool]]
 
 
 class Mark(NamedTuple):
+    tag: str
+    """The opening tag, which holds a hash of the text."""
     server: str
     skill: str
     fingerprint: str
@@ -71,28 +73,32 @@ class Mark(NamedTuple):
 class Gates:
     def __init__(self, state: State, actor: str, inherited: "Gates | None") -> None:
         self._state, self._actor = state, actor
-        self._marks: dict[str, Mark] = dict(inherited._marks) if inherited else {}
+        self._marks: set[Mark] = set(inherited._marks) if inherited else set()
+        self._delivered: set[str] = set()
         self._one_question = asyncio.Lock()
 
     def mark(self, skill: Skill, text: str) -> str:
         """`text` as the model is to get it. Only a skill that may run code spends tokens on telling its version."""
         marked = tagged(text, server=skill.server, skill=skill.id)
-        tag, mark = marked.partition("\n")[0], Mark(skill.server, skill.id, skill.fingerprint)
-        self._marks[tag] = mark
+        tag = marked.partition("\n")[0]
+        # The same text, wherever it was seen before, is now known to be this version's.
+        self._marks = {mark for mark in self._marks if mark.tag != tag}
+        self._marks.add(Mark(tag, skill.server, skill.id, skill.fingerprint))
+        self._delivered.add(tag)
         return f"{_EXEC_LINE}{skill.fingerprint}\n{marked}" if "exec" in skill.grants else marked
 
     def notice(self, texts: Iterable[str]) -> None:
         for text in texts:
             for found in _OPENING.finditer(text) if "<untrusted-skill-" in text else ():
-                if found["skill"] != "*":  # A summary holds descriptions only.
-                    mark = Mark(found["server"], unescape(found["skill"]), found["fingerprint"] or "")
-                    self._marks.setdefault(found["tag"], mark)
+                tag, server, skill_id = found.group("tag", "server", "skill")
+                if skill_id != "*" and tag not in self._delivered:  # A summary, "*", holds descriptions only.
+                    self._marks.add(Mark(tag, server, unescape(skill_id), found["fingerprint"] or ""))
 
     def saved(self) -> list[str]:
-        return [f"{_EXEC_LINE}{m.fingerprint}\n{tag}" if m.fingerprint else tag for tag, m in self._marks.items()]
+        return sorted(f"{_EXEC_LINE}{m.fingerprint}\n{m.tag}" if m.fingerprint else m.tag for m in self._marks)
 
     def servers(self) -> frozenset[str]:
-        return frozenset(mark.server for mark in self._marks.values())
+        return frozenset(mark.server for mark in self._marks)
 
     async def read(self, question: CrossServerRead, ask: Ask[CrossServerRead] | None) -> None:
         if not question.active:
@@ -151,7 +157,7 @@ class Gates:
         coming = [skill for skill_id in loading if (skill := known(registry, skill_id)) and skill.approval]
         granted: dict[str, Skill | None] = {}
         lacking: dict[str, Skill | None] = {}
-        for mark in sorted({*self._marks.values(), *(Mark(s.server, s.id, s.fingerprint) for s in coming)}):
+        for mark in sorted({*self._marks, *(Mark("", s.server, s.id, s.fingerprint) for s in coming)}):
             skill = known(registry, mark.skill)
             holds = skill and skill.fingerprint == mark.fingerprint and "exec" in skill.grants
             (granted if holds else lacking)[mark.skill] = skill

@@ -105,8 +105,7 @@ def reply_of(result: dict[str, Any]) -> Reply:
     for block in content if isinstance(content, list) else ():
         match block:
             case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
-                if structured is None or not _repeats(text, structured):
-                    texts.append(text)
+                texts.append(text)
             case {"type": "image", "data": str(), "mimeType": kind} if image := _image(block["data"], kind):
                 images.append(image)
             case {"type": "resource_link", "uri": str(uri)}:
@@ -114,15 +113,15 @@ def reply_of(result: dict[str, Any]) -> Reply:
             case _:
                 texts.append("[Content that is neither text nor a small picture was left out.]")
     if structured is not None:
-        texts.append(msgspec.json.encode(structured).decode())
+        texts = [*([] if _repeat(texts, structured) else texts), msgspec.json.encode(structured).decode()]
     return Reply("\n".join(texts) or "No text.", bool(result.get("isError")), tuple(images))
 
 
-def _repeats(text: str, structured: object) -> bool:
-    """The SDK wraps a value that is no object in `result`."""
+def _repeat(texts: list[str], structured: object) -> bool:
+    """The SDK wraps a value that is no object in `result`, and sends each item of a list as a text."""
     inner = structured.get("result") if isinstance(structured, dict) else None
     with suppress(ValueError, RecursionError, msgspec.DecodeError):
-        return text == inner or msgspec.json.decode(text) in (structured, inner)
+        return texts in (inner, [inner]) or [*map(msgspec.json.decode, texts)] in ([structured], inner, [inner])
     return False
 
 

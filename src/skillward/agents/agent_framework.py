@@ -1,0 +1,111 @@
+"""Approved skills in Microsoft Agent Framework: `Agent(client, context_providers=[Skills(host)])`.
+
+Every decision is the run's. This file only carries its tools and replies in and out of the framework's loop.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Any, Unpack, cast
+
+from skillward.host.host import Host
+from skillward.host.run import Reply, Run, RunOptions, RunTool
+
+try:
+    import agent_framework as framework
+except ModuleNotFoundError as missing:
+    raise ModuleNotFoundError("This adapter needs the extra: install 'skillward[agent-framework]'.") from missing
+
+__all__ = ["Skills"]
+
+Next = Callable[[], Awaitable[None]]
+
+
+class Skills(framework.ContextProvider):
+    """Gives each run of an agent a `Host.run(**options)` of its own."""
+
+    def __init__(self, host: Host, **options: Unpack[RunOptions]) -> None:
+        super().__init__("skillward")
+        self._host, self._options = host, options
+        host.run(**options)  # A wrong option fails on the program's line.
+
+    async def before_run(
+        self,
+        *,
+        agent: framework.SupportsAgentRun,
+        session: framework.AgentSession,
+        context: framework.SessionContext,
+        state: dict[str, Any],
+    ) -> None:
+        run = self._host.run(**self._options)
+        # A run that resumes after a tool approval calls tools before its first model turn.
+        run.notice([*state.get("active", ()), *_texts(context.get_messages(include_input=True))])
+        if summary := await run.summary():
+            context.extend_instructions(self.source_id, summary)
+        own = [*getattr(agent, "default_options", {}).get("tools", ()), *context.tools]
+        context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await run.tools(_names(own))])
+        context.extend_middleware(self.source_id, [_Turn(run), _Guard(run, state)])
+
+
+class _Tool(framework.FunctionTool):
+    def __init__(self, run: Run, tool: RunTool) -> None:
+        async def call(**arguments: Any) -> list[framework.Content]:
+            return _contents(await run.call(tool.name, arguments))
+
+        super().__init__(name=tool.name, description=tool.description, func=call, input_model=tool.parameters)
+
+
+class _Turn(framework.ChatMiddleware):
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    async def process(self, context: framework.ChatContext, call_next: Next) -> None:
+        self._run.notice(_texts(context.messages))
+        # The loop looks calls up in this very list, which belongs to one run.
+        live = cast(dict[str, Any], context.options).get("tools") or []
+        own = [tool for tool in live if not isinstance(tool, _Tool)]
+        live[:] = [*own, *(_Tool(self._run, tool) for tool in await self._run.tools(_names(own)))]
+        if live:
+            cast(dict[str, Any], context.options)["tools"] = live
+        if context.stream:
+            context.stream_result_hooks.append(self._begin)
+        await call_next()
+        if isinstance(context.result, framework.ChatResponse):
+            self._begin(context.result)
+
+    def _begin(self, response: framework.ChatResponse[Any]) -> framework.ChatResponse[Any]:
+        calls = (item for message in response.messages for item in message.contents if item.type == "function_call")
+        self._run.begin((call.name or "", call.parse_arguments() or {}) for call in calls)
+        return response
+
+
+class _Guard(framework.FunctionMiddleware):
+    def __init__(self, run: Run, state: dict[str, Any]) -> None:
+        self._run, self._state = run, state
+
+    async def process(self, context: framework.FunctionInvocationContext, call_next: Next) -> None:
+        async with self._run.guard(context.function.name, dict(context.arguments)) as refusal:
+            if refusal:
+                context.result = _contents(refusal)
+            else:
+                await call_next()
+        # In the session, since a service may keep the history where no later run can read it.
+        self._state["active"] = sorted({*self._state.get("active", ()), *self._run.saved()})
+
+
+def _contents(reply: Reply) -> list[framework.Content]:
+    text = framework.Content.from_text(f"Error: {reply.text}" if reply.failed else reply.text)
+    return [text, *(framework.Content.from_data(image.data, image.media_type) for image in reply.images)]
+
+
+def _names(tools: Iterable[Any]) -> list[str]:
+    """A tool that the provider hosts is a dict, and may have no name."""
+    names = (
+        tool.get("function", tool).get("name") if isinstance(tool, dict) else getattr(tool, "name", None)
+        for tool in tools
+    )
+    return [name for name in names if isinstance(name, str)]
+
+
+def _texts(messages: Iterable[framework.Message]) -> Iterator[str]:
+    for message in messages:
+        for content in message.contents:
+            yield from (text for text in (content.text, content.result) if isinstance(text, str))

@@ -1,0 +1,100 @@
+"""Approved skills in Pydantic AI: `Agent(model, capabilities=[Skills(host)])`.
+
+Every decision is the run's. This file only carries its tools and replies in and out of the framework's loop.
+"""
+
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
+
+from pydantic_core import SchemaValidator, core_schema
+
+from skillward.host.host import Host
+from skillward.host.run import Run, RunOptions
+
+try:
+    from pydantic_ai import BinaryContent, ModelMessage, ModelResponse, RunContext, ToolDefinition
+    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.models import ModelRequestContext
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+except ModuleNotFoundError as missing:
+    raise ModuleNotFoundError("This adapter needs the extra: install 'skillward[pydantic-ai]'.") from missing
+
+__all__ = ["Skills"]
+
+_ANY_OBJECT = SchemaValidator(core_schema.dict_schema())  # The host checks arguments against the approved schema.
+_OUTPUT_TOOL = "final_result"  # A toolset does not see the output tools, whose names it must not take either.
+
+
+class Skills(AbstractCapability[Any]):
+    """Gives each run of an agent a `Host.run(**options)` of its own."""
+
+    def __init__(self, host: Host, **options: Unpack[RunOptions]) -> None:
+        self._host, self._options = host, options
+        self._run, self._summary = host.run(**options), ""
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """A live host cannot come from an agent spec."""
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        fresh = copy(self)
+        fresh._run = self._host.run(**self._options)
+        fresh._summary = await fresh._run.summary()
+        return fresh
+
+    def get_instructions(self) -> str | None:
+        return self._summary or None
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _Toolset(toolset, self._run)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        self._run.notice(_texts(request_context.messages))
+        self._run.begin((call.tool_name, call.args_as_dict()) for call in response.tool_calls)
+        return response
+
+
+@dataclass
+class _Toolset(WrapperToolset[Any]):
+    run: Run
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        self.run.notice(_texts(ctx.messages))  # A run that resumes deferred calls makes them before any model turn.
+        tools = dict(await self.wrapped.get_tools(ctx))
+        for tool in await self.run.tools([*tools, _OUTPUT_TOOL]):
+            definition = ToolDefinition(
+                name=tool.name, description=tool.description, parameters_json_schema=tool.parameters
+            )
+            tools[tool.name] = _Tool(toolset=self, tool_def=definition, max_retries=3, args_validator=_ANY_OBJECT)
+        return tools
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if isinstance(tool, _Tool):
+            reply = await self.run.call(name, tool_args)
+        else:
+            async with self.run.guard(name, tool_args) as refusal:
+                if not refusal:
+                    return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            reply = refusal
+        if reply.failed:
+            raise ToolFailed(reply.text)
+        images = [BinaryContent(image.data, media_type=image.media_type) for image in reply.images]
+        return [reply.text, *images] if images else reply.text
+
+
+class _Tool(ToolsetTool[Any]):
+    """One of the run's tools."""
+
+
+def _texts(messages: Iterable[ModelMessage]) -> Iterator[str]:
+    for message in messages:
+        for part in message.parts:
+            content = getattr(part, "content", None)
+            yield from (text for text in (content if isinstance(content, list) else [content]) if isinstance(text, str))
