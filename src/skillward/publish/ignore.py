@@ -3,19 +3,22 @@
 import re
 from typing import NamedTuple
 
+_END = "\0"  # In no file's name.
+
 
 class _Pattern(NamedTuple):
     number: int
     regex: re.Pattern[str]
     ignores: bool
+    folders_only: bool
 
 
 class IgnoreFile:
     """The patterns of one file, which apply below the folder `base`.
 
     pathspec lets a pattern match all that is below a match, so `!/skills/` would bring back every ignored folder in
-    `skills`. Here a pattern is tried only on names, or only on paths of its own depth, as git does. That is also
-    what keeps a long ignore file cheap.
+    `skills`. So that it matches only the entry itself, as in git, pattern and path both get a mark at their end. A
+    pattern is tried only on names, or only on paths of its own depth, which keeps a long ignore file cheap.
     """
 
     def __init__(self, base: str, text: str) -> None:
@@ -24,17 +27,19 @@ class IgnoreFile:
         self._start = len(base.rstrip("/")) + 1
         self._for_names: list[_Pattern] = []
         self._for_paths: list[tuple[int | None, _Pattern]] = []
-        self._by_name: dict[str, _Pattern | None] = {}
+        self._by_name: dict[tuple[str, bool], _Pattern | None] = {}
         self._by_depth: dict[int, list[_Pattern]] = {}
         for number, line in enumerate(text.splitlines()):
+            line = line.rstrip(" ") + " " * line.rstrip(" ").endswith("\\")
+            glob = re.sub(r"(^!?|/)\*\*$", r"\1**/*", line.removesuffix("/"))
             try:
-                compiled = GitIgnoreSpec.from_lines([line], backend="simple").patterns
+                compiled = GitIgnoreSpec.from_lines([glob + _END], backend="simple").patterns
             except (ValueError, re.error):  # Git skips a malformed pattern too.
                 continue
-            if not compiled or compiled[0].regex is None:
+            if not glob or not compiled or compiled[0].regex is None:
                 continue
-            pattern = _Pattern(number, compiled[0].regex, bool(compiled[0].include))
-            glob = line.removeprefix("!").rstrip().removesuffix("/")
+            pattern = _Pattern(number, compiled[0].regex, bool(compiled[0].include), line.endswith("/"))
+            glob = glob.removeprefix("!")
             if "/" not in glob.removeprefix("**/"):
                 self._for_names.append(pattern)
             else:
@@ -42,22 +47,23 @@ class IgnoreFile:
 
     def verdict(self, location: str, name: str, is_folder: bool) -> bool | None:
         """Whether the last pattern that matches ignores the entry; None if none matches."""
-        slash = "/" * is_folder
-        if (key := name + slash) not in self._by_name:
-            self._by_name[key] = _last_match(self._for_names, key)
+        if (key := (name, is_folder)) not in self._by_name:
+            self._by_name[key] = _last_match(self._for_names, name, is_folder)
         last = self._by_name[key]
         if self._for_paths:
             path = location[self._start :]
             if (depth := path.count("/")) not in self._by_depth:
                 self._by_depth[depth] = [pattern for own, pattern in self._for_paths if own in (None, depth)]
-            if (other := _last_match(self._by_depth[depth], path + slash)) and (not last or other.number > last.number):
+            other = _last_match(self._by_depth[depth], path, is_folder)
+            if other and (not last or other.number > last.number):
                 last = other
         return last.ignores if last else None
 
 
-def _last_match(patterns: list[_Pattern], text: str) -> _Pattern | None:
+def _last_match(patterns: list[_Pattern], path: str, is_folder: bool) -> _Pattern | None:
+    marked = path + _END
     for pattern in reversed(patterns):
-        if pattern.regex.search(text):
+        if (is_folder or not pattern.folders_only) and pattern.regex.search(marked):
             return pattern
     return None
 

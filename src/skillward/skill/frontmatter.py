@@ -65,7 +65,7 @@ def split(text: str) -> Parts:
     if not closing:
         raise FrontmatterError("frontmatter-unclosed", "no '---' line closes the frontmatter")
     end = closing.start() + 1  # The newline before '---' is YAML: a final block scalar keeps it.
-    if end > LIMITS.frontmatter_chars:
+    if end - text.startswith("\ufeff") > LIMITS.frontmatter_chars:
         raise FrontmatterError("frontmatter-size", f"the frontmatter is over {LIMITS.frontmatter_chars:,} characters")
     return Parts(opening[0], text[opening.end() : end], text[end : closing.end()], text[closing.end() :])
 
@@ -78,7 +78,9 @@ def parse(data: bytes) -> Fields:
 def parse_yaml(source: str) -> Fields:
     """The frontmatter in `Parts.yaml`."""
     stream = events(source)
-    documents = [_value(next(stream), stream, 1) for event in stream if isinstance(event, yaml.DocumentStartEvent)]
+    starts = (event for event in stream if isinstance(event, yaml.DocumentStartEvent))
+    # The opening '---' is not in `source`, so an explicit start is that of a second document.
+    documents = [None if start.explicit else _value(next(stream), stream, 1) for start in starts]
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise FrontmatterError("frontmatter-not-mapping", "the frontmatter must be one set of 'key: value' lines", 2)
     return documents[0]
