@@ -23,10 +23,11 @@ class Change:
     def __init__(self, connection: sa.Connection, before: Snapshot) -> None:
         self.connection = connection
         self.before = before
+        self.records: list[audit.Row] = []
         self._revision = before.revision + 1
 
     def record(self, records: Iterable[audit.Record]) -> None:
-        audit.append(self.connection, list(records))
+        self.records += map(audit.row_of, records)
 
     def put_server(self, server: ServerRow) -> None:
         values = {

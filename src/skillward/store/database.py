@@ -1,10 +1,11 @@
 """Connections and transactions. The rest of the store is the same code on SQLite and PostgreSQL.
 
-A committed transaction is on disk. Every database failure leaves here as a `StoreError`.
+A committed transaction is on disk. Every database failure leaves here as a `StoreError`, without the password.
 """
 
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,25 +13,47 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from skillward.errors import StoreError, UsageError
 from skillward.store import schema
 
+SQLITE_FILE = "skillward.db"
 _LOCK_SECONDS = 60  # LIMIT: another process may be recording a listing of 100,000 skills.
-_CONNECT_SECONDS = 5  # LIMIT: a replica must notice soon that its database is gone.
-_MIGRATION_LOCK = 0x536B696C
+# SQLite's own waiting backs off to ten tries a second, too few to find the gaps between a busy recorder's commits.
+_WRITER_PAUSE, _RECORDER_PAUSE = 0.0003, 0.001
+_MOVED = 1  # As SQLite's `user_version`.
+_CREATING = threading.Lock()
+_ALEMBIC = threading.Lock()  # It keeps the running migration in module globals.
+
+Driver = Any
+"""A connection of `sqlite3` or `psycopg`, for the few statements where SQLAlchemy would cost more than the work."""
+
+
+class Busy(Exception):
+    """Another connection has SQLite's write lock, and the caller would not wait."""
 
 
 class Database:
     def __init__(self, home: Path, url: str | None = None) -> None:
         """Open `url`, or the SQLite file in `home`, and bring it to the current format."""
         self.sqlite = not url
+        self._path = home / SQLITE_FILE
+        self._recording: sqlite3.Connection | None = None
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._engine = _postgresql(url) if url else _sqlite(home / "skillward.db")
+            if url:
+                from skillward.store import postgresql
+
+                self._postgresql = postgresql
+            self._engine = postgresql.open_engine(url) if url else _sqlite(self._path)
         except OSError as error:
             raise StoreError(f"Cannot use {home}: {error.strerror}. Set SKILLWARD_HOME to another folder.") from None
+        except ImportError:
+            raise UsageError("PostgreSQL needs Skillward's 'postgres' extra.") from None
+        self._driver_error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
+        self.address = self._engine.url.set(drivername=self._engine.name, query={}).render_as_string()
+        """Without the password."""
         try:
             self._migrate()
         except BaseException:
@@ -38,25 +61,92 @@ class Database:
             raise
 
     def close(self) -> None:
+        if self._recording:
+            self._recording.close()
+            self._recording = None
         self._engine.dispose()
 
     @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
+    def reading(self, *, urgent: bool = False) -> Iterator[sa.Connection]:
+        """Each statement sees what is committed as it starts. If `urgent`, seconds of silence count as a failure."""
         try:
             with self._engine.connect() as connection:
-                yield connection
-        except SQLAlchemyError as error:
-            cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
-            where = self._engine.url.set(query={}).render_as_string()
-            raise StoreError("The database cannot be used.", detail=f"{where}: {cause}") from None
+                driver = driver_of(connection)
+                if self.sqlite:
+                    self._refuse_moved(driver)
+                    yield connection
+                    return
+                driver.patience = None if urgent else _LOCK_SECONDS
+                try:
+                    yield connection
+                finally:
+                    driver.patience = None
+                    if driver.closed:
+                        connection.invalidate()
+        except (SQLAlchemyError, self._driver_error) as error:
+            raise self._failure(error) from None
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
+        """A transaction. On either database these run one at a time, so what one has read stays true."""
         with self.reading() as connection:
             if self.sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                driver = driver_of(connection)
+                connection.begin()
+                driver.execute("PRAGMA busy_timeout=0")
+                try:
+                    _patiently(driver, "BEGIN IMMEDIATE", _WRITER_PAUSE)
+                finally:
+                    driver.execute(f"PRAGMA busy_timeout={_LOCK_SECONDS * 1000}")
+                self._refuse_moved(driver)
+            else:
+                connection.exec_driver_sql(self._postgresql.WRITE)
             yield connection
             connection.commit()
+
+    def stop_recorders(self, connection: sa.Connection) -> None:
+        """Within `writing`: let each `recording` finish, and hold up new ones until this transaction ends."""
+        if not self.sqlite:
+            connection.exec_driver_sql(self._postgresql.STOP_RECORDERS)
+
+    @contextmanager
+    def recording(self, *, wait: bool = True) -> Iterator[Driver]:
+        """A transaction for audit records alone, during which no decision commits. For one thread at a time."""
+        if not self.sqlite:
+            with self.reading(urgent=True) as connection:
+                driver = driver_of(connection)
+                driver.execute(self._postgresql.RECORD)
+                yield driver
+                driver.commit()
+            return
+        try:
+            driver = self._recording = self._recording or self._connect_recorder()
+            _patiently(driver, "BEGIN IMMEDIATE", _RECORDER_PAUSE if wait else None)
+            try:
+                yield driver
+                driver.commit()
+            finally:
+                driver.rollback()
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+
+    def retire(self, connection: sa.Connection) -> None:
+        """Within `writing`: make every process refuse this SQLite file, those that have it open included."""
+        connection.exec_driver_sql(f"PRAGMA user_version={_MOVED}")
+        connection.execute(schema.state.update().values(revision=schema.state.c.revision + 1))  # Recorders watch this.
+
+    def _refuse_moved(self, driver: sqlite3.Connection) -> None:
+        if driver.execute("PRAGMA user_version").fetchone()[0] == _MOVED:
+            raise StoreError(f"{self._path} was moved to PostgreSQL. Set SKILLWARD_DATABASE_URL.", rule="moved-away")
+
+    def _connect_recorder(self) -> sqlite3.Connection:
+        driver = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+        _configure_sqlite(driver, None)
+        return driver
+
+    def _failure(self, error: Exception) -> StoreError:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
+        return StoreError("The database cannot be used.", detail=f"{self.address}: {cause}")
 
     def _migrate(self) -> None:
         with self.reading() as connection:
@@ -66,15 +156,21 @@ class Database:
 
         settings = config.Config()
         settings.set_main_option("script_location", "skillward.store:migrations")
-        with self.writing() as connection:
-            if not self.sqlite:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        with _ALEMBIC, self.writing() as connection:
             settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, "head")
             except util.CommandError:
                 found = f"The database has format {_version(connection)}, and this Skillward knows {schema.VERSION}."
                 raise StoreError(f"{found} Upgrade Skillward.") from None
+
+
+def driver_of(connection: sa.Connection) -> Driver:
+    return connection.connection.driver_connection
+
+
+def damaged(detail: object) -> StoreError:
+    return StoreError("The database is damaged. Restore it from a backup.", detail=str(detail))
 
 
 def _version(connection: sa.Connection) -> str | None:
@@ -84,35 +180,32 @@ def _version(connection: sa.Connection) -> str | None:
 
 
 def _sqlite(path: Path) -> sa.Engine:
-    if not path.exists():
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))  # SQLite's own files take this one's mode.
+    with _CREATING:  # Closing any descriptor of a file drops all of this process's locks on it.
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))  # SQLite's own files take this one's mode.
     arguments = {"timeout": _LOCK_SECONDS, "isolation_level": None}
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args=arguments, max_overflow=-1)
     sa.event.listen(engine, "connect", _configure_sqlite)
     return engine
 
 
-def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
-    deadline = time.monotonic() + _LOCK_SECONDS
+def _configure_sqlite(driver: sqlite3.Connection, _record: Any) -> None:
+    # Switching a new file to WAL does not wait for another process that is doing the same.
+    for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        _patiently(driver, f"PRAGMA {setting}", _RECORDER_PAUSE)
+
+
+def _patiently(driver: sqlite3.Connection, statement: str, pause: float | None) -> None:
+    """Run a statement that needs a lock. After a second the holder is no recorder, and we ask less often."""
+    started = time.monotonic()
     while True:
         try:
-            connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
+            driver.execute(statement).close()
             return
         except sqlite3.OperationalError as error:
-            # Switching a new file to WAL does not wait for another process that is doing the same.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            waited = time.monotonic() - started
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > _LOCK_SECONDS:
                 raise
-            time.sleep(0.01)
-
-
-def _postgresql(text: str) -> sa.Engine:
-    try:
-        url = sa.make_url(text)
-        if url.get_backend_name() not in ("postgres", "postgresql"):
-            raise ValueError
-        arguments = {"connect_timeout": _CONNECT_SECONDS}
-        return sa.create_engine(url.set(drivername="postgresql+psycopg"), connect_args=arguments)
-    except (ArgumentError, ValueError):
-        raise UsageError("The database URL must look like postgresql://USER@HOST/DATABASE.") from None
-    except ImportError:
-        raise UsageError("PostgreSQL needs Skillward's 'postgres' extra.") from None
+            if pause is None:
+                raise Busy from None
+            time.sleep(pause if waited < 1 else pause * 10)

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skillward.errors import StoreError
-from skillward.store.schema import servers, skills, state
+from skillward.store.database import Driver, damaged, driver_of
+from skillward.store.schema import servers, skills
 from skillward.trust.approval import Approval
 from skillward.trust.status import Decision
 from skillward.trust.tools import Toolset
@@ -15,7 +15,6 @@ from skillward.trust.versions import Version
 
 decode_version = msgspec.json.Decoder(Version).decode
 _decode_approval = msgspec.json.Decoder(Approval).decode
-_REVISION = sa.select(state.c.revision)
 
 
 class ServerRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,25 +51,32 @@ def skill_key(server_id: str, uri: str) -> str:
     return hashlib.sha256(f"{server_id} {uri}".encode()).hexdigest()[:32]
 
 
+def revision_of(driver: Driver) -> int:
+    row = driver.execute("SELECT revision FROM state").fetchone()
+    if not row or not isinstance(row[0], int):
+        raise damaged("it has no revision number")
+    return row[0]
+
+
 def catch_up(connection: sa.Connection, old: Snapshot, revision: int | None = None) -> Snapshot:
-    """`old` with what has been committed since; `old` itself if that is nothing."""
-    revision = connection.execute(_REVISION).scalar_one() if revision is None else revision
-    if revision == old.revision:
-        return old
-    try:
-        return _advance(connection, old if revision > old.revision else Snapshot(), revision)
-    except msgspec.DecodeError as error:
-        raise StoreError("The database is damaged. Restore it from a backup.", detail=str(error)) from None
+    """`old` with what has been committed since; `old` itself if that is nothing. A writer gives the `revision`."""
+    # A change that commits between our statements is seen in part, so we go on until none has.
+    while (latest := revision_of(driver_of(connection)) if revision is None else revision) != old.revision:
+        try:
+            old = _advance(connection, old if latest > old.revision else Snapshot(), latest)
+        except (msgspec.DecodeError, TypeError) as error:
+            raise damaged(error) from None
+    return old
 
 
 def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapshot:
-    # Rows newer than `revision` may slip in between these statements. They are simply read again next time.
     new = Snapshot(revision, {}, {})
-    for row in connection.execute(sa.select(servers).order_by(servers.c.label)).all():
+    for row in sorted(connection.execute(sa.select(servers)), key=lambda row: row.label):  # Collations differ.
         if row.id in old.servers and row.revision <= old.revision:
             new.servers[row.id] = old.servers[row.id]
         else:
-            source, toolsets = msgspec.json.decode(row.source), msgspec.json.decode(row.toolsets)
+            source = msgspec.json.decode(row.source, type=dict[str, Any])
+            toolsets = msgspec.json.decode(row.toolsets, type=dict[str, Toolset])
             new.servers[row.id] = ServerRow(
                 id=row.id, label=row.label, source=source, toolset=row.toolset, toolsets=toolsets
             )

@@ -1,5 +1,6 @@
 """Servers, decisions and the audit record. Every method blocks, and any thread may call it."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from skillward.store import audit
 from skillward.store.changes import Change, to_json
-from skillward.store.database import Database
+from skillward.store.database import Database, damaged, driver_of
 from skillward.store.schema import servers, shown, skills, state
 from skillward.store.snapshot import Snapshot, catch_up, decode_version
 from skillward.trust.approval import Seen
@@ -23,29 +25,38 @@ class Store:
         self.database = Database(home, url)
         self.snapshot = Snapshot()
         """The latest that this process has seen. A delivery is checked again as it is recorded."""
+        self._replacing = threading.Lock()
 
     def catch_up(self, connection: sa.Connection, revision: int | None = None) -> Snapshot:
         old = self.snapshot
         new = catch_up(connection, old, revision)
-        if self.snapshot is old or new.revision > self.snapshot.revision:  # Another thread may be further on.
-            self.snapshot = new
+        with self._replacing:
+            if self.snapshot is old or new.revision > self.snapshot.revision:  # Another thread may be further on.
+                self.snapshot = new
         return new
 
     def sync(self) -> Snapshot:
-        with self.database.reading() as connection:
+        with self.database.reading(urgent=True) as connection:
             return self.catch_up(connection)
 
     @contextmanager
     def changing(self) -> Iterator[Change]:
         with self.database.writing() as connection:
             revision = connection.execute(_NEXT_REVISION).scalar_one()
-            yield Change(connection, self.catch_up(connection, revision - 1))
+            change = Change(connection, self.catch_up(connection, revision - 1))
+            yield change
+            self.database.stop_recorders(connection)  # Last, so that a long change holds up no delivery.
+            audit.append_rows(driver_of(connection), change.records)
         self.sync()
 
     def secret(self) -> bytes:
         """A key that every process on this database shares."""
         with self.database.reading() as connection:
-            return bytes.fromhex(connection.execute(sa.select(state.c.secret)).scalar_one())
+            secret = connection.execute(sa.select(state.c.secret)).scalar_one()
+        try:
+            return bytes.fromhex(secret)
+        except (TypeError, ValueError):
+            raise damaged("its secret is not hexadecimal") from None
 
     def approved_version(self, key: str) -> Version | None:
         """The version that was last approved, whether or not the approval still holds."""
@@ -55,9 +66,9 @@ class Store:
 
     def servers(self) -> list[tuple[str, str, Any, Any]]:
         """Each server's id, label, source and last contact, without reading any skill."""
-        query = sa.select(*servers.c["id", "label", "source", "contact"]).order_by(servers.c.label)
+        query = sa.select(*servers.c["id", "label", "source", "contact"])
         with self.database.reading() as connection:
-            rows = connection.execute(query).all()
+            rows = sorted(connection.execute(query), key=lambda row: row.label)
         return [(r.id, r.label, msgspec.json.decode(r.source), msgspec.json.decode(r.contact or "{}")) for r in rows]
 
     def note_contact(self, server_id: str, contact: object) -> None:
@@ -71,8 +82,7 @@ class Store:
 
     def note_shown(self, actor: str, server_id: str, versions: Mapping[str, Seen]) -> None:
         with self.database.writing() as connection:
-            # The lock keeps one person's two commands from inserting the same row.
-            if not connection.scalar(sa.select(servers.c.id).where(servers.c.id == server_id).with_for_update()):
+            if not connection.scalar(sa.select(servers.c.id).where(servers.c.id == server_id)):
                 return
             old = dict(_shown(connection, actor, server_id))
             new = {key: encoded for key, seen in versions.items() if old.get(key) != (encoded := to_json(seen))}

@@ -1,0 +1,122 @@
+import asyncio
+import threading
+
+import pytest
+
+from skillward.errors import ApprovalNeeded, StoreError
+from skillward.store import audit
+from skillward.store import recorder as recorder_module
+from skillward.store.audit import Record
+from skillward.store.recorder import Recorder
+from tests.support.hosts import ID, approved
+
+
+def record(actor):
+    return Record(actor=actor, event="read", outcome="delivered")
+
+
+def actors(store):
+    with store.database.reading() as connection:
+        audit.verify(connection)
+        return [record["actor"] for record in audit.read(connection)]
+
+
+@pytest.fixture
+async def recorder(store):
+    recorder = Recorder(store)
+    store.sync()
+    yield recorder
+    await recorder.close()
+
+
+async def test_a_failed_condition_costs_only_its_own_record(store, recorder):
+    def refuse(_):
+        raise ApprovalNeeded("No.")
+
+    group = [recorder.record(record("a")), recorder.record(record("b"), refuse), recorder.record(record("c"))]
+    results = await asyncio.gather(*group, return_exceptions=True)
+    assert [type(result) for result in results] == [type(None), ApprovalNeeded, type(None)]
+    assert actors(store) == ["a", "c"]
+
+
+async def test_text_that_no_database_holds_is_spelled_out(store, recorder):
+    await asyncio.gather(*(recorder.record(record(actor)) for actor in ("a\0", "\udcff", "я")))
+    assert actors(store) == ["a<U+0000>", "<U+DCFF>", "я"]
+
+
+async def test_a_cancelled_caller_does_not_disturb_its_group(store, recorder):
+    first, second = recorder.record(record("a")), recorder.record(record("b"))
+    first.cancel()
+    await second
+    assert actors(store) == ["a", "b"]
+
+
+async def test_a_commit_that_fails_confirms_nothing_and_the_next_works(store, recorder):
+    def rename(old, new):
+        with store.database.writing() as connection:
+            connection.exec_driver_sql(f"ALTER TABLE {old} RENAME TO {new}")
+
+    rename("audit", "elsewhere")
+    with pytest.raises(StoreError):
+        await recorder.record(record("a"))
+    rename("elsewhere", "audit")
+    await recorder.record(record("b"))
+    assert actors(store) == ["b"]
+
+
+async def test_waiting_for_a_lock_leaves_the_event_loop_free(store, recorder):
+    with store.database.writing() as connection:
+        store.database.stop_recorders(connection)
+        done = recorder.record(record("a"))
+        assert not (await asyncio.wait([done], timeout=0.1))[0]
+    await done
+    assert actors(store) == ["a"]
+
+
+@pytest.mark.parametrize("database_url", [None])
+async def test_commits_leave_the_event_loop_when_they_are_slow(recorder, monkeypatch):
+    monkeypatch.setattr(recorder_module, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(recorder_module, "_RETURN_SECONDS", 1000)
+    threads = []
+    for _ in range(2):
+        await recorder.record(record("a"), lambda _: threads.append(threading.current_thread()))
+    assert [thread is threading.current_thread() for thread in threads] == [True, False]
+
+
+async def test_a_denial_elsewhere_stops_the_very_next_delivery(host, replica):
+    skill = await approved(host)
+    await host.load(skill)
+    await replica.deny(ID)
+    with pytest.raises(ApprovalNeeded, match="denied"):
+        await host.load(skill)
+
+
+async def test_a_denial_waits_for_a_delivery_that_is_being_recorded(host, replica):
+    await approved(host)
+    with host.state.store.database.recording() as driver:
+        denial = asyncio.create_task(replica.deny(ID))
+        assert not (await asyncio.wait([denial], timeout=0.3))[0]
+        audit.append_rows(driver, [audit.row_of(record("agent"))])
+    await denial
+    assert [record["outcome"] for record in host.audit()][-2:] == ["delivered", "denied"]
+
+
+async def test_under_load_no_delivery_is_recorded_after_the_denial(host, replica):
+    skill, busy = await approved(host), asyncio.Event()
+
+    async def agent():
+        for count in range(20_000):
+            try:
+                await host.load(skill)
+            except ApprovalNeeded:
+                return count
+            busy.set()
+        pytest.fail("the denial never got its turn")
+
+    agents = asyncio.gather(*(agent() for _ in range(8)))
+    await busy.wait()
+    await replica.deny(ID)
+    delivered = sum(await agents)
+    outcomes = [record["outcome"] for record in host.audit()]
+    assert outcomes.count("delivered") == outcomes[: outcomes.index("denied")].count("delivered") == delivered
+    assert host.verify_audit().records == len(outcomes)
