@@ -1,0 +1,175 @@
+"""`lock`."""
+
+import asyncio
+import os
+import tempfile
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import click
+
+from skillward.cli.terminal import confirm, has_terminal, say, table, tell
+from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
+from skillward.host import lock, lockfile
+from skillward.host.host import Host
+from skillward.host.lock_sources import local, portable, powers
+from skillward.host.lockfile import LockedServer, Lockfile
+from skillward.skill.entry import digest_json
+from skillward.store.database import SQLITE_FILE
+from skillward.store.home import home_folder
+from skillward.upstream.source import Source
+
+
+@click.command()
+@click.argument("file", default="skillward.lock", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--check", is_flag=True, help="Exit 1, with a diff, if a server no longer matches FILE.")
+@click.option("--apply", is_flag=True, help="Give FILE's servers exactly its approvals, adding those that are missing.")
+@click.option("--yes", is_flag=True, help="Do not ask, except to start a command or pass on a variable.")
+def lock_command(file: Path, check: bool, apply: bool, yes: bool) -> None:
+    """Write the servers and approvals to FILE (skillward.lock), for review in a pull request.
+
+    A command that only FILE names is started, and a variable that only FILE names is passed on, only if you confirm
+    it at a terminal. Elsewhere, register that server with `skillward add` first.
+    """
+    if check and apply:
+        raise UsageError("Give --check or --apply, not both.")
+    root = file.parent.resolve()
+    asyncio.run(_check(file, root) if check else _apply(file, root, yes) if apply else _write(file, root, yes))
+
+
+async def _write(file: Path, root: Path, yes: bool) -> None:
+    if not root.is_dir():
+        raise UsageError(f"There is no folder {file.parent}.")
+    old = lockfile.read(file).servers if file.exists() and file.stat().st_size and not yes else {}
+    async with Host() as host:
+        new = await lock.current(host, root)
+        lapsed = [skill.id for skill in await host.list(refresh=False) if skill.status == "changed"]
+    if dropped := ", ".join(sorted(old.keys() - new.servers.keys())):
+        remedy = "`skillward lock --apply` adds them; `skillward lock --yes` drops them from the file."
+        raise UsageError(f"{file} has servers that are not registered here: {dropped}. {remedy}")
+    lockfile.write(file, new)
+    say(f"Locked {_counts(new)} in {file}.")
+    for skill_id in lapsed:
+        tell(f"{skill_id} has changed since it was approved, and is left out.")
+    for label, server in new.servers.items():
+        if any(map(os.path.isabs, [server.source.location, server.source.cwd or "", *server.source.command[:1]])):
+            tell(f"{label} has a path outside the lockfile's folder, so it matches only where that path is the same.")
+
+
+async def _check(file: Path, root: Path) -> None:
+    locked, differing, failures = lockfile.read(file), 0, []
+    async with AsyncExitStack() as stack:
+        has_home = os.environ.get("SKILLWARD_DATABASE_URL") or (home_folder() / SQLITE_FILE).exists()
+        own = await stack.enter_async_context(Host()) if has_home else None
+        scratch = None
+        for label, server in locked.servers.items():
+            try:
+                if not server.skills:
+                    continue
+                if not (host := own if own and _is_registered(own, label, server, root) else None):
+                    source = _allowed(own, label, server, root)
+                    if not scratch:
+                        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="skillward-check-"))
+                        scratch = await stack.enter_async_context(Host(folder))
+                    await (host := scratch).add(label, source)
+                differences = (await lock.compare(host, label, server)).differences
+                differing += len(differences)
+                _print(differences)
+            except SkillwardError as error:
+                failures.append(_failed(label, error))
+    if differing:
+        raise SkillwardError(f"{differing:,} skill(s) no longer match {file}. Review them, then run `skillward lock`.")
+    if failures:
+        raise type(failures[0])(f"{len(failures)} server(s) of {file} could not be checked.")
+    say(f"{file} matches: {_counts(locked)}.")
+
+
+async def _apply(file: Path, root: Path, yes: bool) -> None:
+    locked, differing, failures = lockfile.read(file), 0, []
+    if not yes:
+        if not has_terminal():
+            raise UsageError("Without a terminal, `lock --apply` needs --yes.")
+        for label, server in locked.servers.items():
+            say(f"{label}: {server.source.address}", bold=True)
+            table(
+                (
+                    f"  {label}:{path}",
+                    skill.fingerprint[7:19],
+                    " ".join([*(f"+{g}" for g in skill.grants), *skill.pins]),
+                )
+                for path, skill in server.skills.items()
+            )
+        if not confirm("Add these servers where they are missing, and give them exactly these approvals?"):
+            raise ApprovalNeeded("Nothing was applied.")
+    reason = f"lockfile {digest_json(locked)}"
+    async with Host() as host:
+        for label, server in locked.servers.items():
+            try:
+                if not await _register(host, label, server, root):
+                    continue
+                done = await lock.apply(host, label, server, reason=reason, unattended=yes)
+                groups = {"Approved": done.approved, "Kept": done.kept, "Withdrew": done.withdrawn}
+                table((word, skill_id) for word, ids in groups.items() for skill_id in ids)
+                differing += len(done.differences)
+                _print(done.differences)
+                failures += [_failed(label, done.failure)] if done.failure else []
+            except SkillwardError as error:
+                failures.append(_failed(label, error))
+        if others := [server.label for server in host.servers() if server.label not in locked.servers]:
+            tell(f"Not in {file}, and left as they are: {', '.join(others)}.")
+    if failures:
+        raise type(failures[0])(f"{len(failures)} server(s) of {file} could not be applied.")
+    if differing:
+        raise ApprovalNeeded(f"{differing:,} skill(s) are not as {file} has them. The rest was applied.")
+
+
+async def _register(host: Host, label: str, server: LockedServer, root: Path) -> bool:
+    """Whether there is anything to apply. A server that is registered keeps its own credentials."""
+    if _is_registered(host, label, server, root):
+        return True
+    if not server.skills:
+        return False
+    if taken := next((other for other in host.servers() if other.label == label), None):
+        remedy = f"To follow the file, run `skillward remove {label}`, which drops its decisions."
+        raise ApprovalNeeded(f"It is {taken.source.address} here, and {server.source.address} in the file. {remedy}")
+    added = await host.add(label, _allowed(host, label, server, root))
+    say(f"Added {label}: {added.source.address}")
+    return True
+
+
+def _is_registered(host: Host, label: str, server: LockedServer, root: Path) -> bool:
+    for source in (registered.source for registered in host.servers() if registered.label == label):
+        if portable(source, root).identity == server.source.identity:
+            return True
+        with suppress(UsageError):
+            return source.identity == local(server.source, root).identity
+    return False
+
+
+def _allowed(host: Host | None, label: str, server: LockedServer, root: Path) -> Source:
+    """The file's source, if it may be contacted. No option stands in for this question."""
+    source = local(server.source, root)
+    if not (asks := powers(source)) or (host and any(other.source == source for other in host.servers())):
+        return source
+    wish = f"The lockfile wants to {' and '.join(asks)}."
+    if has_terminal() and confirm(f"{label}: {wish} Allow that?"):
+        return source
+    raise ApprovalNeeded(f"{wish} Confirm that at a terminal, or register {label} with `skillward add` first.")
+
+
+def _print(differences: list[lock.Difference]) -> None:
+    for difference in differences:
+        say(f"{difference.id}: {difference.cause}", bold=True)
+        for line in (line for hunk in difference.hunks for line in hunk):
+            say(line.mark + line.text, fg={"-": "red", "+": "green"}.get(line.mark))
+
+
+def _failed(label: str, error: SkillwardError) -> SkillwardError:
+    tell(f"{label}: {error.for_people()}", fg="red")
+    return error
+
+
+def _counts(locked: Lockfile) -> str:
+    return (
+        f"{sum(len(server.skills) for server in locked.servers.values()):,} skill(s) of {len(locked.servers)} server(s)"
+    )
