@@ -23,11 +23,13 @@ from skillward.errors import (
 if TYPE_CHECKING:
     from skillward.host.host import Host
     from skillward.limits import Limits
+    from skillward.publish.dynamic import DynamicSkill
     from skillward.publisher import Publisher
     from skillward.upstream.source import Source
 
 __all__ = [
     "ApprovalNeeded",
+    "DynamicSkill",
     "GrantNeeded",
     "Host",
     "Limits",
@@ -44,7 +46,13 @@ __all__ = [
     "VerificationFailed",
 ]
 
-_MODULES = {"Host": "host.host", "Limits": "limits", "Publisher": "publisher", "Source": "upstream.source"}
+_MODULES = {
+    "DynamicSkill": "publish.dynamic",
+    "Host": "host.host",
+    "Limits": "limits",
+    "Publisher": "publisher",
+    "Source": "upstream.source",
+}
 
 
 def __getattr__(name: str) -> Any:
