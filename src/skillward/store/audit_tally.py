@@ -50,6 +50,11 @@ class Size(NamedTuple):
     records: int
     uncounted: int
 
+    @property
+    def backlog(self) -> int:
+        """The uncounted records, if they are more than a moment's worth."""
+        return self.uncounted if self.uncounted > 10 * _STEP else 0
+
 
 def advance(database: Database) -> bool:
     """Count some more records. Returns whether to call again at once."""

@@ -1,0 +1,162 @@
+"""The console as an ASGI application: its routes, who may use each, and signing in.
+
+A route that is not in `ROUTES` does not exist, and none there is reached without a session.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from typing import NamedTuple
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from skillward import errors
+from skillward.console import audit_page, deciding, guards, queue_page, servers_page, skill_page, workbench_page
+from skillward.console.desk import Desk
+from skillward.console.guards import Fields, Refused
+from skillward.console.sessions import Session, Sessions, same_secret
+from skillward.console.visit import Visit
+from skillward.host.host import Host
+from skillward.limits import KIB, LIMITS, MIB
+from skillward.server.address import Address
+from skillward.store.tokens import Tokens
+
+COOKIE = "skillward"
+_WORKBENCH_BYTES = 32 * MIB  # LIMIT: more than a browser's text area bears. `skillward check` takes larger files.
+_SIGN_IN_BYTES = 64 * KIB
+_BASE = re.compile(r"(/s/[\w-]+)?(.*)", re.DOTALL)
+_ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_FAILURES: dict[type[errors.SkillwardError], tuple[int, str]] = {
+    errors.UnknownSkill: (404, "Not found"),
+    errors.UsageError: (400, "That cannot be done"),
+    errors.SkillUnusable: (409, "The skill is unusable"),
+    errors.ServerUnreachable: (502, "The server cannot be reached"),
+    errors.StoreError: (503, "The database cannot be used"),
+    errors.SkillwardError: (502, "The server's answer was refused"),
+}
+
+
+class Route(NamedTuple):
+    page: Callable[[Visit], Awaitable[Response]]
+    reviewers_only: bool = False
+    local_only: bool = False
+    most_bytes: int = LIMITS.request_bytes
+
+
+ROUTES = {
+    ("GET", "/"): Route(queue_page.show),
+    ("GET", "/skill"): Route(skill_page.show),
+    ("GET", "/skill/image"): Route(skill_page.image),
+    ("POST", "/decide"): Route(deciding.decide, reviewers_only=True),
+    ("GET", "/servers"): Route(servers_page.show),
+    ("POST", "/servers/refresh"): Route(servers_page.refresh, reviewers_only=True),
+    ("POST", "/servers/check"): Route(servers_page.check, reviewers_only=True),
+    ("GET", "/audit"): Route(audit_page.show),
+    ("GET", "/audit.jsonl"): Route(audit_page.export_lines),
+    ("GET", "/audit.csv"): Route(audit_page.export_csv),
+    ("POST", "/audit/verify"): Route(audit_page.verify),
+    ("GET", "/workbench"): Route(workbench_page.show, local_only=True),
+    ("POST", "/workbench"): Route(workbench_page.show, local_only=True, most_bytes=_WORKBENCH_BYTES),
+}
+
+
+class Console:
+    """`announce` is given each one-time sign-in URL. Without it, only tokens sign in."""
+
+    def __init__(self, host: Host, address: Address, *, announce: Callable[[str], None] | None) -> None:
+        self.desk = Desk(host)
+        self._address, self._announce = address, announce
+        tokens = Tokens(self.desk.database)
+        self._sessions = Sessions(tokens, local_user=host.actor, secret_paths=not guards.is_shared(address))
+        folder = files("skillward.console") / "static"
+        self._assets = {f"/static/{name}": ((folder / name).read_bytes(), kind) for name, kind in _ASSETS.items()}
+
+    def offer_link(self) -> None:
+        if self._announce and (code := self._sessions.new_code()):
+            self._announce(f"{self._address.url}/sign-in?code={code}")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit = Visit(self.desk)
+        try:
+            response = await self._answer(Request(scope, receive), visit)
+        except ClientDisconnect:
+            return
+        except errors.SkillwardError as error:
+            known = next(failure for kind, failure in _FAILURES.items() if isinstance(error, kind))
+            status, title = (error.status, error.title) if isinstance(error, Refused) else known
+            message = error.for_people() if visit.session else str(error)
+            response = await visit.page("problem", status, title=title, message=message)
+        response.headers.update(guards.HEADERS)
+        response.headers.setdefault("cache-control", "no-store")
+        await response(scope, receive, send)
+
+    async def _answer(self, request: Request, visit: Visit) -> Response:
+        guards.check_place(request, self._address)
+        method, path = request.method, request.scope["path"]
+        if method == "GET" and path in self._assets:
+            content, media_type = self._assets[path]
+            return Response(content, media_type=media_type, headers={"cache-control": "max-age=60"})
+        visit.local, visit.query = guards.is_local(request, self._address), Fields(request.query_params.multi_items())
+        if path == "/sign-in" and method in ("GET", "POST"):
+            return await self._sign_in(request, visit)
+
+        split = _BASE.fullmatch(path)
+        assert split
+        visit.path = split[2] or "/"
+        session = await self._sessions.find(request.cookies.get(COOKIE, ""), split[1] or "")
+        if not session or not (session.token_hash or visit.local):
+            # A browser leaves the cookie out when a link on another site leads here.
+            linked = method == "GET" and request.headers.get("sec-fetch-site") == "cross-site"
+            return await self._sign_in_page(visit, 401, resume=not split[1], linked=linked)
+        visit.session = session
+
+        route = ROUTES.get((method, visit.path))
+        if (method, visit.path) == ("POST", "/sign-out"):
+            route = Route(self._sign_out)
+        if not route:
+            raise Refused(404, "Not found", "There is no page at this address.")
+        if route.local_only and not visit.local:
+            message = "It is offered only on the machine that runs the console. Use `skillward check` on your own."
+            raise Refused(404, "The workbench is off", message)
+        if route.reviewers_only and not visit.decides:
+            raise Refused(403, "Read only", "An auditor can read everything, but this needs a reviewer's token.")
+        if method == "POST":
+            visit.form = await guards.read_form(request, route.most_bytes)
+            if not same_secret(visit.form.get("csrf", ""), session.csrf):
+                raise Refused(403, "Request refused", "The form is not from this session. Open its page again.")
+        return await route.page(visit)
+
+    async def _sign_in(self, request: Request, visit: Visit) -> Response:
+        session: Session | None
+        if request.method == "GET":
+            if "code" not in visit.query:
+                return await self._sign_in_page(visit, 200)
+            session = self._sessions.with_code(visit.query["code"]) if visit.local else None
+            problem = "That link is not valid. Each one works only once."
+        else:
+            form = await guards.read_form(request, _SIGN_IN_BYTES)
+            if "link" in form and visit.local and self._announce:
+                self.offer_link()
+                return await self._sign_in_page(visit, 200, offered=True)
+            session = await self._sessions.with_token(form.get("token", "").strip())
+            problem = "That token is unknown, expired or revoked, or is an agent's."
+        if not session:
+            return await self._sign_in_page(visit, 401, problem=problem)
+        response = RedirectResponse(f"{session.base}/", 303)
+        secure = request.headers.get("origin", "").startswith("https:")
+        response.set_cookie(
+            COOKIE, session.cookie, path=session.base or "/", secure=secure, httponly=True, samesite="strict"
+        )
+        return response
+
+    async def _sign_in_page(self, visit: Visit, status: int, **values: object) -> Response:
+        values = {"problem": "", "offered": False, "resume": False, "linked": False, **values}
+        return await visit.page("sign_in", status, links=bool(self._announce) and visit.local, **values)
+
+    async def _sign_out(self, visit: Visit) -> Response:
+        self._sessions.end(visit.person)
+        response = RedirectResponse("/sign-in", 303)
+        response.delete_cookie(COOKIE, path=visit.person.base or "/")
+        return response

@@ -1,0 +1,119 @@
+"""What the console keeps between requests, and the work that it does in the background. None of it decides anything."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from skillward.errors import StoreError
+from skillward.host.host import Host
+from skillward.host.inspection import Review
+from skillward.host.skills import Registry, Skill
+from skillward.skill.findings import Finding
+from skillward.skill.inert import one_line
+from skillward.store import audit_query, audit_tally
+from skillward.store.audit import ChainBroken, Record
+
+_log = logging.getLogger("skillward.console")
+
+_TALLY_SECONDS = 1
+_KEPT_REVIEWS = 8  # LIMIT: each may hold two versions of a 16 MiB skill.
+_ORDER = ("changed", "tools", "pending", "unusable", "denied", "approved")
+
+
+def standing(skill: Skill) -> str:
+    """Its status, or "tools" where it is approved but a tool waits."""
+    return "tools" if skill.withheld_tools else skill.status
+
+
+class Shelf(NamedTuple):
+    """Every skill at one revision, the most urgent first."""
+
+    registry: Registry
+    skills: list[Skill]
+    waiting: list[Skill]
+    names: dict[str, list[str]]
+
+
+class Checked(NamedTuple):
+    time: str
+    findings: list[Finding]
+
+
+class Desk:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.database = host.state.store.database
+        self.checks: dict[str, Checked] = {}
+        """By server id."""
+        self.verifying: asyncio.Task[None] | None = None
+        self._shelf: Shelf | None = None
+        self._shelving = asyncio.Lock()
+        self._reviews: OrderedDict[tuple[str, str], Review] = OrderedDict()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self.host.watching():
+            tally = asyncio.create_task(self._keep_tally())
+            try:
+                yield
+            finally:
+                tally.cancel()
+                await asyncio.gather(tally, *filter(None, [self.verifying]), return_exceptions=True)
+
+    async def shelf(self) -> Shelf:
+        """As the store has it now. Contacts no server."""
+        async with self._shelving:
+            registry = await self.host.state.sync()
+            if not self._shelf or self._shelf.registry.snapshot is not registry.snapshot:
+                self._shelf = await asyncio.to_thread(_shelve, registry)
+            return self._shelf
+
+    async def review(self, skill_id: str, actor: str, *, reuse: bool) -> Review:
+        """With `reuse`, moving between the files of one version does not read and record all of them again."""
+        if reuse and (kept := self._reviews.get((actor, skill_id))):
+            now = (await self.host.state.sync()).find(skill_id)
+            if now and (now.row, now.origin, now.status) == (kept.skill.row, kept.skill.origin, kept.skill.status):
+                return kept
+        review = await self.host.inspect(skill_id, actor=actor)
+        self._reviews.pop((actor, skill_id), None)
+        if not review.failure:
+            self._reviews[actor, skill_id] = review
+            if len(self._reviews) > _KEPT_REVIEWS:
+                self._reviews.popitem(last=False)
+        return review
+
+    def verify(self, actor: str) -> asyncio.Task[None]:
+        """Start verifying the chain, unless that is under way. The result becomes a record."""
+        self.verifying = self.verifying or asyncio.create_task(self._verify(actor))
+        return self.verifying
+
+    async def _verify(self, actor: str) -> None:
+        try:
+            last = await asyncio.to_thread(audit_query.latest, self.database, "verify", "intact")
+            try:
+                chain = await asyncio.to_thread(self.host.verify_audit, (last and last["detail"].get("head")) or None)
+                outcome, detail = "intact", chain._asdict()
+            except ChainBroken as error:
+                outcome, detail = "broken", {"problem": str(error)}
+            record = Record(actor=one_line(actor), event="verify", outcome=outcome, detail=detail)
+            await self.host.state.recorder.record(record)
+        except StoreError as error:
+            _log.error("The audit was not verified: %s", one_line(error.for_people()))
+        finally:
+            self.verifying = None
+
+    async def _keep_tally(self) -> None:
+        while True:
+            try:
+                more = await asyncio.to_thread(audit_tally.advance, self.database)
+            except StoreError:  # The watch reports it.
+                more = False
+            await asyncio.sleep(0.01 if more else _TALLY_SECONDS)
+
+
+def _shelve(registry: Registry) -> Shelf:
+    skills = sorted(registry.skills(), key=lambda skill: _ORDER.index(standing(skill)))
+    return Shelf(registry, skills, [skill for skill in skills if skill.waiting], registry.ids_by_name)

@@ -1,0 +1,46 @@
+"""Serve the console on a socket."""
+
+import socket
+from collections.abc import Callable
+from dataclasses import replace
+
+import uvicorn
+
+from skillward.console.app import Console
+from skillward.console.visit import templates
+from skillward.host.host import Host
+from skillward.server.address import Address
+
+_SHUTDOWN_SECONDS = 5  # LIMIT: as for the MCP endpoints.
+
+
+class ConsoleServer(uvicorn.Server):
+    """`until_stopped` returns at a signal, or once `should_exit` is set."""
+
+    def __init__(
+        self, host: Host, address: Address, listener: socket.socket, *, announce: Callable[[str], None] | None
+    ) -> None:
+        self.address = replace(address, port=listener.getsockname()[1])
+        self.console = Console(host, self.address, announce=announce)
+        self._listener = listener
+        config = uvicorn.Config(
+            self.console,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,  # A sign-in URL and a session's path are secrets.
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        super().__init__(config)
+
+    async def until_stopped(self) -> None:
+        for name in templates.list_templates():
+            templates.get_template(name)
+        await self.console.desk.shelf()
+        async with self.console.desk.running():
+            self.console.offer_link()
+            await self.serve([self._listener])

@@ -1,0 +1,156 @@
+"""One skill: all that a model would be given, what changed, and the controls to decide on it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from skillward.console import lines, text
+from skillward.console.desk import standing
+from skillward.console.guards import Fields, Refused
+from skillward.console.tickets import Ticket
+from skillward.console.visit import Visit
+from skillward.errors import UnknownSkill
+from skillward.host.inspection import FileReview, Review
+from skillward.limits import KIB
+from skillward.skill import frontmatter
+from skillward.skill.entry import digest_json
+from skillward.skill.uri import SKILL_FILE
+from skillward.store import audit_tally
+from skillward.trust import diff
+from skillward.trust.notes import Note
+
+_RENDERED_BYTES = 256 * KIB  # LIMIT: about a second of Markdown. A longer file is shown as source.
+_MOST_LOADERS = 50
+_NO_LINES: list[Any] = [None]  # A change without lines still takes a row, for its heading.
+_ROUTINE_NOTES = {"script": 1, "binary": 2, "url": 3}  # These come last, so that they bury no rarer kind.
+# Never SVG, which is a document that can hold script and text. It is shown as source.
+_IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+
+
+class Difference(NamedTuple):
+    title: str
+    change: str
+    remark: str
+    pairs: list[lines.Pair]
+    is_file: bool = True
+
+
+async def show(visit: Visit) -> Response:
+    desk, shown_before = visit.desk, visit.query.get("v")
+    review = await desk.review(visit.query.get("id", ""), visit.person.actor, reuse=bool(shown_before))
+    skill = review.skill
+    visit.query = Fields({**visit.query, "v": _version(review)})  # For the links to further pages.
+    loaders = await asyncio.to_thread(
+        audit_tally.loaders, desk.database, server=skill.server, uri=skill.uri, most=_MOST_LOADERS
+    )
+    waiting = [other.id for other in (await desk.shelf()).waiting]
+    place = waiting.index(skill.id) if skill.id in waiting else len(waiting)
+    return await visit.page(
+        "skill",
+        review=review,
+        skill=skill,
+        standing=standing(skill),
+        ticket=Ticket.of(skill),
+        version=_version(review),
+        moved=shown_before not in (None, _version(review)),
+        server=await asyncio.to_thread(desk.host.server, skill.server),
+        loaders=loaders,
+        others=waiting[place + 1 :] + waiting[:place],
+        uncounted=(await asyncio.to_thread(audit_tally.size, desk.database)).backlog,
+        **await asyncio.to_thread(_contents, visit, review),
+    )
+
+
+async def image(visit: Visit) -> Response:
+    review = await visit.desk.review(visit.query.get("id", ""), visit.person.actor, reuse=True)
+    if visit.query.get("v") != _version(review):
+        raise Refused(409, "The skill has changed", "This image belongs to a version that is no longer offered.")
+    file = _file(review, visit.query.get("file", ""))
+    if not (media_type := _image_type(file)):
+        raise Refused(415, "No preview", "Only PNG, JPEG, GIF and WebP files are shown as images.")
+    return Response(file.data, media_type=media_type)
+
+
+def _version(review: Review) -> str:
+    """Goes in the links between a skill's pages, so that a change between two of them is noticed."""
+    return digest_json(review.skill.seen)[-24:]
+
+
+def _contents(visit: Visit, review: Review) -> dict[str, Any]:
+    notes = defaultdict(list)
+    for note in review.notes:
+        notes[note.path].append(note)
+    changes = sum(each.change != "same" for each in review.files) + sum(t.change != "same" for t in review.tools)
+    values: dict[str, Any] = {"notes": notes, "changes": changes, "file": None, "tree": list(_tree(review))}
+    values["paths"] = {each.path for each in review.files}
+    values["ranked_notes"] = sorted(review.notes, key=lambda note: _ROUTINE_NOTES.get(note.kind, 0))
+    if not review.files:
+        return {**values, "view": None}
+    if changes and "file" not in visit.query:
+        rows = [(each, pair) for each in _differences(review, notes) for pair in each.pairs or _NO_LINES]
+        return {**values, "view": "changes", "part": visit.part(rows, lines.ROWS_A_PAGE)}
+    file = _file(review, visit.query.get("file", SKILL_FILE))
+    renders = file.text is not None and file.path.lower().endswith(".md") and file.size <= _RENDERED_BYTES
+    values |= {"file": file, "renders": renders, "is_image": bool(_image_type(file))}
+    if file.text is not None and renders and visit.query.get("view") == "rendered":
+        return {**values, "view": "rendered", **_rendering(file.text)}
+    source = lines.source_rows(file.text or "", notes[file.path])
+    line = visit.number("line") or 1
+    index = next((index for index, row in enumerate(source) if row.number == line), 0)
+    return {**values, "view": "source", "part": visit.part(source, lines.ROWS_A_PAGE, holding=index)}
+
+
+def _rendering(source: str) -> dict[str, object]:
+    """Frontmatter stays source, since its comments reach a model too."""
+    try:
+        body = frontmatter.split(source).body
+    except frontmatter.FrontmatterError:
+        body = source
+    head = source[: len(source) - len(body)].replace("\r\n", "\n").rstrip("\n")
+    return {"head": head, "rendering": text.rendered(body)}
+
+
+def _file(review: Review, path: str) -> FileReview:
+    for file in review.files:
+        if file.path == path:
+            return file
+    raise UnknownSkill(f"This version of {review.skill.id} has no file {path!r:.200}. Open the skill from the queue.")
+
+
+def _image_type(file: FileReview) -> str | None:
+    data = file.data or b""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((media_type for start, media_type in _IMAGES.items() if data.startswith(start)), None)
+
+
+def _tree(review: Review) -> Iterator[tuple[str, list[FileReview]]]:
+    folders = defaultdict(list)
+    for file in review.files:
+        folders[file.path.rpartition("/")[0]].append(file)
+    yield from sorted(folders.items())
+
+
+def _differences(review: Review, notes: dict[str, list[Note]]) -> Iterator[Difference]:
+    for file in review.files:
+        if file.change != "same":
+            hunks = [] if file.failure or (file.data is not None and file.text is None) else file.hunks
+            yield Difference(file.path, file.change, _remark(file), lines.diff_rows(hunks, notes[file.path]))
+    for tool in review.tools:
+        if tool.change != "same":
+            yield Difference(f"Tool {tool.name}", tool.change, "", lines.diff_rows(tool.hunks), is_file=False)
+
+
+def _remark(file: FileReview) -> str:
+    if file.failure:
+        return f"Not verified: {file.failure.for_people()}"
+    if file.data is not None and file.text is None:
+        return "It is not UTF-8 text, so there is no line diff."
+    if file.change != "added" and file.approved is None:
+        return "The approved bytes were never inspected or loaded here, so there is nothing to compare with."
+    if file.approved and file.data and diff.line_endings_only(file.approved, file.data):
+        return "Line endings only."
+    return "" if file.hunks else "No line differs: the file is empty or not text, or only its final newline changed."
