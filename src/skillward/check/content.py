@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from skillward.check.rules import counted, finding
+from skillward.limits import LIMITS
 from skillward.skill import frontmatter, inert
 from skillward.skill.findings import Finding
 from skillward.skill.links import links
@@ -29,26 +30,30 @@ _YAML_11 = {
     "text": r"0o[0-7]+|[-+]?(?:0\d*[89]\d*|\d+[eE][-+]?\d+|\d+\.\d*[eE]\d+)",
 }
 _AMBIGUOUS = re.compile("|".join(f"({pattern})" for pattern in _YAML_11.values()), re.ASCII)
-_WORTH_PARSING = re.compile(r"[:,\[{\n-]\s*(?:[-+]?\d|(?i:yes|no|on|off)\b)|[ \t]#")
+# Every match of `_AMBIGUOUS` or `_CUT` starts like this, and a search costs far less than a parse.
+_WORTH_PARSING = re.compile(rb"[ \t\n,:\[{](?:[-+]?(?:\d[\d.]*+[-:_eEbo]|0\d)|(?i:yes|no|on|off)\b|#)")
 _CUT = re.compile(r"[ \t]+#[^\s#]")
+
+
+def is_plain(data: bytes) -> bool:
+    """Whether no file with these bytes can have a finding in it. Most are plain, and this is quick."""
+    return not (_may_hide(data) or _may_link(data) or _may_be_disputed(data))
 
 
 def file_findings(path: str, data: bytes, paths: Collection[str] | None, file: str) -> Iterator[Finding]:
     """Findings in the file at `path` of a skill that has `paths`, if those are known. They are reported at `file`."""
     if not path.isascii() and inert.suspicious(path):
         yield finding("hidden-character", "the file's name has hidden characters", file, fix="rename it")
-    # Deleting the everyday bytes is far quicker than a search, and leaves whole characters.
-    unusual = data.translate(None, _EVERYDAY_BYTES)
-    hides = bool(unusual) and _may_hide(data, unusual)
-    linking = path.endswith(".md") and b"]" in data
-    if not (hides or linking or path == SKILL_FILE) or (text := inert.as_text(data)) is None:
+    hides, linking = _may_hide(data), paths is not None and path.endswith(".md") and _may_link(data)
+    disputed = path == SKILL_FILE and _may_be_disputed(data)
+    if not (hides or linking or disputed) or (text := inert.as_text(data)) is None:
         return
     if hides:
         yield from islice(_hidden_findings(text, file), _MOST_IN_A_FILE)
-    if path == SKILL_FILE:
+    if disputed:
         yield from _yaml_findings(text, file)
-    if paths is not None and linking and ("](" in text or "]:" in text):
-        yield from _link_findings(path, text, paths, file)
+    if linking:
+        yield from _link_findings(path, text, paths or (), file)
 
 
 def budget_findings(skills: Sequence[tuple[str, str]], file: str) -> Iterator[Finding]:
@@ -70,8 +75,21 @@ def collision_findings(skills: Iterable[tuple[str, str, str, str | None]]) -> It
             yield finding("name-collision", message, file, pointer=pointer)
 
 
-def _may_hide(data: bytes, unusual: bytes) -> bool:
-    if b"\0" in unusual and not data.startswith((b"---", b"#")):  # Binary, though it may decode.
+def _may_link(data: bytes) -> bool:
+    return b"]" in data and (b"](" in data or b"]:" in data)
+
+
+def _may_be_disputed(data: bytes) -> bool:
+    has_frontmatter = data.startswith((b"---", b"\xef\xbb\xbf---"))
+    end = data.find(b"\n---\n") % (len(data) + 1) if has_frontmatter else 0
+    return has_frontmatter and _WORTH_PARSING.search(data, 0, min(end, 4 * LIMITS.frontmatter_chars)) is not None
+
+
+def _may_hide(data: bytes) -> bool:
+    # Deleting the everyday bytes is far quicker than a search, and leaves whole characters.
+    if not (unusual := data.translate(None, _EVERYDAY_BYTES)):
+        return False
+    if unusual.count(b"\0") > max(8, len(data) // 100):  # An archive or a table that happens to decode.
         return False
     if b"\r" in unusual and data.count(b"\r\n") == unusual.count(b"\r"):
         unusual = unusual.replace(b"\r", b"")
@@ -94,7 +112,7 @@ def _hidden_findings(text: str, file: str) -> Iterator[Finding]:
 def _yaml_findings(text: str, file: str) -> Iterator[Finding]:
     try:
         source = frontmatter.split(text).yaml
-        events = list(frontmatter.events(source)) if _WORTH_PARSING.search(source) else []
+        events = list(frontmatter.events(source))
     except frontmatter.FrontmatterError:  # Reported by whoever parses it.
         return
     key = None

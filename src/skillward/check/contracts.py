@@ -11,8 +11,9 @@ from skillward.check.jsontext import step
 from skillward.check.rules import finding
 from skillward.skill.findings import Finding
 from skillward.trust.schemas import SchemaError, mismatches, pointer
-from skillward.trust.tools import Tool, toolset_of
+from skillward.trust.tools import Tool, Toolset
 
+_TOOL_NAME = re.compile(r"[!-~]{1,128}")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _INNER = ("items", "prefixItems", "additionalProperties")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
@@ -26,6 +27,12 @@ _TRACE = re.compile(
 )
 
 
+def tools_by_name(tools: list[Any]) -> Toolset:
+    """The well-formed tools, with those that the host would never bind, such as another gateway's own."""
+    named = (tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("name"), str))
+    return {t["name"]: t for t in named if _TOOL_NAME.fullmatch(t["name"]) and isinstance(t.get("inputSchema"), dict)}
+
+
 def toolset_findings(tools: list[Any], file: str, at: str = "") -> Iterator[Finding]:
     names = set()
     for index, tool in enumerate(tools):
@@ -37,7 +44,7 @@ def toolset_findings(tools: list[Any], file: str, at: str = "") -> Iterator[Find
 
 
 def tool_findings(tool: Any, file: str, at: str = "") -> Iterator[Finding]:
-    if not toolset_of([tool]):
+    if not tools_by_name([tool]):
         message = "a tool needs an inputSchema object, and a name of 1-128 ASCII characters without spaces"
         yield finding("tool-malformed", message, file, pointer=at)
         return

@@ -11,7 +11,7 @@ from skillward.check.rules import finding
 from skillward.errors import UsageError
 from skillward.skill.findings import Finding
 from skillward.skill.uri import INDEX_URI
-from skillward.trust.tools import Tool, toolset_of
+from skillward.trust.tools import Tool
 from skillward.upstream.wire import without_lone_surrogates
 
 Kind = Literal["index", "listing", "get", "entry", "tools", "tool", "schema", "call", "error", "unknown"]
@@ -78,7 +78,7 @@ def select_tool(data: bytes, name: str | None = None) -> Tool:
 
 
 def pick_tool(tools: Any, name: str | None) -> Tool:
-    usable = toolset_of(tools if isinstance(tools, list) else ())
+    usable = contracts.tools_by_name(tools if isinstance(tools, list) else [])
     if name is None and len(usable) == 1:
         return next(iter(usable.values()))
     if name not in usable:

@@ -1,7 +1,7 @@
 """Write the publisher's repairs into a folder.
 
 Nothing is lost: a file is replaced in one step and keeps its mode, nothing outside the folder is touched, and nothing
-is renamed onto something else. A repair that would break a link or an ignore rule is left to the author.
+is renamed onto something else. A repair that would break a symlink or an ignore rule is left to the author.
 """
 
 import difflib
@@ -37,7 +37,8 @@ class Plan(NamedTuple):
     rewrites: list[Rewrite]
     moves: list[Move]
     """In the order in which they must happen, after the rewrites."""
-    refusals: list[str]
+    remarks: list[str]
+    """What is left for the author to do."""
 
 
 def plan_repairs(scan: Scan) -> Plan:
@@ -48,9 +49,9 @@ def plan_repairs(scan: Scan) -> Plan:
     for location, versions in wishes.items():
         shown = tree.show(location.removeprefix(f"{tree.root}/"))
         if len(versions) > 1:
-            plan.refusals.append(f"{shown} was not repaired: the skills that link to it need different names")
+            plan.remarks.append(f"{shown} was not repaired: the skills that link to it need different names")
         elif (after := versions.pop()) is None:
-            plan.refusals.append(f"{shown} was not repaired: it changed meanwhile")
+            plan.remarks.append(f"{shown} was not repaired: it changed meanwhile")
         else:
             plan.rewrites.append(Rewrite(shown, location, tree.read(location)[0], after))
     planned = set()
@@ -59,9 +60,10 @@ def plan_repairs(scan: Scan) -> Plan:
         if old not in planned:  # Else it was reached before, through a symlink.
             planned.add(old)
             if obstacle := _obstacle(scan, rename, old):
-                plan.refusals.append(f"{tree.show(rename.old)} was not renamed: {obstacle}")
+                plan.remarks.append(f"{tree.show(rename.old)} was not renamed: {obstacle}")
             else:
                 plan.moves.append(Move(tree.show(rename.old), tree.show(rename.new), old, new))
+                plan.remarks.extend(_stale_references(scan, rename))
     return plan
 
 
@@ -122,11 +124,16 @@ def _obstacle(scan: Scan, rename: Rename, old: str) -> str:
             patterns = scan.tree.read(f"{scan.tree.root}/{folder}/.gitignore")[0].splitlines()
             if any(name in pattern.strip().removeprefix(b"!").split(b"/") for pattern in patterns):
                 return "a .gitignore above it names it"
-        if (outer := scan.found.get(folder)) and outer.files and rename.old in scan.found:
-            inside = os.fsencode(rename.old[len(folder) :].lstrip("/") + "/")
-            if inside in (scan.read(outer) or b""):
-                return "the skill around it refers to it by its path"
     return ""
+
+
+def _stale_references(scan: Scan, rename: Rename) -> Iterator[str]:
+    """No repair edits a skill's body, so the author is told which one points to a nested skill that moves."""
+    for folder in ancestors(rename.old) if rename.old in scan.found else ():
+        inside = rename.old[len(folder) :].lstrip("/") + "/"
+        if (outer := scan.found.get(folder)) and os.fsencode(inside) in (scan.read(outer) or b""):
+            file = scan.tree.show(f"{folder}/{outer.skill_file}".lstrip("/"))
+            yield f"{file} refers to {inside}, which becomes {rename.new[len(folder) :].lstrip('/')}/: update its text"
 
 
 def _replace(rewrite: Rewrite) -> None:

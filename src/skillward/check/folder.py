@@ -6,12 +6,14 @@ from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
-from skillward.check.content import budget_findings, collision_findings, file_findings
+from skillward.check.content import budget_findings, collision_findings, file_findings, is_plain
 from skillward.check.rules import finding
+from skillward.limits import LIMITS
 from skillward.publish.found import FoundSkill
 from skillward.publish.placement import place
-from skillward.publish.scan import Scan, scan_folder, scan_tree
-from skillward.publish.tree import TooLarge
+from skillward.publish.scan import Scan, existing_folder, scan_tree
+from skillward.publish.tree import DiskTree, TooLarge
+from skillward.publish.walk import ancestors
 from skillward.skill import frontmatter, rules
 from skillward.skill.findings import Finding
 from skillward.skill.repair import locate
@@ -27,6 +29,20 @@ class Checked(NamedTuple):
     files: int
 
 
+class _SiftedTree(DiskTree):
+    """Notes the plain files as the scan reads them, so that only the others are read again."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(existing_folder(folder), shown=folder)
+        self.plain: set[str] = set()
+
+    def read(self, location: str, limit: int = LIMITS.skill_bytes) -> tuple[bytes, int]:
+        content = super().read(location, limit)
+        if is_plain(content[0]):
+            self.plain.add(location)
+        return content
+
+
 def scan_source(source: str, progress: Progress = lambda done, total: None) -> Scan:
     """`source` is a folder, or `git+URL[@REF]`."""
     folders = count()
@@ -35,7 +51,7 @@ def scan_source(source: str, progress: Progress = lambda done, total: None) -> S
         progress(next(folders), None)
 
     if not source.startswith("git+"):
-        return scan_folder(source, checkpoint=checkpoint)
+        return scan_tree(_SiftedTree(source), checkpoint=checkpoint)
     from skillward.publish.git import GitTree
 
     return scan_tree(GitTree.fetch(source, None, checkpoint), checkpoint=checkpoint)
@@ -48,12 +64,14 @@ def check_folder(source: str, progress: Progress = lambda done, total: None) -> 
     found = list(_format_findings(scan, shown))
     # A file of a nested skill, or one behind a symlink, is looked at once: with the innermost skill that has it.
     seen: set[str] = set()
+    plain = tree.plain if isinstance(tree, _SiftedTree) else set()
     for number, skill in enumerate(reversed(scan.skills)):
         progress(number, len(scan.skills))
         paths = {file.path for file in skill.files}
         for file in skill.files:
-            if file.location not in seen or file.path == SKILL_FILE:
-                seen.add(file.location)
+            is_new = file.location not in seen or file.path == SKILL_FILE
+            seen.add(file.location)
+            if is_new and not (file.location in plain and file.path.isascii()):
                 at = shown[skill.folder] if file is skill.files[0] else _show(scan, skill, file.path)
                 with suppress(OSError, TooLarge):  # Changed since the scan, which has read it.
                     found += file_findings(file.path, tree.read(file.location)[0], paths, at)
@@ -69,24 +87,26 @@ def check_folder(source: str, progress: Progress = lambda done, total: None) -> 
 
 
 def _show(scan: Scan, skill: FoundSkill, path: str) -> str:
-    return scan.tree.show(f"{skill.folder}/{path}".lstrip("/"))
+    """A served path is Unicode, where a tree's own paths are as the system's locale reads them."""
+    return scan.tree.show(f"{skill.folder}/{os.fsdecode(path.encode())}".lstrip("/"))
 
 
 def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
     """The publisher's findings, weighed for an author: what it repairs as it serves is still an error."""
-    told = set()
+    told: list[Finding] = []
     for folder, skill in scan.found.items():
         for fault in skill.faults:
-            told.add((shown[folder], fault.rule))
             fix = f"{fault.fix}, or use --fix"
-            yield finding(fault.rule, fault.message, shown[folder], line=fault.line, column=fault.column, fix=fix)
+            told.append(
+                finding(fault.rule, fault.message, shown[folder], line=fault.line, column=fault.column, fix=fix)
+            )
         if skill.findings and not skill.files:
-            yield from _other_violations(scan, skill, shown[folder])
+            told += _left_out(scan, skill, shown[folder])
+    yield from told
+    places = {(known.file, known.rule) for known in told}
     for known in (*scan.findings, *place([scan], (), (), {})[1]):
-        if (known.file, known.rule) in told or _is_no_fault(scan, known, shown):
-            continue
-        fix = "" if known.fix == "correct the frontmatter" else known.fix
-        yield finding(known.rule, known.message, known.file, line=known.line, column=known.column, fix=fix)
+        if (known.file, known.rule) not in places and not _is_no_fault(scan, known, shown):
+            yield finding(known.rule, known.message, known.file, line=known.line, column=known.column, fix=known.fix)
 
 
 def _is_no_fault(scan: Scan, known: Finding, shown: dict[str, str]) -> bool:
@@ -95,17 +115,38 @@ def _is_no_fault(scan: Scan, known: Finding, shown: dict[str, str]) -> bool:
     if known.rule == "version-control":
         return known.file == scan.tree.show(".git")
     if known.rule in ("git-ignored", "secret-file"):  # Outside skills, such folders are nobody's concern.
-        inside = (skill_file.rpartition("/")[0] for skill_file in shown.values())
-        return "" not in shown and not any(known.file.startswith(f"{folder}/") for folder in inside)
+        path = known.file.removeprefix(scan.tree.show("x")[:-1])
+        return not any(folder in shown for folder in ancestors(path))
     return False
 
 
-def _other_violations(scan: Scan, skill: FoundSkill, file: str) -> Iterator[Finding]:
+def _left_out(scan: Scan, skill: FoundSkill, file: str) -> Iterator[Finding]:
     """The publisher stops at the fault that costs a skill its place, but an author wants them all at once."""
     location = scan.tree.target(f"{scan.tree.root}/{skill.folder}/{skill.skill_file}".replace("//", "/"))
-    with suppress(OSError, TooLarge, frontmatter.FrontmatterError):
+    try:
         data = scan.tree.read(location)[0]
-        for rule, field, message, fix in rules.violations(frontmatter.parse(data)):
-            if all(rule != known.rule for known in skill.findings):
-                line, column = locate(data, field)
-                yield finding(rule, message, file, line=line, column=column, fix=fix)
+        fields = frontmatter.parse(data)
+    except (OSError, TooLarge):
+        return
+    except frontmatter.FrontmatterError:
+        for known in skill.findings:
+            fix = _unseen_cause(data) if known.line else known.fix
+            yield finding(known.rule, known.message, known.file, line=known.line, column=known.column, fix=fix)
+        return
+    for rule, field, message, fix in rules.violations(fields):
+        if all(rule != known.rule for known in skill.findings):
+            line, column = locate(data, field)
+            yield finding(rule, message, file, line=line, column=column, fix=fix)
+
+
+def _unseen_cause(data: bytes) -> str:
+    """The fix, where what stops the parser does not show in an editor."""
+    head = data.partition(b"\n---")[0]
+    if b"\r" in data and b"\n" not in data:
+        return "its lines end in a bare CR; save it with LF or CRLF"
+    if data.lstrip().startswith(b"---") and not data.startswith(b"---"):
+        return "remove the blank space before the first '---'"
+    if b"---" in head[:8] and (at := head.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        line = head.count(b"\n", 0, at) + 1
+        return f"YAML does not take a no-break space for a space; replace each, starting on line {line}"
+    return ""

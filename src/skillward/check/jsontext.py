@@ -134,6 +134,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 2]
     if not before and not rest:
         return "it is empty"
+    if rest == "``":
+        return "it is inside a Markdown fence; remove the ``` lines"
     if rest in ("//", "/*"):
         return "JSON has no comments"
     if before.endswith(",") and rest[:1] in ("]", "}"):

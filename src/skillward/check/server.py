@@ -23,7 +23,6 @@ from skillward.skill.entry import Entry, File
 from skillward.skill.findings import Finding
 from skillward.skill.index import IndexItem
 from skillward.skill.uri import INDEX_URI, SKILL_FILE, UriError, name_of, path_within
-from skillward.trust.tools import toolset_of
 from skillward.trust.verify import verify
 from skillward.upstream.source import Source
 from skillward.upstream.upstream import ErrorReply
@@ -87,7 +86,7 @@ class _Visit:
         tools = await self._list("tools/list", "tools") if declared.tools else []
         if tools is not None:
             self.found += contracts.toolset_findings(tools, "tools/list")
-            self.mentions = Mentions(toolset_of(tools))
+            self.mentions = Mentions(contracts.tools_by_name(tools))
         listed = await self._list("skills/list", "skills") if declared.extension else None
         entries, faults = discovery.check_listing(listed or [], "skills/list")
         self.found += faults
@@ -107,7 +106,7 @@ class _Visit:
             jobs.append(_job(self._get, entry.uri, raw_entries[entry.uri]))
             if declared.directory_read and not entry.dynamic:
                 jobs.append(_job(self._directory, entry))
-        if declared.extension:
+        if listed is not None:
             jobs.append(self._get_unknown)
         if entries and self.hints:
             jobs.append(_job(self._read_hints, entries[0].uri))
@@ -146,7 +145,12 @@ class _Visit:
     async def _list(self, method: str, key: str) -> list[Any] | None:
         """Every element, or None if they cannot be had. The first page is also checked as it came."""
         with self._asking(method):
-            page = await self.upstream.request(method)
+            try:
+                page = await self.upstream.request(method)
+            except ServerFault as error:
+                if error.rule != "reply-too-deep":
+                    raise
+                return (await self.upstream.pages(method, key))[0]  # This cuts down only the element at fault.
             self.found += discovery.result_findings(page, key, method, hints=self.hints)
             if isinstance(items := page.get(key), list):
                 if isinstance(cursor := page.get("nextCursor"), str):
@@ -211,8 +215,7 @@ class _Visit:
             try:
                 fields = frontmatter.parse(data)
             except frontmatter.FrontmatterError as error:
-                place = {"line": error.line, "column": error.column}
-                self.found.append(finding("frontmatter-invalid", str(error), item.url, pointer=None, fix="", **place))
+                self.found.append(finding("frontmatter-invalid", str(error), item.url, line=error.line))
                 return
             self.found += [finding(v.rule, v.message, item.url, fix=v.fix) for v in rules.violations(fields)]
             for key, listed in (("name", name_of(item.url)), ("description", item.description)):

@@ -1,9 +1,10 @@
 """`skillward check`. A folder check loads neither the SDK nor an event loop, so both are imported where needed."""
 
+import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,6 +22,7 @@ from skillward.skill.inert import one_line
 if TYPE_CHECKING:
     from skillward.upstream.source import Source
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 _QUIET_SECONDS = 0.5  # A check that ends sooner needs no progress line.
 
@@ -34,6 +36,15 @@ def server_options(command: F) -> F:
     ):
         command = option(command)
     return command
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    import anyio
+
+    try:
+        return anyio.run(lambda: work, backend_options={"use_uvloop": sys.platform != "win32"})
+    finally:
+        gc.freeze()  # The process is about to end, and need not collect the SDK's modules first.
 
 
 def is_url(target: str) -> bool:
@@ -146,12 +157,10 @@ def _is_server(target: str | Sequence[str]) -> bool:
 
 def _check(target: str | Sequence[str], access: dict[str, Any]) -> Checked:
     if not isinstance(target, str) or is_url(target):
-        import asyncio
-
         from skillward.check.server import check_server
 
         with _progress() as progress:
-            return asyncio.run(check_server(source_of(target, **access), progress=progress))
+            return run_async(check_server(source_of(target, **access), progress=progress))
     if os.path.isdir(target) or target.startswith("git+"):
         with _progress() as progress:
             return check_folder(target, progress)
@@ -179,11 +188,9 @@ def _check_samples(
         raise UsageError("--call needs a server, and the name of a tool in --tool.")
     given, returned = ((path, read_document(path)) if path else None for path in (arguments, result))
     if _is_server(target) and not schema:
-        import asyncio
-
         from skillward.check.server import check_call
 
-        return asyncio.run(check_call(source_of(target, **access), tool, given, returned, call))
+        return run_async(check_call(source_of(target, **access), tool, given, returned, call))
     if not isinstance(target, str) or is_url(target) or os.path.isdir(target):
         raise UsageError("With --schema TARGET is a JSON file. With --arguments or --result it may also be a server.")
     if schema:
@@ -201,8 +208,8 @@ def _repair(folder: str, *, write: bool) -> bool:
         plan = plan_repairs(scan_source(folder, progress))
     for line in apply_repairs(plan) if write else preview(plan):
         click.echo(one_line(line), err=write)
-    for refusal in plan.refusals:
-        click.echo(one_line(refusal), err=True)
+    for remark in plan.remarks:
+        click.echo(one_line(remark), err=True)
     return bool(plan.rewrites or plan.moves)
 
 

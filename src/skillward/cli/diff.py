@@ -1,6 +1,5 @@
 """`skillward diff`."""
 
-import asyncio
 import os
 import sys
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from skillward.check.compare import Difference, Offering, compare, fetch_side, r
 from skillward.check.documents import Document
 from skillward.check.rules import counted
 from skillward.cli.arguments import TakesCommand
-from skillward.cli.check import is_url, read_document, refuse_idle_options, server_options, source_of
+from skillward.cli.check import is_url, read_document, refuse_idle_options, run_async, server_options, source_of
 from skillward.cli.terminal import say, tell, to_json
 from skillward.errors import UsageError
 
@@ -47,7 +46,7 @@ def diff_command(targets: tuple[str, ...], command: tuple[str, ...], form: str, 
 def _side(target: str | Sequence[str], access: dict[str, Any]) -> Offering | Document:
     if isinstance(target, str) and not (is_url(target) or target.startswith("git+") or os.path.isdir(target)):
         return read_side(read_document(target), target)
-    return asyncio.run(fetch_side(source_of(target, **access)))
+    return run_async(fetch_side(source_of(target, **access)))
 
 
 def _show(difference: Difference) -> None:
