@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
@@ -41,10 +41,12 @@ def server_options(command: F) -> F:
 def run_async(work: Coroutine[Any, Any, T]) -> T:
     import anyio
 
-    try:
-        return anyio.run(lambda: work, backend_options={"use_uvloop": sys.platform != "win32"})
-    finally:
-        gc.freeze()  # The process is about to end, and need not collect the SDK's modules first.
+    return anyio.run(lambda: work, backend_options={"use_uvloop": sys.platform != "win32"})
+
+
+def finish(failed: bool) -> NoReturn:
+    gc.freeze()  # Spares the ending process a collection of all that it imported and scanned.
+    sys.exit(int(failed))
 
 
 def is_url(target: str) -> bool:
@@ -130,7 +132,7 @@ def check_command(
             raise UsageError("--diff prints a diff, so it takes no --format.")
         pending = [_repair(target, write=not diff) for target in targets]
         if diff:
-            sys.exit(int(any(pending)))
+            finish(any(pending))
     if sampled:
         checks = [Checked(_check_samples(t, schema, tool, arguments, result, call, access), 0, 0) for t in everything]
     else:
@@ -143,7 +145,7 @@ def check_command(
     skills, files = sum(checked.skills for checked in checks), sum(checked.files for checked in checks)
     scope = f" {counted(skills, 'skill')} and {counted(files, 'file')}" if skills else ""
     click.echo(f"Checked{scope}: {report.tally(findings)}.", err=True)
-    sys.exit(int(any(found.severity == "error" for found in findings)))
+    finish(any(found.severity == "error" for found in findings))
 
 
 def _folder_for_skill_file(target: str) -> str:

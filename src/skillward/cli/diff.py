@@ -1,7 +1,6 @@
 """`skillward diff`."""
 
 import os
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from skillward.check.compare import Difference, Offering, compare, fetch_side, r
 from skillward.check.documents import Document
 from skillward.check.rules import counted
 from skillward.cli.arguments import TakesCommand
-from skillward.cli.check import is_url, read_document, refuse_idle_options, run_async, server_options, source_of
+from skillward.cli.check import finish, is_url, read_document, refuse_idle_options, run_async, server_options, source_of
 from skillward.cli.terminal import say, tell, to_json
 from skillward.errors import UsageError
 
@@ -40,7 +39,7 @@ def diff_command(targets: tuple[str, ...], command: tuple[str, ...], form: str, 
         for difference in differences:
             _show(difference)
     tell(f"{counted(len(differences), 'difference')}.")
-    sys.exit(int(bool(differences)))
+    finish(bool(differences))
 
 
 def _side(target: str | Sequence[str], access: dict[str, Any]) -> Offering | Document:
