@@ -23,6 +23,7 @@ Condition = Callable[[Snapshot], object]
 _Waiting = tuple[audit.Row, Condition | None, asyncio.Future[None]]
 _Failures = dict[asyncio.Future[None], Exception]
 
+_ENOUGH = 256  # Records; a larger group saves no more.
 _SLOW_SECONDS = 0.005  # Commits that take this long on average leave the event loop,
 _RETURN_SECONDS = 2  # and try it again after this long.
 _GAP_SECONDS = 0.001  # Between slow commits, or another process would never find SQLite's lock free.
@@ -52,8 +53,9 @@ class Recorder:
 
     async def _flush(self) -> None:
         try:
-            while group := self._waiting:
-                self._waiting = []
+            while self._waiting:
+                await self._let_group_grow()
+                group, self._waiting = self._waiting, []
                 try:
                     failures = self._commit_at_once(group)
                     if failures is None:
@@ -73,6 +75,14 @@ class Recorder:
                     await asyncio.sleep(_GAP_SECONDS)
         finally:
             self._flushing = None
+
+    async def _let_group_grow(self) -> None:
+        """Take in requests that have arrived, which need two turns of the loop. A lone record waits for none."""
+        size = 1
+        while size < len(self._waiting) < _ENOUGH:
+            size = len(self._waiting)
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
 
     def _commit_at_once(self, group: list[_Waiting]) -> _Failures | None:
         started, failures = time.monotonic(), None
