@@ -194,3 +194,9 @@ async def test_a_nested_skill_needs_its_own_approval_and_leaves_no_record_in_its
     assert tree(to / "docs/refunds") == server._files("refunds")
     with pytest.raises(UsageError, match="inside the skill"):
         await vendor(host, [inner], to)
+
+
+async def test_a_skill_file_that_the_server_does_not_offer_as_a_skill_is_pointed_out(host, server, to):
+    server.add("refunds", {"template/SKILL.md": skill_text("template")})
+    await approved(host)
+    assert (await vendor(host, [ID], to))[0].unreviewed == ["template/SKILL.md"]

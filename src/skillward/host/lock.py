@@ -67,7 +67,8 @@ async def compare(host: Host, label: str, locked: LockedServer) -> Comparison:
     async def one(path: str) -> Comparison:
         wanted, skill_id = locked.skills[path], f"{label}:{path}"
         if not (skill := host.state.registry().at(server, wanted.uri)):
-            await refresher.skills(server, [wanted.uri])  # It may be unlisted.
+            if locked.source.kind in ("http", "stdio"):  # It may be unlisted. A folder would only be scanned again.
+                await refresher.skills(server, [wanted.uri])
         elif skill.row.version.index_item:
             await refresher.inspect_indexed(skill)
         skill = host.state.registry().at(server, wanted.uri)

@@ -7,6 +7,7 @@ is put in place, and a copy is replaced only while it is just what its record sa
 import asyncio
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from skillward.host.local_skills import is_local_skill_folder
 from skillward.host.lock_sources import portable
 from skillward.host.lockfile import render
 from skillward.host.refresh import each
-from skillward.host.skills import Skill
+from skillward.host.skills import Skill, split_id
 from skillward.host.state import about
 from skillward.host.vendor_paths import InTheWay, Layout, digests, plain, refuse_symlinks
 from skillward.skill.entry import digest_of
@@ -47,6 +48,8 @@ class Vendored(NamedTuple):
     skill: Skill
     folder: Path
     outcome: Outcome
+    unreviewed: list[str]
+    """Each `SKILL.md` in it that was approved only as a supporting file. Serving the copy makes it a skill."""
 
 
 class _Copy(NamedTuple):
@@ -64,6 +67,9 @@ async def vendor(host: Host, ids: Sequence[str], to: Path) -> list[Vendored]:
     copies: dict[tuple[str, ...], _Copy] = {}
     if any(not place.is_dir() for place in (to, *to.parents) if place.exists()):
         raise UsageError(f"{to} is not a folder.")
+    for label, count in Counter(split_id(skill_id)[0] for skill_id in ids).items():
+        if count > 1:  # One listing, where each skill would ask for itself. A server that is down leaves the cache.
+            await host.refresh(label)
     for skill in [await host.skill(skill_id, discover=True) for skill_id in ids]:
         await _admit(host, skill)
         parts = (skill.server, *decode_path(skill_path(skill.uri)).split("/"))
@@ -83,7 +89,7 @@ async def vendor(host: Host, ids: Sequence[str], to: Path) -> list[Vendored]:
     with _staging(to) as staging:
         staged = {staging / str(number): copy for number, copy in enumerate(outermost)}
         for place, copy in staged.items():
-            await _stage(host, copy, place, to)
+            await _stage(host, copy, place)
         outcomes = {copy.parts: _outcome(copy) for copy in outermost}  # Last, to see an edit made meanwhile.
         changed = {place: copy for place, copy in staged.items() if outcomes[copy.parts] != "unchanged"}
         records = (about(copy.skill, "vendor", host.actor, outcomes[copy.parts], {}) for copy in outermost)
@@ -94,7 +100,10 @@ async def vendor(host: Host, ids: Sequence[str], to: Path) -> list[Vendored]:
                 _swap(_record_of(place), _record_of(copy.folder), undo)
             await asyncio.gather(*map(host.state.recorder.record, records))
             undo.pop_all()
-    return [Vendored(copy.skill, copy.folder, _own_or_parents(outcomes, parts)) for parts, copy in copies.items()]
+    return [
+        Vendored(copy.skill, copy.folder, _own_or_parents(outcomes, parts), _unreviewed(host, copy.skill))
+        for parts, copy in copies.items()
+    ]
 
 
 async def _admit(host: Host, skill: Skill) -> None:
@@ -102,7 +111,8 @@ async def _admit(host: Host, skill: Skill) -> None:
     try:
         _check_complete(skill)
         for file in skill.entry.files:
-            if file.uri != skill.uri and (nested := host.state.registry().at(skill.origin, file.uri)):
+            nested = host.state.registry().at(skill.origin, file.uri)
+            if nested and nested.uri != skill.uri and not nested.row.version.rule:  # Else nobody could approve it.
                 try:
                     _check_complete(nested)
                 except SkillwardError as error:
@@ -110,6 +120,12 @@ async def _admit(host: Host, skill: Skill) -> None:
     except SkillwardError as error:
         await host.state.record_refusal("vendor", host.actor, skill, error)
         raise
+
+
+def _unreviewed(host: Host, skill: Skill) -> list[str]:
+    inner = {path: file for path, file in skill.entry.by_path().items() if path.lower().endswith("/skill.md")}
+    nested = {path: host.state.registry().at(skill.origin, file.uri) for path, file in inner.items()}
+    return [path for path, other in nested.items() if not (other and other.approval)]
 
 
 def _check_complete(skill: Skill) -> None:
@@ -149,7 +165,7 @@ def _staging(to: Path) -> Iterator[Path]:
                 to.rmdir()
 
 
-async def _stage(host: Host, copy: _Copy, place: Path, to: Path) -> None:
+async def _stage(host: Host, copy: _Copy, place: Path) -> None:
     async def stage_file(path: str) -> None:
         data = await host.read(copy.skill, path)
         if digest_of(data) != copy.files[path]:  # What a model may read of a file can be less than all of it.
@@ -161,7 +177,7 @@ async def _stage(host: Host, copy: _Copy, place: Path, to: Path) -> None:
 
     await each(stage_file, copy.files)
     skill = copy.skill
-    source = portable(msgspec.convert(skill.origin.source, Source), to).address
+    source = portable(msgspec.convert(skill.origin.source, Source), Path.cwd()).address
     origin = Origin(
         format=1, server=skill.server, source=source, uri=skill.uri, fingerprint=skill.fingerprint, files=copy.files
     )
