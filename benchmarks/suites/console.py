@@ -16,25 +16,32 @@ import httpx2
 
 from benchmarks.bench import OURS, Bench, BenchError, Row
 from benchmarks.corpus import write_corpus
-from benchmarks.processes import started
+from benchmarks.processes import listening, started
 from skillward import Host
 from skillward.host.skills import Skill
 from skillward.store import audit
 
+SKILLWARD = [sys.executable, "-m", "skillward"]
 TARGET_MS = 200
 DAYS, CALLERS, GROUP = 30, 200, 1000
 
 
 def run(bench: Bench) -> None:
     skills, records, rounds = (100, 5000, 2) if bench.quick else (10_000, 1_000_000, 15)
-    home, folder = bench.scratch / "home", bench.scratch / "skills"
+    home, folder, served = (bench.scratch / name for name in ("home", "skills", "served"))
     write_corpus(folder, skills)
-    asyncio.run(_fill(home, folder, records))
+    write_corpus(served, 2 * rounds)
     bench.remarks.append(
-        f"{skills:,} skills of one folder, half of them approved, and over {records:,} audit records in SQLite. "
-        f"Each figure is the median of {rounds} requests, from sending one to its last byte."
+        f"{skills:,} skills of one folder, half of them approved, {2 * rounds} of an MCP server, and over {records:,} "
+        f"audit records in SQLite. Each figure is the median of {rounds} requests, from sending one to its last byte."
     )
-    command = [sys.executable, "-m", "skillward", "console", "--http", "0"]
+    with listening(lambda port: [*SKILLWARD, "serve", str(served), "--http", str(port)]) as (port, _):
+        asyncio.run(_fill(home, folder, f"http://127.0.0.1:{port}/mcp", records))
+        _measure(bench, home, folder, skills, rounds)
+
+
+def _measure(bench: Bench, home: Path, folder: Path, skills: int, rounds: int) -> None:
+    command = [*SKILLWARD, "console", "--http", "0"]
     environment = {**os.environ, "SKILLWARD_HOME": str(home), "SKILLWARD_DATABASE_URL": ""}
     with started(command, env=environment) as process, httpx2.Client(timeout=120, trust_env=False) as client:
         assert process.stdout
@@ -52,8 +59,8 @@ def run(bench: Bench) -> None:
                 raise BenchError(f"{path} answered {answer.status_code}, without {expected!r}")
             return took
 
-        def decide(action: str) -> float:
-            form = {"action": action, "skill": _field(client.get("").text, "skill"), "from": "queue"}
+        def decide(action: str, server: str = "docs") -> float:
+            form = {"action": action, "skill": _field(client.get(f"?server={server}").text, "skill"), "from": "queue"}
             return page("decide", "/s/", form)
 
         def after_a_decision() -> float:
@@ -61,6 +68,7 @@ def run(bench: Bench) -> None:
             return page("", "Denied docs:")
 
         unseen, last = iter(range(skills // 2, skills)), f"skill-{skills - 1:06}"
+        remote = iter(range(rounds))
         day = (datetime.now(UTC) - timedelta(DAYS // 2)).date()
         measures: dict[str, Callable[[], float]] = {
             "Queue": lambda: page("", "Approve selected"),
@@ -70,7 +78,9 @@ def run(bench: Bench) -> None:
             "Skill, rendered": lambda: page("skill?id=docs:skill-000001&view=rendered", 'class="markdown"'),
             "Skill with the most loads": lambda: page("skill?id=docs:skill-000000", "this version"),
             "Changed skill": lambda: page("skill?id=docs:skill-000002", "A new last line."),
-            "Approval": lambda: decide("approve"),
+            "Skill of the MCP server": lambda: page(f"skill?id=web:skill-{next(remote):06}", "End of skill"),
+            "Approval, of the MCP server's skill": lambda: decide("approve", "web"),
+            "Approval, of the folder's skill": lambda: decide("approve"),
             "Denial": lambda: decide("deny"),
             "Queue, just after a decision": after_a_decision,
             "Servers": lambda: page("servers", "skills/list"),
@@ -95,7 +105,7 @@ def _field(page: str, name: str) -> str:
     return found[1]
 
 
-async def _fill(home: Path, folder: Path, count: int) -> None:
+async def _fill(home: Path, folder: Path, url: str, count: int) -> None:
     chance, begun = random.Random(0), datetime.now(UTC) - timedelta(DAYS)
 
     def stamp(done: int) -> str:
@@ -107,6 +117,8 @@ async def _fill(home: Path, folder: Path, count: int) -> None:
             skills = await host.list()
             approved = await host.approve(*skills[: len(skills) // 2], grants=["exec"])
             await host.inspect(approved[2].id)
+            await host.add("web", url)
+            await host.refresh("web")
         for done in range(0, count, GROUP):
             # A third of all deliveries are of one skill.
             group = [

@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import date, datetime, timedelta
 
 import pytest
+import sqlalchemy as sa
 
 from skillward.store import audit, audit_query, audit_tally
 from skillward.store.audit_query import Filter
@@ -73,6 +74,20 @@ def test_a_search_that_runs_out_of_time_says_where_it_stopped(database, records,
     assert audit_query.page(database, Filter(actor="nobody")) == ([], records[-30]["id"])
 
 
+@pytest.mark.parametrize("chosen", [Filter(uri=URIS[1]), Filter(event="deny"), Filter(event="load", outcome="refused")])
+def test_sqlite_uses_an_index(home, chosen):
+    def explain(connection, cursor, statement, parameters, *_):
+        if "ORDER BY" in statement:
+            plans.extend(row[-1] for row in cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters))
+
+    plans = []
+    with closing(Database(home)) as database:
+        with database.reading() as connection:
+            sa.event.listen(connection.engine, "before_cursor_execute", explain)
+        audit_query.page(database, chosen)
+    assert ["USING INDEX ix_audit" in plan for plan in plans] == [True]
+
+
 def test_several_counters_count_each_record_once(database, records, monkeypatch):
     monkeypatch.setattr(audit_tally, "_STEP", 7)
     assert audit_tally.size(database) == (200, 200)
@@ -96,10 +111,12 @@ def test_a_record_that_commits_after_a_later_one_is_still_counted(home, postgres
     with closing(Database(home, postgres_url)) as database:
         with database.writing() as first:
             audit.append(first, refusal)
-        with database.writing() as slow:
+        with database.reading() as slow:  # Not `writing`, which would keep the counter waiting.
+            slow.begin()
             audit.append(slow, refusal)
             with database.writing() as quick:
                 audit.append(quick, refusal)
             count_all(database)
+            slow.commit()
         count_all(database)
         assert sum(refusals for *_, refusals in audit_tally.by_hour(database, since="2", until="3")) == 3

@@ -11,6 +11,7 @@ from skillward.store import audit_tally
 from skillward.store.schema import audit
 from tests.console.consoles import PNG, until, words
 from tests.support.hosts import ID, NOTES, URI, approved
+from tests.support.skills import write_skill
 
 
 def listed(answer):
@@ -144,6 +145,24 @@ async def test_verifying_shows_an_edited_record(console, reviewer):
     text = await verified(console, reviewer)
     assert "broken Record 2 does not match its hash" in text
     assert "not json" in text
+
+
+async def test_a_record_edited_to_hold_bytes_breaks_only_the_chain(console, reviewer):
+    with console.desk.database.writing() as connection:
+        connection.exec_driver_sql("UPDATE audit SET uri = x'41', time = x'42', outcome = 'refused' WHERE id = 2")
+        connection.exec_driver_sql("DELETE FROM tally_lanes")
+    await until(lambda: not audit_tally.size(console.desk.database).uncounted)
+    assert "broken" in await verified(console, reviewer)
+    assert "b'A'" in (await reviewer.page("/audit.csv")).text
+    assert (await reviewer.page("/audit", since="2026-01-01")).status_code == 200
+
+
+async def test_a_folder_skill_that_changed_since_the_last_scan_opens_on_what_is_there(host, reviewer, tmp_path):
+    write_skill(tmp_path / "skills", "taxes")
+    await host.add("team", tmp_path / "skills")
+    await host.refresh()
+    write_skill(tmp_path / "skills", "taxes", body="A newer step.\n")
+    assert "A newer step." in words(await reviewer.page("/skill", id="team:taxes"))
 
 
 async def test_exports_follow_the_filter_and_hold_no_formula(host, reviewer):

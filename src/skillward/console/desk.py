@@ -13,7 +13,7 @@ from skillward.host.inspection import Review
 from skillward.host.skills import Registry, Skill
 from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
-from skillward.store import audit_query, audit_tally
+from skillward.store import audit_tally
 from skillward.store.audit import ChainBroken, Record
 
 _log = logging.getLogger("skillward.console")
@@ -73,11 +73,14 @@ class Desk:
 
     async def review(self, skill_id: str, actor: str, *, reuse: bool) -> Review:
         """With `reuse`, moving between the files of one version does not read and record all of them again."""
-        if reuse and (kept := self._reviews.get((actor, skill_id))):
-            now = (await self.host.state.sync()).find(skill_id)
-            if now and (now.row, now.origin, now.status) == (kept.skill.row, kept.skill.origin, kept.skill.status):
-                return kept
-        review = await self.host.inspect(skill_id, actor=actor)
+        now, kept = (await self.shelf()).registry.find(skill_id), self._reviews.get((actor, skill_id))
+        if reuse and now and kept and _state(now) == _state(kept.skill):
+            return kept
+        # To ask a folder or repository about one skill is to scan all of it, which the watch does anyway.
+        watched = now if now and now.origin.source["kind"] in ("folder", "git") else None
+        review = await self.host.inspect(watched or skill_id, actor=actor)
+        if watched and review.failure:
+            review = await self.host.inspect(skill_id, actor=actor)
         self._reviews.pop((actor, skill_id), None)
         if not review.failure:
             self._reviews[actor, skill_id] = review
@@ -92,9 +95,8 @@ class Desk:
 
     async def _verify(self, actor: str) -> None:
         try:
-            last = await asyncio.to_thread(audit_query.latest, self.database, "verify", "intact")
             try:
-                chain = await asyncio.to_thread(self.host.verify_audit, (last and last["detail"].get("head")) or None)
+                chain = await asyncio.to_thread(self.host.verify_audit)
                 outcome, detail = "intact", chain._asdict()
             except ChainBroken as error:
                 outcome, detail = "broken", {"problem": str(error)}
@@ -112,6 +114,10 @@ class Desk:
             except StoreError:  # The watch reports it.
                 more = False
             await asyncio.sleep(0.01 if more else _TALLY_SECONDS)
+
+
+def _state(skill: Skill) -> object:
+    return skill.row, skill.origin, skill.status
 
 
 def _shelve(registry: Registry) -> Shelf:

@@ -21,7 +21,7 @@ HEADERS = {
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
 }
-_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
+_PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 _MOST_FIELDS = 12_000  # LIMIT: two for each tool of the largest server.
 
 
@@ -39,7 +39,7 @@ def is_shared(address: Address) -> bool:
 
 
 def is_local(request: Request, address: Address) -> bool:
-    return not is_shared(address) and not any(name in request.headers for name in _PROXY_HEADERS)
+    return not is_shared(address) and not any(name.startswith(_PROXY_HEADERS) for name in request.headers)
 
 
 def check_place(request: Request, address: Address) -> None:

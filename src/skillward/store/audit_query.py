@@ -82,18 +82,19 @@ def batches(database: Database, chosen: Filter) -> Iterator[list[Row]]:
         last = rows[-1].id
 
 
-def latest(database: Database, event: str, outcome: str = "") -> Row | None:
+def latest(database: Database, event: str) -> Row | None:
     """The newest record of an event other than a delivery, however old."""
-    query = _select(Filter(event=event, outcome=outcome)).order_by(audit.c.id.desc()).limit(1)
+    query = _select(Filter(event=event)).order_by(audit.c.id.desc()).limit(1)
     with database.reading() as connection:
         return next(map(_row, connection.execute(query).all()), None)
 
 
 def _select(chosen: Filter) -> sa.Select[Any]:
-    exact = ("event", "outcome", "server", "actor", "uri", "fingerprint")
+    exact = ("event", "outcome", "server", "actor", "fingerprint")
     query = sa.select(audit).where(*(audit.c[name] == value for name in exact if (value := getattr(chosen, name))))
     if chosen.uri:
-        query = query.where(sa.literal_column(URI_START) == sa.func.substr(chosen.uri, 1, 200))
+        # Told plainly what `uri` is, SQLite would put that in the index's expression, and no longer recognise it.
+        query = query.where(sa.literal_column(URI_START) == chosen.uri[:200], audit.c.uri.concat("") == chosen.uri)
     elif chosen.event not in ("", *_DELIVERIES) or chosen.outcome not in ("", "delivered"):
         query = query.where(sa.text(RARE))
     if chosen.since:
@@ -115,7 +116,7 @@ def _first_at(connection: sa.Connection, day: date, offset: timedelta, end: int)
     low, high = 0, end
     while low < high:
         middle = (low + high) // 2
-        if (connection.scalar(query, {"id": middle}) or moment) < moment:
+        if str(connection.scalar(query, {"id": middle}) or moment) < moment:
             low = middle + 1
         else:
             high = middle
@@ -123,9 +124,12 @@ def _first_at(connection: sa.Connection, day: date, offset: timedelta, end: int)
 
 
 def _row(row: sa.Row[Any]) -> Row:
+    """A record that was edited is the one that an auditor most needs to see, so none is refused here."""
     record = row._asdict()
+    if bytes in map(type, row):
+        record = {name: repr(value) if isinstance(value, bytes) else value for name, value in record.items()}
     try:
         record["detail"] = msgspec.json.decode(record["detail"], type=dict)
-    except (msgspec.DecodeError, TypeError):  # An edited record is the one that an auditor most needs to see.
-        record["detail"] = {"unreadable": str(record["detail"])}
+    except (msgspec.DecodeError, RecursionError):
+        record["detail"] = {"unreadable": record["detail"]}
     return record

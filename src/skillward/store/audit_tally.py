@@ -104,7 +104,8 @@ def _sums(rows: Sequence[sa.Row[Any]]) -> tuple[list[dict[str, object]], list[di
     """In order of key, so that two counting processes cannot deadlock."""
     hours: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
     times: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for _, _, time, event, outcome, server, uri, fingerprint, actor in rows:
+    for row in rows:
+        time, event, outcome, server, uri, fingerprint, actor = map(str, row[2:])  # An edited one may hold bytes.
         if outcome == "refused":
             hours[time[:13], server][1] += 1
         elif (event, outcome) == ("load", "delivered"):
