@@ -45,7 +45,12 @@ class Script:
             turn = await turn()
         calls = [
             {"index": index, "id": f"c{next(_ids)}", "type": "function"}
-            | {"function": {"name": name, "arguments": json.dumps(arguments)}}
+            | {
+                "function": {
+                    "name": name,
+                    "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+                }
+            }
             for index, (name, arguments) in enumerate(turn)
         ]
         message = {"role": "assistant"} | ({"tool_calls": calls} if calls else {"content": "Done."})
@@ -62,11 +67,12 @@ class Script:
 class Seen:
     """What the model was sent in one run."""
 
-    def __init__(self, requests):
+    def __init__(self, prompt, requests):
         self.requests, self.text = requests, json.dumps(requests)
         self.definitions = [{t["function"]["name"]: t["function"] for t in r.get("tools", [])} for r in requests]
         self.tools = [set(definitions) for definitions in self.definitions]
-        new = requests[-1]["messages"][len(requests[0]["messages"]) :]
+        messages = requests[-1]["messages"]
+        new = messages[messages.index({"role": "user", "content": prompt}) :]
         answers = {message["tool_call_id"]: message["content"] for message in new if message["role"] == "tool"}
         self.results = [answers[call["id"]] for message in new for call in message.get("tool_calls") or []]
 
@@ -82,7 +88,7 @@ class Framework:
         prompt = f"Request {next(_ids)}"
         self.script.turns[prompt] = list(turns)
         await self._run(prompt, {} if conversation is None else conversation)
-        return Seen(self.script.requests[prompt])
+        return Seen(prompt, self.script.requests[prompt])
 
 
 class AgentFramework(Framework):

@@ -141,6 +141,25 @@ async def test_an_argument_out_of_range_is_explained_and_never_sent(agent, host,
     assert [call.params["arguments"] for call in server.seen("tools/call")] == [{"hours": 3}]
 
 
+@pytest.mark.parametrize("arguments", ['{"id": "docs', "[1]", "null", '{"id": ["docs:refunds"]}'])
+async def test_malformed_arguments_do_not_end_the_run(agent, host, arguments):
+    await approved(host)
+    seen = await agent().play([("load_skill", arguments)], [load()])
+    assert ["docs_forecast" in tools for tools in seen.tools] == [False, False, True]
+
+
+async def test_a_server_that_goes_down_fails_the_call_and_not_the_run(agent, host, server):
+    await approved(host)
+
+    async def stop():
+        server.stop()
+        return [FORECAST]
+
+    seen = await agent().play([load()], stop)
+    assert "error" in seen.results[1].lower()
+    assert records(host, "call")[-1] == ("refused", "unreachable")
+
+
 async def test_a_denial_in_mid_run_takes_the_tools_away_and_keeps_the_gate_shut(coder, host, server, ran):
     await approved(host, grants=["exec"])
 
@@ -192,6 +211,7 @@ async def test_a_skill_takes_no_name_of_the_agents_own(agent, host, server):
     mine = agent(tools=[docs_forecast, load_skill])
     (ours,) = (await mine.play()).tools[0] - {"docs_forecast", "load_skill"}
     seen = await mine.play([(ours, {"id": ID})])
+    assert f"call {ours} for" in str(seen.requests[0])
     (renamed,) = seen.tools[1] - seen.tools[0] - {"read_skill_file"}
     assert f"forecast is {renamed}." in seen.results[0]
     seen = await mine.play([(ours, {"id": ID})], [FORECAST, (renamed, {"hours": 1}), load()])

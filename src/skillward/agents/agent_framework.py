@@ -38,10 +38,10 @@ class Skills(framework.ContextProvider):
         run = self._host.run(**self._options)
         # A run that resumes after a tool approval calls tools before its first model turn.
         run.notice([*state.get("active", ()), *_texts(context.get_messages(include_input=True))])
-        if summary := await run.summary():
-            context.extend_instructions(self.source_id, summary)
         own = [*getattr(agent, "default_options", {}).get("tools", ()), *context.tools]
         context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await run.tools(_names(own))])
+        if summary := await run.summary():
+            context.extend_instructions(self.source_id, summary)
         context.extend_middleware(self.source_id, [_Turn(run), _Guard(run, state)])
 
 

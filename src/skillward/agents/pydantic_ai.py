@@ -3,7 +3,7 @@
 Every decision is the run's. This file only carries its tools and replies in and out of the framework's loop.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
@@ -33,7 +33,7 @@ class Skills(AbstractCapability[Any]):
 
     def __init__(self, host: Host, **options: Unpack[RunOptions]) -> None:
         self._host, self._options = host, options
-        self._run, self._summary = host.run(**options), ""
+        self._run = host.run(**options)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -42,11 +42,10 @@ class Skills(AbstractCapability[Any]):
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         fresh = copy(self)
         fresh._run = self._host.run(**self._options)
-        fresh._summary = await fresh._run.summary()
         return fresh
 
-    def get_instructions(self) -> str | None:
-        return self._summary or None
+    def get_instructions(self) -> Callable[[], Awaitable[str]]:
+        return self._run.summary
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _Toolset(toolset, self._run)

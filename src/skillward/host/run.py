@@ -86,8 +86,9 @@ class Run:
         return tuple(sorted(self._loaded))
 
     async def summary(self) -> str:
-        """For the model's instructions. Empty if no skill is approved."""
-        return (await run_summary.summary(self._host)).text
+        """For the model's instructions, after a first `tools` has settled their names. Empty with no approved skill."""
+        summary = await run_summary.summary(self._host)
+        return summary.text(load=self._name(("", "load_skill")), find=self._name(("", "find_skills")))
 
     def notice(self, texts: Iterable[str]) -> None:
         """Take in earlier messages, or `saved()`. A skill whose text is among them is active, without its tools."""
@@ -103,8 +104,8 @@ class Run:
         self._unmatched -= self._own
         summary = await run_summary.summary(self._host)
         wanted = {
-            "find_skills": not summary.complete,
-            "load_skill": bool(summary.text),
+            "find_skills": summary.skills and not summary.listing,
+            "load_skill": summary.skills,
             "read_skill_file": any(self._has_more(loaded) for loaded in self._loaded.values()),
         }
         bound = dict(self._bound())
