@@ -1,5 +1,6 @@
 import hashlib
 import json
+from functools import cache
 
 import pytest
 from hypothesis import given
@@ -47,6 +48,18 @@ def test_a_diff_turns_the_old_lines_into_the_new(old, new):
         if line.mark == "+":
             rebuilt.insert(line.new - 1, line.text)
     assert rebuilt == diff.lines(new)
+
+
+@given(*[st.lists(st.sampled_from("abc"), max_size=12)] * 2)
+def test_a_diff_marks_no_more_lines_than_it_must(old, new):
+    @cache
+    def fewest(i, j):
+        if not i or not j:
+            return i + j
+        return fewest(i - 1, j - 1) if old[i - 1] == new[j - 1] else 1 + min(fewest(i - 1, j), fewest(i, j - 1))
+
+    marked = [line for hunk in diff.hunks("\n".join(old), "\n".join(new)) for line in hunk if line.mark != " "]
+    assert len(marked) == fewest(len(old), len(new))
 
 
 @pytest.mark.parametrize(

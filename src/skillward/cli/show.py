@@ -1,5 +1,8 @@
 """`show`, and the rendering of a review that `review` shares."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import click
 
 from skillward.cli.terminal import COLOURS, say, styled, table, to_json, with_host
@@ -104,7 +107,14 @@ def _print_file(file: FileReview) -> None:
 
 def _print_text(text: str) -> None:
     """Behind a gutter, so that a skill cannot pass its own lines off as ours."""
-    click.echo("\n".join(f"{number:>5} | {visible(line)}" for number, line in enumerate(diff.lines(text), 1)))
+    lines = diff.lines(visible(text.replace("\r\n", "\n")))
+    _print_lines(f"{number:>5} | {line}" for number, line in enumerate(lines, 1))
+
+
+def _print_lines(lines: Iterator[str]) -> None:
+    """Some at a time, since a file may have millions."""
+    while some := list(islice(lines, 10_000)):
+        click.echo("\n".join(some))
 
 
 def _print_change(file: FileReview) -> None:
@@ -127,8 +137,7 @@ def _print_change(file: FileReview) -> None:
 def _print_hunks(hunks: list[diff.Hunk]) -> None:
     for hunk in hunks:
         say(f"@@ line {hunk[0].new or hunk[0].old} @@", fg="cyan")
-        lines = (click.style(line.mark + visible(line.text), fg=_MARK_COLOURS[line.mark]) for line in hunk)
-        click.echo("\n".join(lines))
+        _print_lines(click.style(line.mark + visible(line.text), fg=_MARK_COLOURS[line.mark]) for line in hunk)
 
 
 def _print_tools(review: Review) -> None:

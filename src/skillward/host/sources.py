@@ -15,11 +15,11 @@ from skillward.upstream.source import Source
 _SECRET_NAME = r"(?:[\w.-]*[_.-])?(?:token|secret|passw(?:or)?d|(?:api|access|private|secret)[_-]?key|authorization)"
 _SECRET_PARAMETER = re.compile(rf"{_SECRET_NAME}|\w*token|key|auth|sig|signature", re.IGNORECASE)
 _SECRET_ARGUMENT = re.compile(
-    rf"(?:^|\0)(?:-+{_SECRET_NAME}[=\0]|{_SECRET_NAME}(?:=|:(?> ?(?:bearer |basic |token )?)))(?![$-])[^\0]"
+    rf"(?:^|\0)(?:-++{_SECRET_NAME}[=\0]|{_SECRET_NAME}(?:=|:(?> ?(?:bearer |basic |token )?)))(?![$-])[^\0]"
     r"|://[^/\0:@]*:[^/\0@]+@",
     re.IGNORECASE,
 )
-_KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w-]*[A-Z])[\w-]{16,}")
+_KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w-]{0,200}[A-Z])[\w-]{16,}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEADER = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _REMEDY = "Put it in an environment variable, and name that with --token-env, --header-env or --env."

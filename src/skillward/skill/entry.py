@@ -12,6 +12,7 @@ from skillward.skill.frontmatter import Fields
 from skillward.skill.uri import UriError, name_of, path_within, root_of
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
+_JSON_BYTES_A_CHAR = 8  # More than any character of YAML can take as JSON.
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -100,6 +101,8 @@ def check_identity(uri: str, fields: Fields) -> None:
 
 def check_entry(entry: Entry) -> Entry:
     check_identity(entry.uri, entry.frontmatter)
+    if len(_canonical(entry.frontmatter)) > _JSON_BYTES_A_CHAR * LIMITS.frontmatter_chars:
+        raise EntryError("frontmatter-size", f"its frontmatter is over {LIMITS.frontmatter_chars:,} characters")
     if entry.dynamic:
         return entry
     if len(entry.files) > LIMITS.skill_files:

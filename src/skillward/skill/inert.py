@@ -1,6 +1,7 @@
 """Make a skill's text safe to show, and make visible what a person would not see but a model would."""
 
 import re
+from itertools import islice
 
 # Controls other than tab and newline, Unicode's format and default-ignorable characters, and lone surrogates.
 HIDDEN = re.compile(
@@ -15,6 +16,8 @@ _EVERYDAY = re.compile(
     "\r(?=\n)|\\A\ufeff|(?<=[\xa9\xae\u203c-\u3299\U0001f000-\U0001faff])\ufe0f?\u200d?|(?<=[0-9#*])\ufe0f(?=\u20e3)"
     "|(?<=[\u0620-\u06ff\u0900-\u0dff])[\u200c\u200d]"
 )
+_MOST_SUSPICIOUS = 10_000  # LIMIT: far more than anyone is shown. A file of zeros would cost gigabytes of matches.
+_SORTED = re.compile(f"(?={HIDDEN.pattern})(?:{_EVERYDAY.pattern}|(?P<suspicious>.))")
 
 
 def code_point(character: str) -> str:
@@ -23,7 +26,9 @@ def code_point(character: str) -> str:
 
 def visible(text: str) -> str:
     """`text` with each hidden character spelled out. Tabs and newlines stay."""
-    return HIDDEN.sub(lambda found: code_point(found[0]), text)
+    if not HIDDEN.search(text):
+        return text
+    return text.translate({ord(character): code_point(character) for character in HIDDEN.findall("".join(set(text)))})
 
 
 def one_line(text: str) -> str:
@@ -32,10 +37,13 @@ def one_line(text: str) -> str:
 
 
 def suspicious(text: str) -> list[re.Match[str]]:
-    """The hidden characters in `text` that have no everyday reason to be there."""
-    found = list(HIDDEN.finditer(text))
-    everyday = {index for match in _EVERYDAY.finditer(text) for index in range(*match.span())} if found else set()
-    return [match for match in found if match.start() not in everyday]
+    """The first hidden characters in `text` that have no everyday reason to be there."""
+    return list(islice((match for match in _SORTED.finditer(text) if match.lastgroup), _MOST_SUSPICIOUS))
+
+
+def suspicious_kinds(text: str) -> list[str]:
+    """Each such character once, in order of code point, however late it comes."""
+    return HIDDEN.findall("".join(sorted(set(_EVERYDAY.sub("", text))))) if HIDDEN.search(text) else []
 
 
 def as_text(data: bytes) -> str | None:

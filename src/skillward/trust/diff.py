@@ -2,7 +2,9 @@
 
 import difflib
 import json
+import operator
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from skillward.limits import LIMITS
@@ -36,16 +38,60 @@ def line_endings_only(old: bytes, new: bytes) -> bool:
 
 
 def hunks(old: str, new: str) -> list[Hunk]:
-    """The changed lines, with three of context. Past the size limit, all the old lines and then all the new."""
+    """The changed lines, with three of context. Changes that span more than the limit are shown as one replacement."""
     before, after = lines(old), lines(new)
-    if before != after and len(before) + len(after) > LIMITS.diff_lines:
-        return [list(_lines(before, after, [("replace", 0, len(before), 0, len(after))]))]
-    groups = difflib.SequenceMatcher(None, before, after).get_grouped_opcodes() if before != after else []
+    groups = _Matcher(before, after).get_grouped_opcodes() if before != after else []
     return [list(_lines(before, after, group)) for group in groups]
 
 
 def tool_text(tool: Tool | None) -> str:
     return "" if tool is None else json.dumps(tool, indent=2, sort_keys=True, ensure_ascii=False)
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    """difflib's grouping without its matching, which takes minutes where every other line has changed."""
+
+    def __init__(self, before: list[str], after: list[str]) -> None:
+        super().__init__()
+        self._before, self._after = before, after
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        before, after = self._before, self._after
+        head = _leading_equal(before, after)
+        tail = min(_leading_equal(reversed(before), reversed(after)), min(len(before), len(after)) - head)
+        old, new = before[head : len(before) - tail], after[head : len(after) - tail]
+        blocks = [difflib.Match(0, 0, head)]
+        for i, j in _common(old, new) if len(old) + len(new) <= LIMITS.diff_lines else ():
+            a, b, size = blocks[-1]
+            if (a + size, b + size) == (head + i, head + j):
+                blocks[-1] = difflib.Match(a, b, size + 1)
+            else:
+                blocks.append(difflib.Match(head + i, head + j, 1))
+        return [*blocks, difflib.Match(len(before) - tail, len(after) - tail, tail)]
+
+
+def _leading_equal(left: Iterable[str], right: Iterable[str]) -> int:
+    return sum(takewhile(bool, map(operator.eq, left, right)))
+
+
+def _common(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """The places of a longest common subsequence. Each row of the usual table is one integer (Hyyrö, 2004)."""
+    places: dict[str, int] = {}
+    for i, line in enumerate(old):
+        places[line] = places.get(line, 0) | 1 << i
+    rows = [(1 << len(old)) - 1]  # Bit i of row j is set where `old[i]` adds nothing to the match with `new[:j]`.
+    for line in new:
+        matched = rows[-1] & places.get(line, 0)
+        rows.append((rows[-1] + matched | rows[-1] - matched) & rows[0])
+    pairs, i, j = [], len(old), len(new)
+    while i and j:
+        if old[i - 1] == new[j - 1]:
+            pairs.append((i := i - 1, j := j - 1))
+        elif rows[j] >> i - 1 & 1:
+            i -= 1
+        else:
+            j -= 1
+    return pairs[::-1]
 
 
 def _lines(before: list[str], after: list[str], opcodes: Iterable[tuple[str, int, int, int, int]]) -> Iterator[Line]:

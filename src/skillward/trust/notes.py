@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 from skillward.skill import inert
@@ -14,6 +15,7 @@ _PATTERNS = {
     "html-comment": (re.compile(r"<!--"), "an HTML comment, which rendered Markdown hides"),
     "shell-expansion": (re.compile(r"!`[^`]{1,200}`?|^\s*```!"), "{} is run as a command by some clients"),
 }
+_ANY_NOTE = re.compile(f"{inert.HIDDEN.pattern}|://|!")  # A line without these needs no closer look.
 
 
 class Note(NamedTuple):
@@ -37,7 +39,8 @@ def notes(path: str, data: bytes, approved: bytes | None = None) -> list[Note]:
         return [*found, Note("binary", path, None, "not UTF-8 text, so it cannot be read here")]
     known = set(diff.lines(inert.as_text(approved or b"") or ""))
     counts: dict[str, int] = {}
-    for number, line in enumerate(diff.lines(text), 1):
+    lines = diff.lines(text)
+    for number, line in compress(enumerate(lines, 1), map(_ANY_NOTE.search, lines)):
         for kind, message in () if line in known else _line_notes(line, first=number == 1):
             counts[kind] = counts.get(kind, 0) + 1
             if counts[kind] <= _MOST_OF_A_KIND:
@@ -48,8 +51,8 @@ def notes(path: str, data: bytes, approved: bytes | None = None) -> list[Note]:
 
 def _line_notes(line: str, *, first: bool) -> Iterator[tuple[str, str]]:
     # A BOM is everyday only where the file starts.
-    if hidden := {match[0] for match in inert.suspicious(line if first else " " + line)}:
-        points = " ".join(map(inert.code_point, sorted(hidden)[:8]))
+    if hidden := inert.suspicious_kinds(line if first else " " + line):
+        points = " ".join(map(inert.code_point, hidden[:8]))
         if any(map(inert.BIDIRECTIONAL.match, hidden)):
             yield "bidirectional", f"bidirectional characters, which reorder what you see: {points}"
         else:
