@@ -6,6 +6,7 @@ lists, so an edit or a swapped symlink between a scan and a read can fail a read
 
 import asyncio
 import os
+import threading
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
@@ -190,8 +191,18 @@ class PublishedCatalog(Catalog):
             async with anyio.create_task_group() as group:
                 for skill in self._dynamic.values():
                     group.start_soon(self._describe, skill)
-        checkpoint = anyio.from_thread.check_cancelled
-        self._snapshot = await anyio.to_thread.run_sync(self._sources.update, changed, fetch, checkpoint)
+        abandoned = threading.Event()
+
+        def checkpoint() -> None:
+            if abandoned.is_set():  # anyio's own check misses a cancellation by asyncio, as on Ctrl-C.
+                raise asyncio.CancelledError
+
+        try:
+            self._snapshot = await anyio.to_thread.run_sync(
+                self._sources.update, changed, fetch, checkpoint, abandon_on_cancel=True
+            )
+        finally:
+            abandoned.set()
         return self._publish()
 
     def _publish(self) -> View:

@@ -9,12 +9,14 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from subprocess import DEVNULL, PIPE
 from typing import IO
 from urllib.parse import unquote
 
@@ -40,6 +42,8 @@ _ENVIRONMENT = {
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
 }
+# Its input ends when we do, however we die.
+_WATCHDOG = 'while read -r line; do git=$line; done; [ -z "$git" ] || kill -s KILL -- "-$git"; rm -rf -- "$1"'
 # Set inside a git hook, where they would point our commands at the hook's repository.
 _INHERITED = re.compile(r"GIT_(?:DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|QUARANTINE_PATH)")
 
@@ -101,8 +105,8 @@ class GitTree(Tree):
         """The repository as it is now, which is `known` if the ref has not moved. Raises `ServerUnreachable`."""
         url, ref = split_git_source(source)
         try:
-            with tempfile.TemporaryDirectory(prefix="skillward-git-") as folder:
-                git = _Git(folder, source, checkpoint)
+            with tempfile.TemporaryDirectory(prefix="skillward-git-") as folder, _watchdog(folder) as running:
+                git = _Git(folder, source, checkpoint, running)
                 ref = ref or "HEAD"
                 advertised = git.output("ls-remote", "--", url, ref, f"{ref}^{{}}")
                 # A commit is not advertised, and cannot move.
@@ -196,11 +200,33 @@ def _fetch_commit(git: "_Git", url: str, ref: str, advertised: bytes) -> str:
     return git.output("rev-parse", "--verify", f"{ref}^{{commit}}").decode().strip()
 
 
+@contextmanager
+def _watchdog(folder: str) -> Iterator[Callable[[int | None], object]]:
+    """Should this process be killed, end the git that was last reported as running, and remove `folder`."""
+    if sys.platform == "win32":
+        yield lambda group: None
+        return
+    command = ["/bin/sh", "-c", _WATCHDOG, "sh", folder]
+    with subprocess.Popen(command, 0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True) as process:
+        pipe = process.stdin
+        assert pipe
+        try:
+            yield lambda group: pipe.write(f"{group or ''}\n".encode())
+        finally:
+            process.kill()
+
+
 class _Git:
     """Runs git in one folder, with one time limit over all its commands."""
 
-    def __init__(self, folder: str, source: str, checkpoint: Callable[[], None] = lambda: None) -> None:
-        self._folder, self._source, self._checkpoint = folder, source, checkpoint
+    def __init__(
+        self,
+        folder: str,
+        source: str,
+        checkpoint: Callable[[], None] = lambda: None,
+        running: Callable[[int | None], object] = lambda group: None,
+    ) -> None:
+        self._folder, self._source, self._checkpoint, self._running = folder, source, checkpoint, running
         self._deadline = time.monotonic() + LIMITS.git_seconds
         self.options: tuple[str, ...] = ()
 
@@ -227,7 +253,7 @@ class _Git:
                     command,
                     cwd=self._folder,
                     env=environment | _ENVIRONMENT,
-                    stdin=stdin or subprocess.DEVNULL,
+                    stdin=stdin or DEVNULL,
                     stdout=into,
                     stderr=errors,
                     start_new_session=True,  # Without a terminal ssh cannot prompt, and its helpers end with it.
@@ -235,6 +261,7 @@ class _Git:
             except OSError as error:
                 raise self.failure(f"the git program did not start ({error.strerror}); install git") from None
             try:
+                self._running(process.pid)
                 while process.poll() is None:
                     self._checkpoint()
                     if time.monotonic() > self._deadline:
@@ -247,6 +274,7 @@ class _Git:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
                     process.wait()
+                self._running(None)
             if process.returncode:
                 errors.seek(0)
                 said = " ".join(errors.read(2000).decode(errors="replace").split())
