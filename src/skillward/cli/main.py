@@ -1,6 +1,7 @@
 """The `skillward` command. A command's module is imported only when it runs, so that `--help` is quick."""
 
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -73,6 +74,8 @@ def skillward() -> None:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii":  # Arguments and stored paths must mean what they do in other locales.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -83,4 +86,8 @@ def main() -> None:
 
         message = error.for_people() if isinstance(error, SkillwardError) else str(error)
         click.echo(f"error: {one_line(message)}", err=True)
+        try:
+            sys.stdout.flush()
+        except OSError:  # A full disk. Python would try again as it exits, and replace the exit code.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(error.exit_code if isinstance(error, SkillwardError) else 1)

@@ -164,7 +164,8 @@ class Host:
         """By id, for those of `skills` that share a name: the other skills' ids, and the local skills' folders."""
         local, remote, found = local_skills(self._project), self.state.registry().ids_by_name, {}
         for skill in skills:
-            named = [*map(str, local.get(skill.name, ())), *remote.get(skill.name, ())[: _MOST_COLLISIONS + 1]]
+            folders = (one_line(str(folder)) for folder in local.get(skill.name, ()))  # A path need not be UTF-8.
+            named = [*folders, *remote.get(skill.name, ())[: _MOST_COLLISIONS + 1]]
             if others := [other for other in named if other != skill.id]:
                 found[skill.id] = others
         return found

@@ -2,9 +2,11 @@
 
 import posixpath
 from typing import Any, NewType
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from skillward.errors import VerificationFailed
+from skillward.limits import LIMITS
 from skillward.skill import frontmatter
 from skillward.skill.entry import Entry, File, digest_of
 from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri
@@ -23,6 +25,10 @@ def resolve(entry: Entry, reference: str) -> tuple[str, File | None]:
     for path in (plain, linked):
         if path in files:
             return path, files[path]
+    # macOS tools name a file in one Unicode form, and editors write the link to it in the other.
+    composed = normalize("NFC", linked[: LIMITS.uri_chars])
+    if len(alike := [path for path in files if normalize("NFC", path) == composed]) == 1 and not entry.dynamic:
+        return alike[0], files[alike[0]]
     if entry.dynamic and "://" not in reference.removeprefix(entry.root):
         try:
             return check_path(linked), None

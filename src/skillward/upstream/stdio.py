@@ -138,6 +138,8 @@ async def run_child(
         except OSError as error:
             detail = secrets.detail(str(error.filename or source.command[0]))
             raise ServerUnreachable(f"the server's command did not start: {error.strerror}", detail=detail) from None
+        except UnicodeEncodeError:
+            raise ServerUnreachable("this locale cannot spell the server's command; set PYTHONUTF8=1") from None
         if watchdog:
             watchdog.write(b"%d\n" % process.pid)
         child = Child(process, limits, secrets, lost)
