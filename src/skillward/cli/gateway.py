@@ -1,22 +1,35 @@
 """`gateway`."""
 
-import logging
+from contextlib import closing
 
 import click
 
-from skillward.cli.listen import http_options, require_loopback
+from skillward.catalog.catalog import Caller
+from skillward.cli.team import Team, team_options
 from skillward.host.gateway import ApprovedCatalog
 from skillward.host.host import Host
-from skillward.server.address import Address
+from skillward.store.tokens import Tokens, home_database
+
+NAME = "skillward-gateway"
 
 
 @click.command()
-@http_options()
-def gateway_command(http: Address | None) -> None:
+@team_options(labelled=True)
+def gateway_command(team: Team | None) -> None:
     """Serve the approved skills of every registered server, and nothing else, to any MCP client."""
-    require_loopback(http, remedy="Listen on 127.0.0.1.")
-    logging.basicConfig(format="%(message)s")
-    host = Host()
-    from skillward.server.run import run
+    if team is None:
+        host = Host()
+        from skillward.server.run import run
 
-    run(ApprovedCatalog(host, owned=True), name="skillward-gateway", http=http)
+        run(ApprovedCatalog(host, owned=True), name=NAME, http=None, caller=Caller(host.actor))
+        return
+    with closing(home_database()) as database:  # Closed again, since a worker must not inherit a connection.
+        settings = team.decided(tokens_exist=Tokens(database).stamp() is not None)
+    from skillward.server.run import Service, run_http
+
+    def service(_worker: int) -> Service:
+        host = Host()
+        tokens = None if team.sign_in is False else Tokens(host.state.store.database)
+        return Service(ApprovedCatalog(host, owned=True), tokens)
+
+    run_http(service, name=NAME, http=team.http, settings=settings)

@@ -1,14 +1,21 @@
 """`skillward serve`."""
 
+import logging
+import os
 from collections import Counter
+from contextlib import closing
 
 import click
 
 from skillward.catalog.view import View
-from skillward.cli.listen import http_options, require_loopback
-from skillward.server.address import Address
+from skillward.cli.team import Team, team_options
+from skillward.errors import UsageError
 from skillward.skill.findings import Finding
-from skillward.skill.inert import one_line
+
+NAME = "skillward"
+_LEVELS = {"error": logging.ERROR, "warning": logging.WARNING}
+
+_log = logging.getLogger(__name__)
 
 
 def _counted(count: int, noun: str) -> str:
@@ -17,30 +24,62 @@ def _counted(count: int, noun: str) -> str:
 
 @click.command("serve")
 @click.argument("sources", metavar="FOLDER_OR_GIT...", nargs=-1, required=True)
-@http_options()
-@click.option("--public", is_flag=True, help="Let --http listen beyond loopback, for anyone to read.")
+@team_options(labelled=False)
+@click.option("--public", is_flag=True, help="Let anyone who can reach --http read, with no sign-in.")
 @click.option("--strict", is_flag=True, help="Repair nothing: leave out each skill that breaks the format.")
-def serve_command(sources: tuple[str, ...], http: Address | None, public: bool, strict: bool) -> None:
+def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, strict: bool) -> None:
     """Publish folders, or git repositories as git+URL[@REF], over MCP. Edits on disk show at once."""
-    if not public:
-        require_loopback(http, remedy="To publish these skills to anyone who can reach it, add --public.")
+    if team:
+        if public and team.sign_in:
+            raise UsageError("--public lets anyone read. It cannot go with --sign-in, --access or --issuer.")
+        remedy = "To publish these skills to anyone who can reach it, add --public."
+        tokens_exist = team.sign_in is None and not public and _tokens_exist()
+        settings = team.decided(tokens_exist=tokens_exist, public=public, remedy=remedy)
     from skillward.publish.catalog import PublishedCatalog
 
     severities: Counter[str] = Counter()
 
     def report(finding: Finding) -> None:
         severities[finding.severity] += 1
-        click.echo(one_line(finding_line(finding)), err=True)
+        _log.log(_LEVELS.get(finding.severity, logging.INFO), "%s", finding_line(finding), extra={"event": "finding"})
 
     def summarise(view: View) -> None:
         found = ", ".join(_counted(count, severity) for severity, count in sorted(severities.items()))
         advice = "" if view.offers else " A skill is a folder with a SKILL.md."
-        click.echo(f"Serving {_counted(len(view.offers), 'skill')}{f' ({found})' if found else ''}.{advice}", err=True)
+        skills = _counted(len(view.offers), "skill")
+        _log.info("Serving %s%s.%s", skills, f" ({found})" if found else "", advice, extra={"event": "serving"})
 
     catalog = PublishedCatalog(sources, strict=strict, report=report)
-    from skillward.server.run import run  # Last, so that a wrong source is refused without waiting for the SDK.
+    from skillward.server.run import Service, run, run_http  # Last, so that a wrong source is refused without a wait.
 
-    run(catalog, name="skillward", http=http, ready=summarise)
+    if not team:
+        run(catalog, name=NAME, http=None, ready=summarise)
+        return
+
+    def service(worker: int) -> Service:
+        mine = catalog
+        if settings.workers > 1:  # They share the key to handles and no open file, and the first reports for all.
+            mine = PublishedCatalog(sources, strict=strict, report=None if worker else report)
+            mine.secret = catalog.secret
+        if not settings.sign_in:
+            return Service(mine, None, None if worker else summarise)
+        from skillward.store.tokens import Tokens, home_database
+
+        return Service(mine, Tokens(home_database()), None if worker else summarise)
+
+    run_http(service, name=NAME, http=team.http, settings=settings)
+
+
+def _tokens_exist() -> bool:
+    """An author who has no database neither gets one nor waits for its library."""
+    from skillward.store.home import home_folder
+
+    if not os.environ.get("SKILLWARD_DATABASE_URL") and not any(home_folder().glob("*.db")):
+        return False
+    from skillward.store.tokens import Tokens, home_database
+
+    with closing(home_database()) as database:
+        return Tokens(database).stamp() is not None
 
 
 def finding_line(finding: Finding) -> str:

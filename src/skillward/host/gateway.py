@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
-from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
+from skillward.catalog.access import AuditedCatalog
+from skillward.catalog.catalog import Activation, Caller, Progress
 from skillward.catalog.view import Offer, View
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, UnknownSkill
 from skillward.host.host import Host
@@ -22,7 +23,7 @@ from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
 _UNKNOWN = "There is no such skill or file."
 
 
-class ApprovedCatalog(Catalog):
+class ApprovedCatalog(AuditedCatalog):
     """While `running`, it follows the host's servers. Otherwise each `view` reads the decisions afresh."""
 
     calls_tools = True
@@ -84,7 +85,7 @@ class ApprovedCatalog(Catalog):
         """Record why. `rule` is the reason for a skill that is approved, and still not this caller's to have."""
         skill = _meant(self._host.state.registry(), reference)
         if not skill:
-            why: SkillwardError = UnknownSkill("")
+            why: SkillwardError = UnknownSkill("", rule=rule)
         elif skill.approval:
             why = UnknownSkill("", rule=rule or ("not-granted" if skill.ungranted else "not-served"))
         else:

@@ -1,56 +1,101 @@
 """The ASGI application. A request meets the guards, gets its caller, and only then takes the shortcut or the SDK."""
 
+import asyncio
+import logging
+from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
+from time import perf_counter
 from typing import Any
 
+import anyio
 import msgspec
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.responses import PlainTextResponse
-from starlette.types import Message, Receive, Scope, Send
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from skillward.catalog.access import RuledCatalog
 from skillward.catalog.catalog import ANYONE, Caller, Catalog
 from skillward.limits import LIMITS, MIB
 from skillward.server.address import Address
+from skillward.server.gate import Gate, TokenBook
+from skillward.server.metrics import CONTENT_TYPE, Metrics
+from skillward.server.rates import RateLimit
+from skillward.server.refusal import Refusal
 from skillward.server.sdk import CALLER, SkillServer
-from skillward.server.shortcut import Shortcut
+from skillward.server.settings import Settings
+from skillward.server.shortcut import REVISION, Shortcut
+
+__all__ = ["PATH", "Endpoint", "Refusal"]
 
 PATH = "/mcp"
 
+_PASS = "skillward.pass"
+_PROBES = ("/healthz", "/readyz", "/metrics")
+_READY_SECONDS = 0.5  # Within the second that an orchestrator gives a probe.
 _JSON = (b"content-type", b"application/json")
 _TOO_LARGE = f"The request is over {LIMITS.request_bytes // MIB} MiB."
 
-
-class Refusal(Exception):
-    """Ends a request with an HTTP error before either path sees it."""
-
-    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
-        self.response = PlainTextResponse(message, status, headers)
+_log = logging.getLogger(__name__)
 
 
 class Endpoint:
     """MCP over Streamable HTTP at `/mcp`. It serves while `running` is entered, and needs no ASGI lifespan."""
 
-    def __init__(self, catalog: Catalog, *, name: str, address: Address, shortcut: bool = True) -> None:
-        self.catalog, self.address = catalog, address
-        self.server = SkillServer(catalog, name=name)
-        self._sessions = StreamableHTTPSessionManager(self.server, max_request_body_size=LIMITS.request_bytes)
+    def __init__(
+        self,
+        catalog: Catalog,
+        *,
+        name: str,
+        address: Address,
+        shortcut: bool = True,
+        settings: Settings = Settings(),  # noqa: B008  # It is frozen.
+        tokens: TokenBook | None = None,
+        metrics: Metrics | None = None,
+    ) -> None:
+        required = bool(settings.sign_in or settings.oidc or settings.rules)
+        if required:
+            if not tokens:
+                raise ValueError("Sign-in needs `tokens`.")
+            catalog.private = True  # Or a shared cache could answer those who did not sign in.
+        self.catalog = RuledCatalog(catalog, settings.rules) if settings.rules else catalog
+        self.address, self._settings = address, settings
+        self.server = SkillServer(self.catalog, name=name, stateless=settings.stateless)
+        self._gate = Gate(tokens, settings.oidc, required=required) if tokens else None
+        self._rate = RateLimit(settings.rate or LIMITS.requests_per_second)
+        self._metrics = metrics or Metrics()
+        self.server.handlers.tools.failed = self._metrics.failed
+        self._sessions = StreamableHTTPSessionManager(
+            self.server, stateless=settings.stateless, max_request_body_size=LIMITS.request_bytes
+        )
         self._shortcut = Shortcut(self.server) if shortcut else None
         self._check_source = lru_cache(maxsize=64)(self._check_host_and_origin)
+        self._logged: dict[int, float] = {}
+        self._unlogged: Counter[int] = Counter()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self.catalog.running(), self._sessions.run():
+        async with self.catalog.running(), self._sessions.run(), anyio.create_task_group() as group:
+            if self._gate:
+                group.start_soon(self._gate.run)
             yield
+            group.cancel_scope.cancel()
 
     async def identify(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
         """Who is asking. This is the one place where a request gets its caller; raise `Refusal` to turn it away."""
+        if self._gate and self._gate.required:
+            held = scope[_PASS] = await self._gate.admit(headers.get(b"authorization", b""))
+            self._rate.charge(held.caller.name)
+            return held.caller
+        if self._settings.rate:
+            self._rate.charge(_client(scope))
         return ANYONE
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
+        started = perf_counter()
         headers = dict(scope["headers"])
         repeats = len(headers) != len(scope["headers"])
         try:
@@ -58,7 +103,8 @@ class Endpoint:
                 _refuse_repeats(scope)
             self._check_source(headers.get(b"host", b""), headers.get(b"origin"))
             if scope["path"] != PATH and scope["path"] != f"{PATH}/":
-                raise Refusal(404, f"MCP is at {PATH}.")
+                await (await self._beside_mcp(scope))(scope, receive, send)
+                return
             length = headers.get(b"content-length", b"")
             if len(length) > 6 and length.isdigit() and float(length) > LIMITS.request_bytes:
                 raise Refusal(413, _TOO_LARGE)
@@ -69,15 +115,20 @@ class Endpoint:
             body = message.get("body", b"")
             if len(body) > LIMITS.request_bytes:
                 raise Refusal(413, _TOO_LARGE)
+            if self._gate and self._gate.required:  # A body may be held back until after a revocation.
+                held = scope[_PASS] = await self._gate.admit(headers.get(b"authorization", b""))
+                caller = held.caller
         except Refusal as refusal:
-            await refusal.response(scope, receive, send)
+            await self._refuse(refusal, scope, receive, send)
             return
         if message["type"] != "http.request":
             return
 
+        method = headers.get(b"mcp-method", b"")
         if self._shortcut and scope["method"] == "POST" and not repeats:
             reply = await self._shortcut.answer(headers, body, caller)
             if reply is not None:
+                self._metrics.answered(method, perf_counter() - started)
                 start = [_JSON, (b"content-length", b"%d" % len(reply))]
                 await send({"type": "http.response.start", "status": 200, "headers": start})
                 await send({"type": "http.response.body", "body": reply})
@@ -89,14 +140,78 @@ class Endpoint:
             return unread.pop() if unread else await receive()
 
         scope[CALLER] = caller
-        whole = b"mcp-session-id" in headers and _is_read(body)
-        await self._sessions.handle_request(scope, replay, _as_json(send) if whole else send)
+        if stream := scope["method"] == "GET" or method == b"subscriptions/listen":
+            self._metrics.opened(method)
+        handshake = headers.get(b"mcp-protocol-version") != REVISION.encode()
+        await self._through_sdk(scope, replay, send, whole=handshake and _is_read(body))
+        if not stream:
+            self._metrics.answered(method, perf_counter() - started)
+
+    async def _through_sdk(self, scope: Scope, receive: Receive, send: Send, *, whole: bool) -> None:
+        """The SDK's requests may stay open, so the gate ends them when their credential dies."""
+        if not self._gate:
+            await self._sessions.handle_request(scope, receive, _as_json(send) if whole else send)
+            return
+        last: Message = {}
+
+        async def noting(message: Message) -> None:
+            nonlocal last
+            await send(message)
+            last = message
+
+        if held := scope.get(_PASS):
+            scope["user"] = held.user
+        with self._gate.watching(held) as watch:
+            await self._sessions.handle_request(scope, receive, _as_json(noting) if whole else noting)
+        if watch.cancelled_caught and not last:
+            await self._refuse(self._gate.lapsed(held), scope, receive, send)
+        elif watch.cancelled_caught and (last.get("more_body") or "status" in last):
+            await send({"type": "http.response.body"})
+
+    async def _beside_mcp(self, scope: Scope) -> ASGIApp:
+        """These need no sign-in, and so still answer while the database is lost. They name nobody and nothing."""
+        path = scope["path"]
+        if self._gate and path in self._gate.routes:
+            return self._gate.routes[path]
+        if path not in _PROBES:
+            raise Refusal(404, f"MCP is at {PATH}.")
+        if scope["method"] not in ("GET", "HEAD"):
+            raise Refusal(405, "Use GET.", {"Allow": "GET, HEAD"})
+        ready, fresh = path == "/healthz" or await self._is_ready(), {"Cache-Control": "no-store"}
+        if path == "/metrics":
+            return Response(self._metrics.page(ready=ready), headers=fresh, media_type=CONTENT_TYPE)
+        return PlainTextResponse("ok\n" if ready else "not ready\n", 200 if ready else 503, fresh)
+
+    async def _is_ready(self) -> bool:
+        # Shielded, because a probe must not cancel the first scan.
+        viewing = asyncio.gather(self.catalog.view(ANYONE), return_exceptions=True)
+        with suppress(TimeoutError):
+            [view] = await asyncio.wait_for(asyncio.shield(viewing), _READY_SECONDS)
+            return not isinstance(view, Exception) and (not self._gate or self._gate.ready)
+        return False
+
+    async def _refuse(self, refusal: Refusal, scope: Scope, receive: Receive, send: Send) -> None:
+        """Each status is logged once a second at most, so that nobody can fill the disk."""
+        status, now, client = refusal.status, perf_counter(), _client(scope)
+        self._metrics.refused(status)
+        if now >= self._logged.get(status, now):
+            self._logged[status] = now + 1
+            fields = {"event": "refused", "status": status, "caller": refusal.caller, "client": client}
+            fields["unlogged"] = self._unlogged.pop(status, 0)
+            _log.info("Refused %s with %d: %s", refusal.caller or client, status, refusal, extra=fields)
+        else:
+            self._unlogged[status] += 1
+        await refusal.response(scope, receive, send)
 
     def _check_host_and_origin(self, host: bytes, origin: bytes | None) -> None:
         if not self.address.accepts_host(host.decode("latin-1")):
             raise Refusal(421, "This server is not known by that Host. Its operator can add one with --allow-host.")
         if origin is not None and not self.address.accepts_origin(origin.decode("latin-1")):
             raise Refusal(403, "Requests from that Origin are refused. Its operator can add one with --allow-origin.")
+
+
+def _client(scope: Scope) -> str:
+    return str((scope.get("client") or ["unknown"])[0])
 
 
 def _refuse_repeats(scope: Scope) -> None:

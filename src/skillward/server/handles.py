@@ -33,9 +33,19 @@ def skill_id(handle: str) -> str:
 
 
 def is_live(secret: bytes, handle: str, offer: Offer, caller: Caller) -> bool:
+    return time() < _expiry(secret, handle, offer, caller)
+
+
+def why_dead(secret: bytes, handle: str, offer: Offer | None, caller: Caller) -> str:
+    """For the record. The MAC cannot tell a forgery from the handle of another caller or an earlier approval."""
+    return "handle-expired" if offer and _expiry(secret, handle, offer, caller) else "handle-invalid"
+
+
+def _expiry(secret: bytes, handle: str, offer: Offer, caller: Caller) -> int:
+    """0 for a handle that was not issued for this offer and caller."""
     try:
         minute = int(handle.rpartition("@")[2][:_MINUTE_DIGITS], 16)
     except ValueError:
-        return False
+        return 0
     expected = _handle(secret, offer, caller, minute)
-    return hmac.compare_digest(expected.encode(), handle.encode(errors="replace")) and time() < minute * 60
+    return minute * 60 if hmac.compare_digest(expected.encode(), handle.encode(errors="replace")) else 0

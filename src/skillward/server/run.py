@@ -2,44 +2,94 @@
 
 import asyncio
 import gc
+import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import anyio
 import uvicorn
 
-from skillward.catalog.catalog import ANYONE, Catalog
+from skillward.catalog.catalog import ANYONE, Caller, Catalog
 from skillward.catalog.search import configured_model
 from skillward.catalog.view import View
 from skillward.errors import SkillwardError
 from skillward.server.address import Address
 from skillward.server.endpoint import PATH, Endpoint
+from skillward.server.gate import TokenBook
+from skillward.server.metrics import Metrics
 from skillward.server.sdk import SkillServer
+from skillward.server.settings import Settings
 from skillward.server.stdio import serve_stdio
 
-__all__ = ["Address", "run"]
+__all__ = ["Address", "Service", "run", "run_http"]
 
 SHUTDOWN_SECONDS = 5  # LIMIT: requests in flight get this long, within the ten that process supervisors allow.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+_log = logging.getLogger(__name__)
+
 Ready = Callable[[View], None]
 
 
-def run(catalog: Catalog, *, name: str, http: Address | None, ready: Ready | None = None) -> None:
-    """Serve `catalog` over HTTP, or else stdio. `ready` gets the first view; failing to get it then ends the run."""
+class Service(NamedTuple):
+    """What one process serves."""
+
+    catalog: Catalog
+    tokens: TokenBook | None = None
+    ready: Ready | None = None
+    """Gets the catalog's first view, before any access rule. Failing to get it then ends the run."""
+
+
+def run(
+    catalog: Catalog, *, name: str, http: Address | None, ready: Ready | None = None, caller: Caller = ANYONE
+) -> None:
+    """Serve `catalog` over HTTP without sign-in, or else to `caller` over stdio."""
+    if http:
+        run_http(lambda _: Service(catalog, ready=ready), name=name, http=http, settings=Settings())
+    else:
+        _prepare()
+        _run_loop(partial(_stdio, catalog, name, ready, caller))
+
+
+def run_http(service: Callable[[int], Service], *, name: str, http: Address, settings: Settings) -> None:
+    """`service(number)` is called in each worker, so that they share no connection or thread."""
+    _prepare()
+    metrics = Metrics(settings.workers)
+    with http.bind() as listener:
+        address = replace(http, port=listener.getsockname()[1])
+
+        def work(number: int) -> None:
+            metrics.work_as(number)
+            mine = service(number)
+            endpoint = Endpoint(
+                mine.catalog, name=name, address=address, settings=settings, tokens=mine.tokens, metrics=metrics
+            )
+            if number == 0:
+                who = " (sign-in required)" if settings.sign_in else ""
+                _log.info("Listening on %s%s%s", address.url, PATH, who, extra={"event": "listening"})
+            _run_loop(partial(_http, endpoint, listener, mine))
+
+        if settings.workers == 1:
+            work(0)
+        else:
+            from skillward.server.workers import supervise
+
+            supervise(work, settings.workers, listener, grace=SHUTDOWN_SECONDS + 3)
+
+
+def _prepare() -> None:
     configured_model()  # A wrong setting is for the operator to meet, not a client.
     gc.freeze()  # What is imported stays, so the collections that a scan sets off need not walk it.
-    options = {"use_uvloop": sys.platform != "win32"}
+
+
+def _run_loop(main: Callable[[], Awaitable[None]]) -> None:
     try:
-        if http is None:
-            anyio.run(_stdio, catalog, name, ready, backend_options=options)
-        else:
-            with http.bind() as listener:
-                endpoint = Endpoint(catalog, name=name, address=replace(http, port=listener.getsockname()[1]))
-                anyio.run(_http, endpoint, listener, ready, backend_options=options)
+        anyio.run(main, backend_options={"use_uvloop": sys.platform != "win32"})
     except BaseExceptionGroup as group:
         cause: BaseException = group
         while isinstance(cause, BaseExceptionGroup):
@@ -69,14 +119,14 @@ async def _announce(catalog: Catalog, ready: Ready | None) -> None:
         ready(await catalog.view(ANYONE))
 
 
-async def _stdio(catalog: Catalog, name: str, ready: Ready | None) -> None:
+async def _stdio(catalog: Catalog, name: str, ready: Ready | None, caller: Caller) -> None:
     serving = anyio.CancelScope()
     _on_signal(serving.cancel)
     async with catalog.running():
         with serving:
             async with anyio.create_task_group() as group:
                 group.start_soon(_announce, catalog, ready)
-                await serve_stdio(SkillServer(catalog, name=name))
+                await serve_stdio(SkillServer(catalog, name=name, local=caller))
                 group.cancel_scope.cancel()
 
 
@@ -86,7 +136,7 @@ class _HttpServer(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-async def _http(endpoint: Endpoint, listener: socket.socket, ready: Ready | None) -> None:
+async def _http(endpoint: Endpoint, listener: socket.socket, service: Service) -> None:
     config = uvicorn.Config(
         endpoint,
         interface="asgi3",
@@ -103,7 +153,6 @@ async def _http(endpoint: Endpoint, listener: socket.socket, ready: Ready | None
     # uvicorn takes the signals while it serves, and passes them on to this handler afterwards.
     _on_signal(lambda: setattr(server, "should_exit", True))
     async with endpoint.running(), anyio.create_task_group() as group:
-        print(f"Listening on {endpoint.address.url}{PATH}", file=sys.stderr, flush=True)
-        group.start_soon(_announce, endpoint.catalog, ready)
+        group.start_soon(_announce, service.catalog, service.ready)
         await server.serve([listener])
         group.cancel_scope.cancel()

@@ -36,36 +36,35 @@ class DirectoryParams(types.PaginatedRequestParams):
     uri: str
 
 
-def caller_of(ctx: Context) -> Caller:
-    return ctx.request.scope.get(CALLER, ANYONE) if ctx.request is not None else ANYONE
-
-
 class Handlers:
     """SDK request handlers over one catalog, for our own server and for `Publisher`."""
 
-    def __init__(self, catalog: Catalog, *, name: str) -> None:
-        self.catalog = catalog
+    def __init__(self, catalog: Catalog, *, name: str, local: Caller = ANYONE) -> None:
+        self.catalog, self._local = catalog, local
         self.resources = Resources(catalog)
         self.tools = Tools(catalog, name=name)
 
+    def caller_of(self, ctx: Context) -> Caller:
+        return ctx.request.scope.get(CALLER, ANYONE) if ctx.request is not None else self._local
+
     async def list_skills(self, ctx: Context, params: types.PaginatedRequestParams) -> Result:
-        return await self._cacheable(ctx, self.resources.list_skills(params.cursor, caller_of(ctx)))
+        return await self._cacheable(ctx, self.resources.list_skills(params.cursor, self.caller_of(ctx)))
 
     async def get_skill(self, ctx: Context, params: GetParams) -> Result:
-        return await self._cacheable(ctx, self.resources.get_skill(params.uri, caller_of(ctx)))
+        return await self._cacheable(ctx, self.resources.get_skill(params.uri, self.caller_of(ctx)))
 
     async def read_directory(self, ctx: Context, params: DirectoryParams) -> Result:
-        return await self._cacheable(ctx, self.resources.read_directory(params.uri, params.cursor, caller_of(ctx)))
+        return await self._cacheable(ctx, self.resources.read_directory(params.uri, params.cursor, self.caller_of(ctx)))
 
     async def list_resources(self, ctx: Context, params: types.PaginatedRequestParams) -> Result:
-        return await self._cacheable(ctx, self.resources.list_resources(params.cursor, caller_of(ctx)))
+        return await self._cacheable(ctx, self.resources.list_resources(params.cursor, self.caller_of(ctx)))
 
     async def read(self, ctx: Context, params: types.ReadResourceRequestParams) -> Result:
-        return await self._cacheable(ctx, self.resources.read(params.uri, caller_of(ctx)))
+        return await self._cacheable(ctx, self.resources.read(params.uri, self.caller_of(ctx)))
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Result:
-        call = self.tools.call(params.name, params.arguments, caller_of(ctx), ctx.session.report_progress)
-        result = await _answer(call)
+        call = self.tools.call(params.name, params.arguments, self.caller_of(ctx), ctx.session.report_progress)
+        result = await self._answer(call)
         if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return result | {"resultType": "complete"}
         if not isinstance(result.get("structuredContent"), dict):
@@ -77,15 +76,15 @@ class Handlers:
         return {"resultType": "complete", **self.resources.cache_hints()} if modern else {}
 
     async def _cacheable(self, ctx: Context, work: Awaitable[Result]) -> Result:
-        result: Result = msgspec.to_builtins(await _answer(work))
+        result: Result = msgspec.to_builtins(await self._answer(work))
         return result | self.envelope(ctx)
 
-
-async def _answer(work: Awaitable[Result]) -> Result:
-    try:
-        return await work
-    except SkillwardError as error:
-        raise MCPError.from_error_data(types.ErrorData.model_validate(wire_error(error))) from None
+    async def _answer(self, work: Awaitable[Result]) -> Result:
+        try:
+            return await work
+        except SkillwardError as error:
+            self.tools.failed(error)
+            raise MCPError.from_error_data(types.ErrorData.model_validate(wire_error(error))) from None
 
 
 EXTENSION_METHODS = (
@@ -96,16 +95,20 @@ EXTENSION_METHODS = (
 
 
 class SkillServer(Server[Any]):
-    """An SDK server over `catalog`. Whoever runs it enters `catalog.running()` first."""
+    """An SDK server over `catalog`. Whoever runs it enters `catalog.running()` first.
 
-    def __init__(self, catalog: Catalog, *, name: str) -> None:
+    `local` is the caller over stdio. A `stateless` server keeps no handshake sessions, so it promises them no news.
+    """
+
+    def __init__(self, catalog: Catalog, *, name: str, local: Caller = ANYONE, stateless: bool = False) -> None:
         super().__init__(
             name,
             version=version("skillward"),
             instructions=instructions.GENERAL,
             get_tool_input_schema=lambda _: None,  # No argument of ours is mirrored in a header.
         )
-        self.handlers = handlers = Handlers(catalog, name=name)
+        self.handlers = handlers = Handlers(catalog, name=name, local=local)
+        self._stateless = stateless
         self.streams = ListenHandler(InMemorySubscriptionBus())
         self._subscribed: dict[int, set[str]] = {}
         self.extensions[EXTENSION] = SETTINGS
@@ -123,13 +126,15 @@ class SkillServer(Server[Any]):
             ("tools/call", types.CallToolRequestParams, handlers.call_tool),
         ]
         for binding in bindings:
-            self.add_request_handler(*binding)
-        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._follow)
+            if not (stateless and binding[0].endswith("subscribe")):
+                self.add_request_handler(*binding)
+        if not stateless:
+            self.add_notification_handler("notifications/initialized", types.NotificationParams, self._follow)
 
     def create_initialization_options(
         self, notification_options: NotificationOptions | None = None, *args: Any, **kwargs: Any
     ) -> InitializationOptions:
-        options = notification_options or NotificationOptions(resources_changed=True)
+        options = notification_options or NotificationOptions(resources_changed=not self._stateless)
         return super().create_initialization_options(options, *args, **kwargs)
 
     async def _discover(self, ctx: Context, _: object) -> Result:
@@ -138,7 +143,7 @@ class SkillServer(Server[Any]):
         return self.handlers.envelope(ctx) | {
             "supportedVersions": list(MODERN_PROTOCOL_VERSIONS),
             "capabilities": capabilities.model_dump(by_alias=True, exclude_none=True),
-            "instructions": await instructions.current(self.handlers.tools, caller_of(ctx)),
+            "instructions": await instructions.current(self.handlers.tools, self.handlers.caller_of(ctx)),
         }
 
     async def _list_tools(self, ctx: Context, _: object) -> Result:
@@ -149,7 +154,9 @@ class SkillServer(Server[Any]):
 
     async def _listen(self, ctx: Context, params: types.SubscriptionsListenRequestParams) -> types.Result:
         stream = partial(self.streams, ctx, params)
-        return await changes.listening(self.handlers.catalog, caller_of(ctx), ctx, params.notifications, stream)
+        return await changes.listening(
+            self.handlers.catalog, self.handlers.caller_of(ctx), ctx, params.notifications, stream
+        )
 
     async def _follow(self, ctx: Context, _: object) -> None:
         """Notify a handshake client. The SDK cancels this handler when the connection ends."""
@@ -165,7 +172,7 @@ class SkillServer(Server[Any]):
         if id(connection) not in self._subscribed:
             uris = self._subscribed[id(connection)] = set()
             try:
-                await changes.follow(self.handlers.catalog, caller_of(ctx), uris, send)
+                await changes.follow(self.handlers.catalog, self.handlers.caller_of(ctx), uris, send)
             finally:
                 del self._subscribed[id(connection)]
 

@@ -108,8 +108,10 @@ class Shortcut:
         try:
             return _encode({"jsonrpc": "2.0", "id": request.id, "result": await work | envelope})
         except SkillwardError as error:
+            self._tools.failed(error)
             fault = wire_error(error)
-        except Exception:
+        except Exception as error:
+            self._tools.failed(error)
             logging.getLogger(__name__).exception("%s failed", method)
             fault = {"code": INTERNAL_ERROR, "message": "Internal server error"}
         return _encode({"jsonrpc": "2.0", "id": request.id, "error": fault})

@@ -5,12 +5,14 @@ always under its origin tag. An unknown id, a hidden skill and a dead handle all
 """
 
 import posixpath
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
+from skillward.catalog.access import note_refusal
 from skillward.catalog.catalog import Caller, Catalog, Progress
 from skillward.catalog.search import find
 from skillward.catalog.view import Offer
@@ -57,6 +59,8 @@ class Tools:
     def __init__(self, catalog: Catalog, *, name: str) -> None:
         self.catalog, self.name = catalog, name
         self.definitions = [*READING_TOOLS, *([CALLING_TOOL] if catalog.calls_tools else [])]
+        self.failed: Callable[[Exception], None] = lambda _: None
+        """Hears of each request and tool call that fails, on either path."""
         self.names = frozenset(tool["name"] for tool in self.definitions)
 
     async def call(
@@ -82,10 +86,9 @@ class Tools:
                 case _:
                     assert isinstance(checked, CallSkillTool)
                     return await self._call(checked, caller, progress)
-        except UnknownSkill:
-            return _failure(UNAVAILABLE)
         except SkillwardError as error:
-            return _failure(str(error))
+            self.failed(error)
+            return _failure(UNAVAILABLE if isinstance(error, UnknownSkill) else str(error))
 
     async def _find(self, given: FindSkills, caller: Caller) -> Result:
         found = await find(self.catalog, await self.catalog.view(caller), given.query, given.limit)
@@ -172,11 +175,11 @@ class Tools:
         id = handles.skill_id(handle)
         offer = (await self.catalog.view(caller)).by_id.get(id)
         if offer is None or not handles.is_live(self.catalog.secret, handle, offer, caller):
-            raise await self._missed(id, caller)
+            raise await self._missed(id, caller, handles.why_dead(self.catalog.secret, handle, offer, caller))
         return offer
 
-    async def _missed(self, reference: str, caller: Caller) -> UnknownSkill:
-        await self.catalog.missed(reference, caller)
+    async def _missed(self, reference: str, caller: Caller, rule: str | None = None) -> UnknownSkill:
+        await note_refusal(self.catalog, reference, caller, rule)
         return UnknownSkill(UNAVAILABLE)
 
     def _tagged(self, offer: Offer, text: str) -> str:

@@ -1,0 +1,280 @@
+"""Access rules, and the catalog that applies them. Every route starts from a view, so narrowing the view covers all.
+
+What no `[[allow]]` rule gives is denied, and a `[[deny]]` rule wins. A manifest is never rewritten, so a skill that
+holds a hidden one is hidden too. While the file is missing or broken, nobody gets anything.
+"""
+
+import asyncio
+import fnmatch
+import logging
+import re
+import tomllib
+from abc import abstractmethod
+from collections import OrderedDict, defaultdict
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import msgspec
+
+from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
+from skillward.catalog.view import Offer, View
+from skillward.errors import SkillwardError, UnknownSkill, UsageError
+from skillward.limits import MIB
+from skillward.skill.rules import is_name
+from skillward.skill.uri import SKILL_FILE
+
+DENIED = "access-denied"
+RULES_BYTES = 4 * MIB  # LIMIT: room to name 100,000 callers.
+CACHED_VIEWS = 1024  # LIMIT: audiences in demand at one time. Any other costs one pass over the catalog.
+CACHED_OFFERS = 1_000_000  # LIMIT: in all those views together, at about 100 bytes each before they are searched.
+_CACHED_CALLERS = 65_536
+_POLL_SECONDS = 0.2  # An edit counts once two polls agree, so that a half-written file is never in force.
+
+_log = logging.getLogger(__name__)
+
+
+class _Table(msgspec.Struct, forbid_unknown_fields=True):
+    callers: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    servers: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    allow: list[_Table] = []
+    deny: list[_Table] = []
+
+
+class Rule:
+    def __init__(self, effect: str, number: int, table: _Table, *, labelled: bool) -> None:
+        self.allows, self.title = effect == "allow", f"[[{effect}]] rule {number}"
+        if fault := _fault(table, labelled):
+            raise ValueError(f"{self.title} {fault}")
+        self._callers, self._groups = table.callers, table.groups
+        patterns = [*map(unquote, table.skills), *(f"{label}:*" for label in table.servers)]
+        self._exact = {pattern for pattern in patterns if "*" not in pattern}
+        wild = [fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", pattern)) for pattern in patterns if "*" in pattern]
+        self._wild = re.compile("|".join(wild) or "(?!)")
+
+    def names(self, caller: Caller) -> bool:
+        return caller.name in self._callers or "*" in self._callers or not self._groups.isdisjoint(caller.groups)
+
+    def covers(self, skill_id: str) -> bool:
+        plain = unquote(skill_id)
+        return plain in self._exact or self._wild.match(plain) is not None
+
+
+def _fault(table: _Table, labelled: bool) -> str | None:
+    """A rule that could never match is refused: as a denial, it would leave open what its author meant to close."""
+    if not table.callers and not table.groups:
+        return 'needs `callers` or `groups`; callers = ["*"] is everyone who signs in'
+    if bool(table.servers) == bool(table.skills):
+        return "needs either `servers` or `skills`, and not both"
+    for word in (*table.callers, *table.groups, *table.skills):
+        if not word or word != word.strip():
+            return f"has {word!r:.80}, which is empty or has spaces around it"
+    if any("*" in name for name in (*table.groups, *table.callers - {"*"})):
+        return 'has a pattern for a caller or group; the only one is callers = ["*"]'
+    if table.servers and not labelled:
+        return "has `servers`, but under `serve` skills have no server; use `skills`"
+    for label in table.servers:
+        if label != "*" and not is_name(label):
+            return f"has {label!r:.80} where a server's label belongs"
+    for pattern in table.skills:
+        if pattern.endswith(("/", f"/{SKILL_FILE}")) or "://" in pattern:
+            return f"has {pattern!r:.80} where a skill's id belongs; end it with /* for all that is in a folder"
+        if labelled and ":" not in pattern and not pattern.startswith("*"):
+            return f"has {pattern!r:.80}, but under `gateway` an id is LABEL:SKILL-PATH"
+        if not labelled and ":" in pattern:
+            return f"has {pattern!r:.80}, but under `serve` an id is the skill path alone"
+    return None
+
+
+class Verdict(NamedTuple):
+    allowed: bool
+    rule: Rule | None
+    """The rule that decides. None where none covers the skill."""
+    nested: str | None = None
+    """The skill inside that the verdict is about, where that is why."""
+
+
+Audience = tuple[Rule, ...]
+"""The rules that name a caller, denials first. Callers with the same audience have the same view."""
+
+
+def judge(audience: Audience, skill_id: str, nested: Iterable[str] = ()) -> Verdict:
+    rule = next((rule for rule in audience if rule.covers(skill_id)), None)
+    if not rule or not rule.allows:
+        return Verdict(False, rule)
+    for inner in nested:
+        if not (verdict := judge(audience, inner)).allowed:
+            return Verdict(False, verdict.rule, inner)
+    return Verdict(True, rule)
+
+
+class Rules:
+    """One reading of the file. Ids are `labelled` under `gateway`."""
+
+    def __init__(self, path: Path, *, labelled: bool) -> None:
+        self.path, self.labelled, self.source = path, labelled, _read(path)
+        try:
+            if isinstance(self.source, str):
+                raise ValueError(self.source)
+            tables = msgspec.convert(tomllib.loads(self.source.decode("utf-8-sig")), _File)
+            rules = [
+                Rule(effect, number, table, labelled=labelled)
+                for effect, group in (("deny", tables.deny), ("allow", tables.allow))
+                for number, table in enumerate(group, 1)
+            ]
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"The access rules in {path} cannot be used: {error!s:.300}.") from None
+        self.audience = lru_cache(_CACHED_CALLERS)(lambda caller: tuple(rule for rule in rules if rule.names(caller)))
+
+
+def _read(path: Path) -> bytes | str:
+    """The file's bytes, or why there are none."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(RULES_BYTES + 1)
+    except OSError as error:
+        return str(error.strerror)
+    return data if len(data) <= RULES_BYTES else f"the file is over {RULES_BYTES // MIB} MiB"
+
+
+def nested_skills(view: View) -> dict[str, list[str]]:
+    """By id, the skills whose files a skill carries as its own, whether or not they are on offer themselves."""
+    copies: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+    for offer in view.offers:
+        for file in offer.entry.files:
+            if file.uri == offer.entry.uri:
+                copies[offer.server, file.digest].append(offer.id)
+    nested: dict[str, set[str]] = defaultdict(set)
+    for offer in view.offers:
+        outer = offer.id
+        while outer := outer.rpartition("/")[0]:
+            if outer in view.by_id:
+                nested[outer].add(offer.id)
+        start = len(offer.entry.root) + 1
+        for file in offer.entry.files:
+            folder, _, name = file.uri[start:].rpartition("/")
+            if folder and unquote(name).lower() == SKILL_FILE.lower():  # It may also be on offer under another id.
+                nested[offer.id].update([f"{offer.id}/{folder}", *copies.get((offer.server, file.digest), ())])
+    return {skill_id: sorted(inside) for skill_id, inside in nested.items()}
+
+
+class AuditedCatalog(Catalog):
+    """A catalog that can put the reason for a refusal on the record."""
+
+    @abstractmethod
+    async def missed(self, reference: str, caller: Caller, *, rule: str | None = None) -> None:
+        """`rule` is the reason for a skill that is on offer, and still not this caller's to have."""
+
+
+async def note_refusal(catalog: Catalog, reference: str, caller: Caller, rule: str | None) -> None:
+    if isinstance(catalog, AuditedCatalog):
+        await catalog.missed(reference, caller, rule=rule)
+    else:
+        await catalog.missed(reference, caller)
+
+
+class RuledCatalog(AuditedCatalog):
+    """`inner`, narrowed for each caller. While `running`, it follows edits to the file."""
+
+    def __init__(self, inner: Catalog, rules: Rules) -> None:
+        self._inner, self._first = inner, rules
+        self._rules: Rules | None = rules
+        self.secret, self.calls_tools = inner.secret, inner.calls_tools
+        self._views: OrderedDict[Audience, tuple[int, View]] = OrderedDict()
+        self._whole, self._turn = View([]), 0
+        self._change = asyncio.Event()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self._inner.running():
+            self.secret = self._inner.secret
+            tasks = [asyncio.create_task(self._follow_file()), asyncio.create_task(self._follow_inner())]
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+
+    async def view(self, caller: Caller) -> View:
+        whole = await self._inner.view(caller)
+        if self._rules is None:
+            raise SkillwardError("The access rules cannot be used, so nothing is served.", rule="access-rules-broken")
+        if whole is not self._whole:
+            self._whole, self._turn = whole, self._turn + 1
+        audience = self._rules.audience(caller)
+        turn, view = self._views.get(audience, (0, whole))
+        if turn != self._turn:
+            return self._narrow(audience, view)
+        self._views.move_to_end(audience)
+        return view
+
+    async def changed(self) -> None:
+        await self._change.wait()
+
+    async def read(self, offer: Offer, path: str, caller: Caller) -> bytes:
+        return await self._inner.read(offer, path, caller)
+
+    async def load(self, offer: Offer, caller: Caller) -> Activation:
+        return await self._inner.load(offer, caller)
+
+    async def call(
+        self, offer: Offer, tool: str, arguments: dict[str, Any], caller: Caller, progress: Progress | None = None
+    ) -> dict[str, Any]:
+        result = await self._inner.call(offer, tool, arguments, caller, progress)
+        if offer.id not in (await self.view(caller)).by_id:  # A long call may outlast its rule.
+            await self.missed(offer.id, caller)
+            raise UnknownSkill("There is no such skill.")
+        return result
+
+    async def missed(self, reference: str, caller: Caller, *, rule: str | None = None) -> None:
+        theirs, whole = await self.view(caller), self._whole
+        meant = whole.by_id.get(reference) or next(whole.enclosing(f"{reference}/"), None)
+        await note_refusal(self._inner, reference, caller, DENIED if meant and meant.id not in theirs.by_id else rule)
+
+    def search_text(self, offer: Offer) -> str:
+        return self._inner.search_text(offer)
+
+    def _narrow(self, audience: Audience, before: View) -> View:
+        nested = self._whole.derived(nested_skills)
+        offers = [offer for offer in self._whole.offers if judge(audience, offer.id, nested.get(offer.id, ())).allowed]
+        view = before if offers == before.offers else View(offers)  # An unchanged view keeps its search index.
+        self._views.pop(audience, None)
+        held = len(offers) + sum(len(other.offers) for _, other in self._views.values())
+        while self._views and (len(self._views) >= CACHED_VIEWS or held > CACHED_OFFERS):
+            held -= len(self._views.popitem(last=False)[1][1].offers)
+        self._views[audience] = self._turn, view
+        return view
+
+    def _announce(self) -> None:
+        self._change.set()
+        self._change = asyncio.Event()
+
+    async def _follow_inner(self) -> None:
+        while True:
+            await self._inner.changed()
+            self._announce()
+
+    async def _follow_file(self) -> None:
+        path, in_force, last = self._first.path, self._first.source, self._first.source
+        while True:
+            previous, last = last, await asyncio.to_thread(_read, path)
+            if last == previous != in_force:
+                try:
+                    self._rules = await asyncio.to_thread(Rules, path, labelled=self._first.labelled)
+                    in_force = self._rules.source
+                    _log.info("The access rules were read again.", extra={"event": "rules-read"})
+                except UsageError as error:
+                    self._rules, in_force = None, last
+                    _log.error("%s Nothing is served until they are mended.", error, extra={"event": "rules-broken"})
+                self._views.clear()
+                self._announce()
+            await asyncio.sleep(_POLL_SECONDS)

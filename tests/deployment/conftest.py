@@ -1,0 +1,2 @@
+from tests.support.hosts import host, server  # noqa: F401
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
