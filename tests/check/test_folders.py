@@ -30,7 +30,7 @@ def served(root, *, strict):
 
 
 def misnamed(root, path, name):
-    return write_skill(root, path, {"SKILL.md": skill_text(name), "notes.md": path})
+    return write_skill(root, path, {"SKILL.md": skill_text(name), "notes.md": path.replace("/", " ")})
 
 
 def test_places_are_those_of_the_source_and_not_of_the_repaired_copy(tmp_path):
@@ -62,6 +62,7 @@ def test_file_of_a_nested_skill_is_reported_once(tmp_path):
 def test_name_of_a_checkout_is_no_fault(tmp_path):
     folder = misnamed(tmp_path, "checkout", "demo")
     assert [(found.rule, found.severity) for found in findings(folder)] == [("name-folder-mismatch", "error")]
+    assert "--fix" not in findings(folder)[0].fix  # Which never renames its target.
     (folder / ".git").mkdir()
     assert findings(folder) == []
 
@@ -129,10 +130,57 @@ def test_rename_that_something_depends_on_is_not_made(tmp_path, depend):
     assert (folder / "SKILL.md").exists()
 
 
-def test_renamed_nested_skill_that_the_outer_refers_to_is_pointed_out(tmp_path):
-    write_skill(tmp_path, "outer", body="See `old/SKILL.md`.")
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("[a](old/SKILL.md) [b](./old/notes.md#top 'T')\r\n", "[a](new/SKILL.md) [b](./new/notes.md#top 'T')\r\n"),
+        ("[old/](old/) ![é](<old/notes.md>) [c](old)", "[old/](new/) ![é](<new/notes.md>) [c](new)"),
+        ("[a]: old/a%20b.md", "[a]: new/a%20b.md"),
+        ("[a](old/gone.md) [b](https://x.example/old/SKILL.md), old/new",) * 2,
+    ],
+)
+def test_links_follow_a_renamed_skill_and_nothing_else_changes(tmp_path, before, after):
+    file = write_skill(tmp_path, "outer", body=before) / "SKILL.md"
+    (misnamed(tmp_path, "outer/old", "new") / "a b.md").touch()
+    text, uris = file.read_bytes(), served(tmp_path, strict=False).keys()
+    assert ("+" + after.strip() in preview(plan_repairs(scan_folder(tmp_path)))) == (before != after)
+    fix(tmp_path)
+    assert file.read_bytes() == text.replace(before.encode(), after.encode())
+    assert served(tmp_path, strict=True).keys() == uris
+    assert fix(tmp_path) == []
+
+
+def test_links_hold_between_skills_that_are_all_repaired_and_moved(tmp_path):
+    write_skill(tmp_path, "taken", body="[a](../copy/old/notes.md)")
+    write_skill(
+        tmp_path,
+        "copy",
+        {"SKILL.md": skill_text("taken", "Use when: asked") + "[a](old/notes.md) [b](../taken/SKILL.md)"},
+    )
+    misnamed(tmp_path, "copy/old", "new")
+    fix(tmp_path)
+    assert "[a](../copy/taken/new/notes.md)" in (tmp_path / "taken/SKILL.md").read_text()
+    assert "[a](new/notes.md) [b](../../taken/SKILL.md)" in (tmp_path / "copy/taken/SKILL.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "files", [{"a.md": "Read `old/SKILL.md`."}, {"bin/a.sh": "cat ../old/notes.md"}, {"a.md": "cat outer/old/notes.md"}]
+)
+def test_rename_that_would_break_a_path_in_code_or_prose_is_not_made(tmp_path, files):
+    write_skill(tmp_path, "outer", files)
+    folder = misnamed(tmp_path, "outer/old", "new")
+    [remark] = fix(tmp_path)
+    assert f"old was not renamed: {tmp_path}/outer/{min(files)}:1 names " in remark
+    assert folder.exists()
+
+
+def test_links_stay_when_their_rename_fails(tmp_path):
+    file = write_skill(tmp_path, "outer", body="[a](old/notes.md)") / "SKILL.md"
     misnamed(tmp_path, "outer/old", "new")
-    assert fix(tmp_path)[-1].endswith("refers to old/, which becomes new/: update its text")
+    plan = plan_repairs(scan_folder(tmp_path))
+    (tmp_path / "outer/new").mkdir()
+    assert len(list(apply_repairs(plan))) == 1
+    assert "[a](old/notes.md)" in file.read_text()
 
 
 def test_what_appears_or_changes_after_the_plan_is_kept(tmp_path):

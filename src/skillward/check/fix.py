@@ -1,17 +1,20 @@
 """Write the publisher's repairs into a folder.
 
 Nothing is lost: a file is replaced in one step and keeps its mode, nothing outside the folder is touched, and nothing
-is renamed onto something else. A repair that would break a symlink or an ignore rule is left to the author.
+is renamed onto something else. Links follow what is renamed. A rename that would break a symlink, an ignore rule or
+any other mention of a path is left to the author.
 """
 
 import difflib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
+from skillward.check.references import Referrer, referrers
 from skillward.publish.scan import Rename, Scan
 from skillward.publish.tree import TooLarge, real_path
 from skillward.publish.walk import ancestors
@@ -39,58 +42,79 @@ class Plan(NamedTuple):
     """In the order in which they must happen, after the rewrites."""
     remarks: list[str]
     """What is left for the author to do."""
+    relinks: Callable[[Sequence[Move]], list[Rewrite]]
+    """The files whose links have to follow these moves, at the places that the moves give them."""
 
 
 def plan_repairs(scan: Scan) -> Plan:
-    plan, tree = Plan([], [], []), scan.tree
+    tree, referring = scan.tree, list[Referrer]()
+    plan = Plan([], [], [], partial(_relinks, scan, referring))
     wishes: dict[str, set[bytes | None]] = {}
     for skill in scan.rewrites:
         wishes.setdefault(skill.files[0].location, set()).add(scan.read(skill))
     for location, versions in wishes.items():
-        shown = tree.show(location.removeprefix(f"{tree.root}/"))
+        shown = _shown(scan, location)
         if len(versions) > 1:
             plan.remarks.append(f"{shown} was not repaired: the skills that link to it need different names")
         elif (after := versions.pop()) is None:
             plan.remarks.append(f"{shown} was not repaired: it changed meanwhile")
         else:
             plan.rewrites.append(Rewrite(shown, location, tree.read(location)[0], after))
+    if scan.renames:
+        referring += referrers(scan, {rewrite.location: rewrite.after for rewrite in plan.rewrites})
     planned = set()
     for rename in scan.renames:
         old, new = _location(scan, rename.old), _beside(scan, rename)
         if old not in planned:  # Else it was reached before, through a symlink.
             planned.add(old)
-            if obstacle := _obstacle(scan, rename, old):
+            move = Move(tree.show(rename.old), tree.show(rename.new), old, new)
+            if obstacle := _obstacle(scan, rename, old) or _mention(scan, referring, move):
                 plan.remarks.append(f"{tree.show(rename.old)} was not renamed: {obstacle}")
             else:
-                plan.moves.append(Move(tree.show(rename.old), tree.show(rename.new), old, new))
-                plan.remarks.extend(_stale_references(scan, rename))
+                plan.moves.append(move)
     return plan
 
 
 def preview(plan: Plan) -> Iterator[str]:
     """The plan as the lines of a diff, with hidden characters spelled out."""
-    for shown, _, before, after in plan.rewrites:
-        changes = difflib.unified_diff(lines(before.decode()), lines(after.decode()), shown, shown, lineterm="")
-        yield from map(one_line, changes)
+    yield from _diffs(plan.rewrites)
     for move in plan.moves:
         yield one_line(f"rename from {move.shown}")
         yield one_line(f"rename to {move.shown_new}")
+    yield from _diffs(plan.relinks(plan.moves))
 
 
 def apply_repairs(plan: Plan) -> Iterator[str]:
     """Carry out the plan, and say of each step how it went. One that fails costs no other."""
-    for rewrite in plan.rewrites:
-        try:
-            _replace(rewrite)
-            yield f"repaired {rewrite.shown}"
-        except OSError as error:
-            yield f"{rewrite.shown} was not repaired: {error.strerror or error}"
+    yield from _write(plan.rewrites, "repaired")
+    made = []
     for move in plan.moves:
         try:
             _move(move.location, move.new_location)
+            made.append(move)
             yield f"renamed {move.shown} to {move.shown_new}"
         except OSError as error:
             yield f"{move.shown} was not renamed: {error.strerror or error}"
+    yield from _write(plan.relinks(made), "relinked")
+
+
+def _diffs(rewrites: Sequence[Rewrite]) -> Iterator[str]:
+    for shown, _, before, after in rewrites:
+        changes = difflib.unified_diff(lines(before.decode()), lines(after.decode()), shown, shown, lineterm="")
+        yield from map(one_line, changes)
+
+
+def _write(rewrites: Sequence[Rewrite], done: str) -> Iterator[str]:
+    for rewrite in rewrites:
+        try:
+            _replace(rewrite)
+            yield f"{done} {rewrite.shown}"
+        except OSError as error:
+            yield f"{rewrite.shown} was not {done}: {error.strerror or error}"
+
+
+def _shown(scan: Scan, location: str) -> str:
+    return scan.tree.show(location.removeprefix(f"{scan.tree.root}/"))
 
 
 def _location(scan: Scan, path: str) -> str:
@@ -127,13 +151,29 @@ def _obstacle(scan: Scan, rename: Rename, old: str) -> str:
     return ""
 
 
-def _stale_references(scan: Scan, rename: Rename) -> Iterator[str]:
-    """No repair edits a skill's body, so the author is told which one points to a nested skill that moves."""
-    for folder in ancestors(rename.old) if rename.old in scan.found else ():
-        inside = rename.old[len(folder) :].lstrip("/") + "/"
-        if (outer := scan.found.get(folder)) and os.fsencode(inside) in (scan.read(outer) or b""):
-            file = scan.tree.show(f"{folder}/{outer.skill_file}".lstrip("/"))
-            yield f"{file} refers to {inside}, which becomes {rename.new[len(folder) :].lstrip('/')}/: update its text"
+def _mention(scan: Scan, referring: Sequence[Referrer], move: Move) -> str:
+    moved = partial(_moved, [move])
+    for referrer in referring:
+        for reference in referrer.references:
+            # Only a way into the folder or out of it can break, and that is quick to tell.
+            crosses = _within(reference.base, move.location) != _within(reference.target, move.location)
+            if not reference.is_link and (crosses or ".." in reference.path) and reference.new_path(moved):
+                place = f"{_shown(scan, referrer.location)}:{reference.line}"
+                return f"{place} names {reference.path}, which would break. Rename it to {move.shown_new} by hand"
+    return ""
+
+
+def _moved(moves: Sequence[Move], location: str) -> str:
+    for move in moves:
+        if _within(location, move.location):
+            location = move.new_location + location[len(move.location) :]
+    return location
+
+
+def _relinks(scan: Scan, referring: Sequence[Referrer], moves: Sequence[Move]) -> list[Rewrite]:
+    moved = cache(partial(_moved, moves))
+    relinked = ((moved(referrer.location), referrer.data, referrer.relinked(moved)) for referrer in referring)
+    return [Rewrite(_shown(scan, place), place, old, new) for place, old, new in relinked if old != new]
 
 
 def _replace(rewrite: Rewrite) -> None:

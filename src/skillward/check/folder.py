@@ -96,7 +96,8 @@ def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
     told: list[Finding] = []
     for folder, skill in scan.found.items():
         for fault in skill.faults:
-            fix = f"{fault.fix}, or use --fix"
+            is_target = not folder and fault.rule == "name-folder-mismatch"  # Which --fix never renames.
+            fix = fault.fix if is_target else f"{fault.fix}, or use --fix"
             told.append(
                 finding(fault.rule, fault.message, shown[folder], line=fault.line, column=fault.column, fix=fix)
             )
