@@ -98,6 +98,10 @@ def test_folder_and_stdio_server_with_the_same_skills_do_not_differ():
         assert skillward("diff", "skills", "--format", "json", "--", *server.command).stdout == "[]\n"
 
 
+def test_diff_takes_a_skill_file_for_its_folder_as_check_does():
+    assert skillward("diff", "skills", "skills/demo/SKILL.md").stderr == "0 differences.\n"
+
+
 def test_unreachable_server_exits_5():
     assert skillward("check", f"http://127.0.0.1:{free_port()}/mcp", code=5).stdout == ""
 

@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -13,7 +13,7 @@ import click
 from skillward.check import report
 from skillward.check.folder import Checked, Progress, check_folder, scan_source
 from skillward.check.rules import RULES, counted
-from skillward.cli.arguments import TakesCommand
+from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.skill.findings import Finding
@@ -23,19 +23,7 @@ if TYPE_CHECKING:
     from skillward.upstream.source import Source
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 _QUIET_SECONDS = 0.5  # A check that ends sooner needs no progress line.
-
-
-def server_options(command: F) -> F:
-    """How a server target is reached. The function gets `token_env`, `header_env` and `env`."""
-    for option in (
-        click.option("--env", metavar="VARIABLE", multiple=True, help="Pass a variable to a server that is a command."),
-        click.option("--header-env", metavar="HEADER=VARIABLE", multiple=True, help="Send a variable as a header."),
-        click.option("--token-env", metavar="VARIABLE", help="The environment variable that holds a bearer token."),
-    ):
-        command = option(command)
-    return command
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
@@ -57,16 +45,13 @@ def source_of(
     target: str | Sequence[str], token_env: str | None, header_env: Sequence[str], env: tuple[str, ...]
 ) -> "Source":
     """A target, or the words of a command, with those of the options that are for its kind."""
-    from msgspec.structs import replace
-
     from skillward.host.sources import check_source, parse_source
 
     if not isinstance(target, str):
-        return replace(parse_source(command=target), env=env)
+        return with_secrets(parse_source(command=target), token_env=None, header_env=(), env=env)
     source = parse_source(target)
     if source.kind == "http":
-        headers = {header: variable for header, _, variable in (pair.partition("=") for pair in header_env)}
-        check_source(source := replace(source, token_env=token_env, header_env=headers))
+        check_source(source := with_secrets(source, token_env=token_env, header_env=header_env, env=()))
     return source
 
 
@@ -97,7 +82,7 @@ def read_document(path: str) -> bytes:
 @click.option("--arguments", metavar="FILE", help="Check these arguments against a tool of TARGET.")
 @click.option("--result", metavar="FILE", help="Check this result against a tool of TARGET.")
 @click.option("--call", is_flag=True, help="Call the server's --tool once, and check its result.")
-@server_options
+@secret_options
 def check_command(
     targets: tuple[str, ...],
     command: tuple[str, ...],
@@ -117,7 +102,7 @@ def check_command(
     TARGET is a folder (or its SKILL.md), git+URL[@REF], an MCP URL, a JSON file, `-` for JSON on standard input, or
     `-- COMMAND...` for a stdio server.
     """
-    targets = tuple(dict.fromkeys(map(_folder_for_skill_file, targets)))
+    targets = tuple(dict.fromkeys(map(folder_for_skill_file, targets)))
     everything: list[str | Sequence[str]] = [*targets, *([command] if command else [])]
     if not everything:
         raise UsageError("Give a TARGET: a folder, git+URL[@REF], an MCP URL, a JSON file, or -- COMMAND.")
@@ -148,7 +133,7 @@ def check_command(
     finish(any(found.severity == "error" for found in findings))
 
 
-def _folder_for_skill_file(target: str) -> str:
+def folder_for_skill_file(target: str) -> str:
     is_skill_file = os.path.basename(target).lower() == "skill.md" and os.path.isfile(target)
     return (os.path.dirname(target) or ".") if is_skill_file else target
 

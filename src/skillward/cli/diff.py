@@ -9,8 +9,16 @@ import click
 from skillward.check.compare import Difference, Offering, compare, fetch_side, read_side
 from skillward.check.documents import Document
 from skillward.check.rules import counted
-from skillward.cli.arguments import TakesCommand
-from skillward.cli.check import finish, is_url, read_document, refuse_idle_options, run_async, server_options, source_of
+from skillward.cli.arguments import TakesCommand, secret_options
+from skillward.cli.check import (
+    finish,
+    folder_for_skill_file,
+    is_url,
+    read_document,
+    refuse_idle_options,
+    run_async,
+    source_of,
+)
 from skillward.cli.terminal import say, tell, to_json
 from skillward.errors import UsageError
 
@@ -21,14 +29,14 @@ _SHOWN_CHARS = 160
 @click.command("diff", cls=TakesCommand)
 @click.argument("targets", metavar="A B", nargs=-1)
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="Of the differences.")
-@server_options
+@secret_options
 def diff_command(targets: tuple[str, ...], command: tuple[str, ...], form: str, **access: Any) -> None:
     """Compare A with B by meaning. Exits 1 if they differ.
 
     Each is a folder, git+URL[@REF], an MCP URL, or a saved listing, index or other JSON file. B may also be
     `-- COMMAND...` for a stdio server.
     """
-    sides: list[str | Sequence[str]] = [*targets, *([command] if command else [])]
+    sides: list[str | Sequence[str]] = [*map(folder_for_skill_file, targets), *([command] if command else [])]
     if len(sides) != 2:
         raise UsageError(f"Give two things to compare, not {len(sides)}.")
     refuse_idle_options(targets, command, access)
