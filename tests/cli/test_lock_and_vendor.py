@@ -90,3 +90,20 @@ def test_a_file_that_is_no_lockfile_is_not_overwritten(checkout):
     (checkout / "notes.md").write_text("Mine.")
     skillward("lock", "notes.md", code=1)
     assert (checkout / "notes.md").read_text() == "Mine."
+
+
+def test_a_machine_that_applied_the_file_writes_the_same_file(checkout, home):
+    write_skill("skills", "refunds")
+    write_skill("others", "unapproved")
+    skillward("add", "another", "others")
+    lock("skills")
+    (checkout / "skillward.lock").rename(shared := checkout / "shared.lock")
+    (checkout / "skillward.lock").symlink_to(shared)
+    text = shared.read_text()
+    shutil.rmtree(home)
+    skillward("lock", "--apply", "--yes")
+    assert skillward("lock").stderr == ""
+    assert (checkout / "skillward.lock").read_text() == text
+    skillward("deny", "docs:refunds")
+    assert "docs:refunds was in skillward.lock" in skillward("lock").stderr
+    assert "refunds" not in shared.read_text()

@@ -44,11 +44,18 @@ async def _write(file: Path, root: Path, yes: bool) -> None:
     async with Host() as host:
         new = await lock.current(host, root)
         lapsed = [skill.id for skill in await host.list(refresh=False) if skill.status == "changed"]
-    if dropped := ", ".join(sorted(old.keys() - new.servers.keys())):
+    absent = {label: server for label, server in old.items() if label not in new.servers}
+    if dropped := ", ".join(sorted(label for label, server in absent.items() if server.skills)):
         remedy = "`skillward lock --apply` adds them; `skillward lock --yes` drops them from the file."
         raise UsageError(f"{file} has servers that are not registered here: {dropped}. {remedy}")
+    # `--apply` adds no server that has no approval, yet its entry withdraws approvals wherever it is registered.
+    new = Lockfile(new.format, dict(sorted((absent | new.servers).items())))
     lockfile.write(file, new)
     say(f"Locked {_counts(new)} in {file}.")
+    for label, server in old.items():
+        for skill_id in (f"{label}:{path}" for path in server.skills if path not in new.servers[label].skills):
+            if skill_id not in lapsed:
+                tell(f"{skill_id} was in {file}, but is not approved here, and is left out.")
     for skill_id in lapsed:
         tell(f"{skill_id} has changed since it was approved, and is left out.")
     for label, server in new.servers.items():

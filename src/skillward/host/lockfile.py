@@ -61,6 +61,7 @@ def render(value: object) -> str:
 
 
 def write(path: Path, lockfile: Lockfile) -> None:
+    path = path.resolve()  # A symlink stays one.
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with temporary.open("xb") as stream:
