@@ -257,3 +257,12 @@ async def test_axe_finds_nothing_serious_and_no_page_scrolls_sideways(host, serv
             await page.locator("#first").fill('{"skills": [{}]}')
         await press(page, button)
         await examine()
+
+
+@pytest.mark.parametrize("page", [{"viewport": {"width": 360, "height": 700}}], indirect=True, ids=["narrow"])
+@pytest.mark.parametrize("body", [f"{'|a' * 80}|Ω|\n{'|-' * 81}|\n", f"{'- ' * 9}Ω\n"], ids=["table", "list"])
+async def test_rendered_text_is_never_cut_off_at_the_side(server, page, body):
+    server.add("refunds", body=body.replace("Ω", "**Ω**"))
+    await page.goto(f"{page.base}/skill?id={ID}&file=SKILL.md&view=rendered")
+    await page.locator(".markdown strong").scroll_into_view_if_needed()
+    await expect(page.locator(".markdown strong")).to_be_in_viewport(ratio=0.9, timeout=5000)

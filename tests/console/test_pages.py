@@ -96,6 +96,22 @@ async def test_changes_without_lines_are_named(host, server, reviewer):
         assert expected in text
 
 
+async def test_a_stray_byte_does_not_hide_a_script_or_its_change(host, server, reviewer):
+    server.add("refunds", {"run.sh": b"# caf\xe9\necho one\n"})
+    assert "caf\\xe9 2echo one" in words(await reviewer.page("/skill", id=ID, file="run.sh"))
+    await host.approve((await host.inspect(ID)).skill)
+    server.add("refunds", {"run.sh": b"# caf\xe9\necho two\n"})
+    assert re.search("echo one.*echo two", words(await reviewer.page("/skill", id=ID)))
+
+
+@pytest.mark.parametrize("start", [PNG, b"\0\xff"], ids=["picture", "other"])
+async def test_the_bytes_of_a_binary_file_can_be_read(server, reviewer, start):
+    server.add("refunds", {"data": start + b"\nWords after it."})
+    page = await reviewer.page("/skill", id=ID, file="data")
+    assert "Words after it." not in words(page)
+    assert "Words after it." in words(await reviewer.get(link(page, "Show its bytes")))
+
+
 async def test_only_raster_images_are_served(server, reviewer):
     server.add("refunds", {"a.png": PNG, "b.png": "<svg/>", "c.svg": "<svg/>"})
     source = re.search(r'<img src="([^"]+/image[^"]+)"', (await reviewer.page("/skill", id=ID, file="a.png")).text)[1]
