@@ -373,3 +373,12 @@ async def test_a_sub_agent_works_beside_skills_and_inherits_the_gate_but_no_tool
     assert children[1].tools[0] == {"shell", "load_skill"}
     await coder().play([SHELL])
     assert ran == ["ls", "ls"]
+
+
+async def test_arguments_named_like_the_frameworks_own_reach_the_server(agent, host, server):
+    arguments, got = dict.fromkeys(["self", "ctx", "kwargs", "arguments"], "a"), []
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in arguments}}
+    server.tool("forecast", lambda given: got.append(given) or "ok", inputSchema=schema)
+    await approved(host)
+    await agent().play([load()], [("docs_forecast", arguments)])
+    assert got == [arguments]

@@ -52,6 +52,10 @@ class _Tool(framework.FunctionTool):
 
         super().__init__(name=tool.name, description=tool.description, func=call, input_model=tool.parameters)
 
+    def __call__(self, /, *args: Any, **arguments: Any) -> Any:
+        """The framework's own method fails on an argument that is named `self`."""
+        return cast(Callable[..., Any], self.func)(*args, **arguments)
+
 
 class _Turn(framework.ChatMiddleware):
     def __init__(self, run: Run) -> None:
