@@ -54,6 +54,7 @@ def test_a_card_is_fetched(run, given, asked):
 def test_a_failed_fetch_names_its_cause(run):
     with answering("{}", 302) as (url, _):
         assert "HTTP 302" in run(location=url, code=1)
+    assert "a file or an http(s) URL" in run(location="agents.example", code=2)
     assert "Cannot fetch" in run(location=f"http://127.0.0.1:{free_port()}", code=5)
 
 

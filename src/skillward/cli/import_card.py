@@ -92,8 +92,11 @@ def _card(location: str) -> _Card:
     if re.match("https?://", location, re.IGNORECASE):
         data = asyncio.run(_fetch(location))
     else:
-        with open(location, "rb") as file:
-            data = file.read(INPUT_BYTES + 1)
+        try:
+            with open(location, "rb") as file:
+                data = file.read(INPUT_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"Cannot read {location!r}: {error.strerror}. CARD is a file or an http(s) URL.") from None
     try:
         return msgspec.json.decode(_text(data, "The card"), type=_Card)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
