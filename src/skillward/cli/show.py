@@ -1,7 +1,7 @@
 """`show`, and the rendering of a review that `review` shares."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 
 import click
 
@@ -107,14 +107,14 @@ def _print_file(file: FileReview) -> None:
 
 def _print_text(text: str) -> None:
     """Behind a gutter, so that a skill cannot pass its own lines off as ours."""
-    lines = diff.lines(visible(text.replace("\r\n", "\n")))
-    _print_lines(f"{number:>5} | {line}" for number, line in enumerate(lines, 1))
+    _print_lines(f"{number:>5} | {line}" for number, line in enumerate(diff.lines(text), 1))
 
 
-def _print_lines(lines: Iterator[str]) -> None:
+def _print_lines(lines: Iterator[str], colour: str | None = None) -> None:
     """Some at a time, since a file may have millions."""
     while some := list(islice(lines, 10_000)):
-        click.echo("\n".join(some))
+        text = visible("\n".join(some))
+        click.echo(click.style(text, fg=colour) if colour else text)
 
 
 def _print_change(file: FileReview) -> None:
@@ -136,8 +136,10 @@ def _print_change(file: FileReview) -> None:
 
 def _print_hunks(hunks: list[diff.Hunk]) -> None:
     for hunk in hunks:
-        say(f"@@ line {hunk[0].new or hunk[0].old} @@", fg="cyan")
-        _print_lines(click.style(line.mark + visible(line.text), fg=_MARK_COLOURS[line.mark]) for line in hunk)
+        first = next(iter(hunk))
+        say(f"@@ line {first.new or first.old} @@", fg="cyan")
+        for mark, run in groupby(hunk, lambda line: line.mark):
+            _print_lines((mark + line.text for line in run), _MARK_COLOURS[mark])
 
 
 def _print_tools(review: Review) -> None:

@@ -3,7 +3,7 @@
 import difflib
 import json
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
@@ -20,7 +20,21 @@ class Line(NamedTuple):
     text: str
 
 
-Hunk = list[Line]
+class Hunk:
+    """Neighbouring changes with their context. A `Line` is made as it is asked for, since a hunk may have millions."""
+
+    def __init__(self, before: list[str], after: list[str], opcodes: Sequence[tuple[str, int, int, int, int]]) -> None:
+        self._before, self._after, self._opcodes = before, after, opcodes
+
+    def __iter__(self) -> Iterator[Line]:
+        before, after = self._before, self._after
+        for tag, old_start, old_end, new_start, new_end in self._opcodes:
+            if tag == "equal":
+                shift = new_start - old_start
+                yield from (Line(" ", i + 1, i + shift + 1, before[i]) for i in range(old_start, old_end))
+            else:
+                yield from (Line("-", i + 1, None, before[i]) for i in range(old_start, old_end))
+                yield from (Line("+", None, i + 1, after[i]) for i in range(new_start, new_end))
 
 
 def change_of(old: object, new: object) -> Change:
@@ -41,7 +55,7 @@ def hunks(old: str, new: str) -> list[Hunk]:
     """The changed lines, with three of context. Changes that span more than the limit are shown as one replacement."""
     before, after = lines(old), lines(new)
     groups = _Matcher(before, after).get_grouped_opcodes() if before != after else []
-    return [list(_lines(before, after, group)) for group in groups]
+    return [Hunk(before, after, group) for group in groups]
 
 
 def tool_text(tool: Tool | None) -> str:
@@ -92,12 +106,3 @@ def _common(old: list[str], new: list[str]) -> list[tuple[int, int]]:
         else:
             j -= 1
     return pairs[::-1]
-
-
-def _lines(before: list[str], after: list[str], opcodes: Iterable[tuple[str, int, int, int, int]]) -> Iterator[Line]:
-    for tag, old_start, old_end, new_start, new_end in opcodes:
-        if tag == "equal":
-            yield from (Line(" ", i + 1, i - old_start + new_start + 1, before[i]) for i in range(old_start, old_end))
-        else:
-            yield from (Line("-", i + 1, None, before[i]) for i in range(old_start, old_end))
-            yield from (Line("+", None, i + 1, after[i]) for i in range(new_start, new_end))
