@@ -10,7 +10,7 @@ import pytest
 from mcp import Client, MCPError
 from mcp.extensions.skills.client import SkillsClientExtension
 
-from skillward import Host
+from skillward import GrantNeeded, Host
 from skillward.catalog.catalog import ANYONE
 from skillward.host.gateway import ApprovedCatalog
 from skillward.server.sdk import SkillServer
@@ -233,3 +233,15 @@ async def test_cached_files_outlast_their_server_and_it_is_found_again(host, ser
         server.skills["refunds"][PATH] = "Ninety days.\n"
         server.start()
         await gateway.until(lambda view: not view.offers)
+
+
+async def test_a_pending_skill_does_not_renew_the_view_and_a_missing_grant_is_not_concealed(host, server):
+    server.skills["refunds"]["plain"] = "#!/bin/sh\n"
+    await approved(host)
+    catalog = ApprovedCatalog(host)
+    view = await catalog.view(ANYONE)
+    server.add("pending")
+    await host.refresh()
+    assert await catalog.view(ANYONE) is view
+    with pytest.raises(GrantNeeded):
+        await catalog.read(view.by_id[ID], "plain", ANYONE)

@@ -170,3 +170,51 @@ class TestIndexAlone:
         with pytest.raises((SkillUnusable, ApprovalNeeded)):
             await approved(host)
         assert (await host.skill(ID)).rule == "name-uri-mismatch"
+
+
+@pytest.mark.parametrize(("terms", "cause"), [({"reason": "x" * 2001}, "the limit"), ({"tools": "echo"}, "list of")])
+async def test_a_long_reason_or_one_word_for_tools_is_refused(host, terms, cause):
+    with pytest.raises(UsageError, match=cause):
+        await approved(host, **terms)
+
+
+async def test_approving_again_keeps_the_choice_of_tools_and_what_is_loaded(host):
+    await approved(host, tools="all")
+    loaded = await host.load(ID)
+    assert (await approved(host)).approval.tools == "all"
+    assert await host.read(loaded, PATH) == b"Thirty days.\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "status"), [("inner/a.md", "unusable"), ("inner.md", "approved"), ("copy/SKILL.md", "approved")]
+)
+async def test_a_denial_withholds_its_folder_and_not_a_longer_name_or_a_shared_file(host, server, path, status):
+    server.add("refunds/inner", {"a.md": "Shared."})
+    server.skills["refunds"][path] = "Shared."
+    await approved(host)
+    await host.deny("docs:refunds/inner")
+    assert (await host.skill(ID)).status == status
+
+
+async def test_a_malformed_entry_can_be_listed_and_denied_and_has_no_entry(host, server):
+    server.add("broken")
+    server.entries["broken"] = lambda entry: entry.update(resources=None)
+    await host.refresh()
+    [denied] = await host.deny("docs:broken")
+    assert (denied.status, denied.ungranted, denied.withheld_tools) == ("denied", [], [])
+    with pytest.raises(SkillUnusable):
+        _ = denied.entry
+
+
+async def test_until_skill_md_is_read_any_new_tool_waits_for_review(host, server):
+    server.tool("old")
+    await approved(host)
+    server.tool("new")
+    [skill] = await host.list()
+    assert skill.withheld_tools == ["new"]
+
+
+@pytest.mark.parametrize("skill_id", [":refunds", "docs:", URI])
+async def test_what_is_no_id_is_answered_with_the_form_of_one(host, skill_id):
+    with pytest.raises(UsageError, match="LABEL:SKILL-PATH"):
+        await host.skill(skill_id)

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -12,6 +13,7 @@ from skillward import (
     UsageError,
     VerificationFailed,
 )
+from skillward.host import delivery
 from skillward.limits import LIMITS
 from tests.support.hosts import ALWAYS_STALE, ID, NOTES, URI, approved, refused, statuses
 from tests.support.misbehaving import RpcError
@@ -250,3 +252,63 @@ async def test_a_dynamic_skill_needs_consent_to_each_load_and_keeps_to_the_size_
         for attempt in (host.load(ID), host.read(loaded, PATH)):
             with refused(host, ApprovalNeeded, "denied"):
                 await attempt
+
+
+async def test_consent_is_asked_only_about_a_dynamic_skill(host, server):
+    async def consent(skill):
+        pytest.fail(f"Nobody should be asked about {skill}")
+
+    server.add("broken")
+    server.entries["broken"] = lambda entry: entry.update(resources=[])
+    async with Host(consent_dynamic=consent) as host:
+        with refused(host, ApprovalNeeded, "pending"):
+            await host.load(ID)
+        with refused(host, SkillUnusable, "skill-file-unlisted"):
+            await host.load("docs:broken")
+
+
+async def agree(skill):
+    return True
+
+
+@pytest.mark.parametrize(("limits", "paths"), [({"skill_bytes": 10}, []), ({"skill_files": 1}, [PATH])])
+async def test_a_dynamic_skill_s_skill_md_counts_towards_both_limits(host, server, limits, paths):
+    server.dynamic.add("refunds")
+    async with Host(consent_dynamic=agree, limits=replace(LIMITS, **limits)) as host:
+        loaded = paths and await host.load(ID)
+        with refused(host, SkillUnusable, "too-large"):
+            await (host.read(loaded, *paths) if paths else host.load(ID))
+
+
+async def test_a_dynamic_skill_s_file_is_never_remembered(host, server):
+    server.dynamic.add("refunds")
+    async with Host(consent_dynamic=agree) as host:
+        loaded = await host.load(ID)
+        await host.read(loaded, PATH)
+        server.skills["refunds"][PATH] = "Ninety days.\n"
+        assert await host.read(loaded, PATH) == b"Ninety days.\n"
+
+
+async def test_a_load_says_just_what_it_withholds(host, server):
+    server.skills["refunds"]["run.sh"] = "true"
+    server.tool("echo")
+    await approved(host, grants=["exec"], tools="all")
+    loaded = await host.load(ID)
+    await host.read(loaded, PATH)
+    assert (loaded.files, loaded.withheld, loaded.fetched) == ((PATH, "run.sh"), (), {})
+    await approved(host, revoke=["exec"])
+    server.tool("new")
+    loaded = await host.load(ID)
+    assert loaded.files == (PATH,)
+    assert [sentence[:11] for sentence in loaded.withheld] == ["1 code file", "1 new or ch"]
+
+
+async def test_only_a_few_short_loads_are_remembered(host, server, monkeypatch):
+    monkeypatch.setattr(delivery, "_REMEMBERED_LOADS", 1)
+    server.add("long", body="x" * LIMITS.part_chars), server.add("other")
+    await host.approve(*await host.list())
+    first = await host.load(ID)
+    assert await host.load("docs:long") is not await host.load("docs:long")
+    assert await host.load(ID) is first
+    await host.load("docs:other")
+    assert await host.load(ID) is not first

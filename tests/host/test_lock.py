@@ -5,15 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skillward import ApprovalNeeded, Host, ServerUnreachable, UsageError
+from skillward import ApprovalNeeded, Host, Limits, ServerUnreachable, UsageError
 from skillward.host import lock, lockfile
-from skillward.host.lock_sources import local, portable
+from skillward.host.lock_sources import local, portable, powers
 from skillward.host.lockfile import LockedServer, LockedSkill, Lockfile, LockfileError
 from skillward.host.sources import parse_source
 from skillward.skill.entry import Entry, File, digest_of, fingerprint
 from skillward.skill.inert import HIDDEN
 from skillward.upstream.source import Source
 from tests.support.hosts import ID, URI, approved, statuses
+from tests.support.skills import write_skill
 
 
 @pytest.fixture
@@ -200,3 +201,76 @@ def test_paths_in_the_checkout_follow_it(tmp_path, monkeypatch):
 def test_a_source_that_add_would_refuse_is_refused(source, tmp_path):
     with pytest.raises(UsageError):
         local(source, tmp_path)
+
+
+@pytest.mark.parametrize("cause", ["it has changed", "it is unusable"])
+async def test_another_version_is_a_difference_with_its_cause_and_keeps_no_approval(host, fresh, server, cause):
+    await approved(host)
+    file = await locked(host)
+    server.add("refunds", body="New.\n")
+    await approved(fresh)
+    server.dynamic = {"refunds"} if "unusable" in cause else set()
+    done = await apply(fresh, file)
+    assert [difference.cause[: len(cause)] for difference in done.differences] == [cause]
+    assert (await fresh.skill(ID)).status != "approved"
+
+
+async def test_a_parent_of_a_denied_skill_is_a_difference_and_no_failure(host, fresh, server):
+    server.add("refunds/inner")
+    server.skills["refunds"]["inner/SKILL.md"] = server.skills["refunds/inner"]["SKILL.md"]
+    await approved(host)
+    await fresh.refresh()
+    await fresh.deny("docs:refunds/inner")
+    done = await apply(fresh, await locked(host))
+    assert (done.approved, done.failure) == ([], None)
+    assert "contains the denied skill" in done.differences[0].cause
+
+
+async def test_a_denial_of_the_same_uri_on_another_server_does_not_count(host, fresh, tmp_path):
+    await approved(host)
+    await fresh.add("other", write_skill(tmp_path / "other", "refunds").parent)
+    await fresh.refresh()
+    await fresh.deny("other:refunds")
+    assert (await apply(fresh, await locked(host))).approved == [ID]
+
+
+async def test_a_chosen_tool_that_is_gone_does_not_cost_the_approval(host, fresh, server):
+    server.tool("kept"), server.tool("gone")
+    await approved(host, tools=["kept", "gone"])
+    del server.tools["gone"]
+    assert (await apply(fresh, await locked(host))).approved == [ID]
+    assert list((await fresh.load(ID)).tools) == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"format": 1', '"format": 0', "no format 0"),
+        ('"format": 1', '"format": "2"', "Expected `int`"),
+        ('"grants": []', '"grants": ["exec", "exec"]', "repeated or out of order"),
+        ("/references/notes.md", "/../notes.md", "dot segment"),
+    ],
+)
+async def test_a_bad_format_grant_or_path_is_refused(host, old, new, cause):
+    await approved(host)
+    with pytest.raises(ValueError, match=cause):
+        lockfile.parse((await text_of(host)).replace(old, new).encode())
+
+
+def test_a_file_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(lockfile, "LIMITS", Limits(document_bytes=10))
+    with pytest.raises(ValueError, match="it is over"):
+        lockfile.parse(b'{"format": 1, "servers": {}}')
+
+
+@pytest.mark.parametrize("command", [(), ("sh", "a\0b")])
+def test_a_command_that_cannot_be_run_is_refused(command, tmp_path):
+    with pytest.raises(UsageError, match="empty or has a NUL"):
+        local(Source(kind="stdio", command=command), tmp_path)
+
+
+def test_running_a_command_and_sending_a_secret_are_named_as_powers():
+    url = "https://docs.example/mcp"
+    assert powers(Source(kind="http", location=url)) == []
+    assert powers(Source(kind="http", location=url, token_env="A")) == [f"give {url} your $A"]
+    assert powers(Source(kind="stdio", command=("/a",), cwd="/b", env=("C",))) == ["run /a in /b", "give it your $C"]

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from skillward import Host, Source, UsageError
+from skillward.host.sources import check_source, parse_source
 
 SECRET = "ghp_" + "Zx9" * 12
 HTTPS = "https://example.invalid/mcp"
@@ -84,3 +85,43 @@ async def test_a_token_is_sent_and_never_stored(host, server, home, monkeypatch)
     await host.add("docs", Source(kind="http", location=server.url, token_env="DOCS_TOKEN"))
     assert await host.refresh() == {}
     assert not [path for path in home.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (Source(kind="http", location=f"{HTTPS}\u202e"), "control characters"),
+        (Source(kind="stdio", command=("a",), cwd="\udcff"), "not UTF-8"),
+        (Source(kind="stdio", command=("a",), token_env="TOKEN"), "for MCP URLs"),
+        (Source(kind="http", location=HTTPS, env=("TOKEN",)), "is a command"),
+        (Source(kind="http", location=HTTPS, token_env="A=B"), "not its value"),
+        (Source(kind="http", location=HTTPS, token_env="AKIA" + "Z" * 16), "not its value"),
+        (Source(kind="http", location=HTTPS, header_env={"A: b": "TOKEN"}), "NAME=VARIABLE"),
+        (Source(kind="http", location="https://example.invalid:0/mcp"), "no valid host"),
+    ],
+)
+def test_a_source_whose_parts_do_not_fit_is_refused(source, cause):
+    with pytest.raises(UsageError, match=cause):
+        check_source(source)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Source(kind="stdio", command=("a",), env=("NOT_SET_YET", "set_in_lower_case")),
+        Source(kind="http", location=HTTPS, token_env="TOKEN"),
+        Source(kind="http", location="http://example.invalid/mcp"),
+        Source(kind="folder", location=f"/{SECRET}"),
+        Source(kind="git", location="/a/repository"),
+    ],
+)
+async def test_a_source_that_leaks_nothing_is_accepted(source, monkeypatch):
+    monkeypatch.setenv("set_in_lower_case", "1")
+    async with Host() as host:
+        assert (await host.add("docs", source)).source == source
+
+
+@pytest.mark.parametrize(("text", "command"), [(None, []), (".", ["sh"]), ("", [])])
+def test_no_source_or_two_are_refused(text, command):
+    with pytest.raises(UsageError):
+        parse_source(text, command=command)

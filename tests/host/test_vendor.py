@@ -200,3 +200,54 @@ async def test_a_skill_file_that_the_server_does_not_offer_as_a_skill_is_pointed
     server.add("refunds", {"template/SKILL.md": skill_text("template")})
     await approved(host)
     assert (await vendor(host, [ID], to))[0].unreviewed == ["template/SKILL.md"]
+
+
+async def test_a_local_skills_folder_or_a_file_is_refused_before_any_server_is_asked(host, server, tmp_path):
+    (tmp_path / "file").touch()
+    for place, cause in ((".claude/skills", "local skills"), ("file/below", "not a folder")):
+        with pytest.raises(UsageError, match=cause):
+            await outcomes(host, tmp_path / place)
+    assert server.log == []
+
+
+async def test_one_skill_named_twice_is_copied_once_and_two_spellings_share_no_folder(host, server, to):
+    server.add("twin", body="Other.\n")
+    server.skills["twin"]["SKILL.md"] = skill_text("refunds")
+    server.entries["twin"] = lambda entry: json.loads(json.dumps(entry).replace("//twin/", "//%72efunds/"))
+    await host.approve(*await host.list())
+    with pytest.raises(UsageError, match="would share one folder"):
+        await outcomes(host, to, ID, "docs:%72efunds")
+    assert await outcomes(host, to, ID, ID) == ["copied"]
+
+
+async def test_a_record_whose_name_collides_on_another_system_is_refused(host, to):
+    await approved(host)
+    (to / "docs/Refunds.origin.json").mkdir(parents=True)
+    with pytest.raises(SkillUnusable, match="collides"):
+        await outcomes(host, to)
+
+
+async def test_a_nested_skill_that_nobody_could_approve_does_not_hold_up_its_parent(host, server, to):
+    server.add("refunds/inner")
+    server.dynamic.add("refunds/inner")
+    server.skills["refunds"]["inner/SKILL.md"] = server.skills["refunds/inner"]["SKILL.md"]
+    await approved(host)
+    assert await outcomes(host, to) == ["copied"]
+
+
+async def test_a_parent_that_lacks_its_nested_skill_s_files_is_not_taken_to_bring_it(host, server, to):
+    server.add("refunds/inner")
+    await host.approve(*await host.list())
+    with pytest.raises(UsageError, match="lacks files"):
+        await outcomes(host, to, ID, "docs:refunds/inner")
+
+
+async def test_a_file_that_is_delivered_in_part_is_not_copied(host, to, monkeypatch):
+    async def in_part(skill, path):
+        return b"---\n"
+
+    await approved(host)
+    monkeypatch.setattr(host, "read", in_part)
+    with pytest.raises(VerificationFailed, match="not delivered whole"):
+        await outcomes(host, to)
+    assert not to.exists()
