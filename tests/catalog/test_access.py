@@ -108,6 +108,11 @@ def test_only_the_star_is_special_in_a_pattern(tmp_path_factory, folder, other):
     assert judge(audience, encode_path(f"{other}/x")).allowed == (other == folder)
 
 
+def test_a_denial_holds_however_an_accent_is_stored(file):
+    file.write_text(ALL + rule("deny", "caf\xe9/*"), "utf-8")
+    assert not judge(Rules(file, labelled=False).audience(BOT), encode_path("cafe\u0301/menu")).allowed
+
+
 async def test_views_are_shared_by_audience_bounded_and_kept_through_hidden_changes(inner, file, monkeypatch):
     monkeypatch.setattr(access, "CACHED_VIEWS", 2)
     text = rule("allow", "docs:*") + rule("allow", "hr:*", who='callers = ["clerk"]')

@@ -82,6 +82,13 @@ def test_sign_in_is_required_with_rules_and_once_a_token_has_existed(server, sta
         command(f"{server} --http 0.0.0.0:0 --no-sign-in")
 
 
+def test_access_warns_of_a_rule_that_covers_nothing(tmp_path):
+    write_skill(tmp_path / "skills", "open")
+    said = CliRunner().invoke(skillward, ["access", "oidc:x", "--serve", "skills", "--access", "access.toml"]).stderr
+    assert "[[deny]] rule 1 covers no known skill" in said
+    assert "[[allow]]" not in said
+
+
 def test_access_gives_the_reason(tmp_path):
     for path in ("open", "waiting", "suite", "suite/child"):
         write_skill(tmp_path / "skills", path)

@@ -4,17 +4,16 @@ import json
 import time
 from contextlib import asynccontextmanager
 
-import anyio
 import pytest
+from mcp import Client, StdioServerParameters
 
 from skillward.catalog.access import Rules
 from skillward.host.gateway import ApprovedCatalog
 from skillward.publish.catalog import PublishedCatalog
 from skillward.server import handles
 from tests.server.guarded import guarded, until
-from tests.support.endpoints import request
 from tests.support.hosts import ID, approved
-from tests.support.processes import skillward
+from tests.support.processes import SKILLWARD
 from tests.support.skills import write_skill
 
 ALL = '[[allow]]\ncallers = ["*"]\nskills = ["*"]\n'
@@ -132,10 +131,11 @@ async def test_broken_rules_make_a_server_not_ready(host, tmp_path):
         assert "access rules" in (await gateway.rpc(token))["message"]
 
 
-async def test_the_stdio_gateway_names_the_local_user(host, monkeypatch):
-    monkeypatch.setenv("LOGNAME", "local-user")
+async def test_the_stdio_gateway_names_the_local_user(host, home):
     await approved(host)
-    line = json.dumps(request("resources/read", uri="skill://docs/refunds/SKILL.md")[1]) + "\n"
-    await anyio.to_thread.run_sync(lambda: skillward("gateway", input=line))
+    environment = {"LOGNAME": "local-user", "SKILLWARD_HOME": str(home)}
+    gateway = StdioServerParameters(command=SKILLWARD[0], args=[*SKILLWARD[1:], "gateway"], env=environment)
+    async with Client(gateway) as client:
+        await client.read_resource("skill://docs/refunds/SKILL.md")
     [delivery] = [record for record in host.audit() if record["outcome"] == "delivered"]
     assert delivery["actor"].startswith("local-user@")

@@ -148,6 +148,11 @@ async def test_no_fault_delivers_an_unapproved_byte_or_loses_a_record(postgres, 
             load.stop.set()
             for agent in agents:
                 agent.result()
+
+            assert [rpc(port, tokens["agent-0"], "skills/list")[0] for port in ports] == [200, 200]
+            Tokens(host.state.store.database).revoke("agent-0", actor="admin")
+            await asyncio.sleep(1)
+            assert [rpc(port, tokens["agent-0"], "skills/list")[0] for port in ports] == [401, 401]
         records = list(host.audit())
         assert host.verify_audit().records == len(records)
 

@@ -16,6 +16,7 @@ from contextlib import asynccontextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 from urllib.parse import unquote
 
 import msgspec
@@ -55,7 +56,7 @@ class Rule:
         if fault := _fault(table, labelled):
             raise ValueError(f"{self.title} {fault}")
         self._callers, self._groups = table.callers, table.groups
-        patterns = [*map(unquote, table.skills), *(f"{label}:*" for label in table.servers)]
+        patterns = [*map(_plain, table.skills), *(f"{label}:*" for label in table.servers)]
         self._exact = {pattern for pattern in patterns if "*" not in pattern}
         wild = [fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", pattern)) for pattern in patterns if "*" in pattern]
         self._wild = re.compile("|".join(wild) or "(?!)")
@@ -64,8 +65,13 @@ class Rule:
         return caller.name in self._callers or "*" in self._callers or not self._groups.isdisjoint(caller.groups)
 
     def covers(self, skill_id: str) -> bool:
-        plain = unquote(skill_id)
+        plain = _plain(skill_id)
         return plain in self._exact or self._wild.match(plain) is not None
+
+
+def _plain(skill_id: str) -> str:
+    """One spelling for each id. Some file systems store an accent apart from its letter."""
+    return normalize("NFC", unquote(skill_id))
 
 
 def _fault(table: _Table, labelled: bool) -> str | None:
@@ -125,7 +131,7 @@ class Rules:
             if isinstance(self.source, str):
                 raise ValueError(self.source)
             tables = msgspec.convert(tomllib.loads(self.source.decode("utf-8-sig")), _File)
-            rules = [
+            rules = self.all = [
                 Rule(effect, number, table, labelled=labelled)
                 for effect, group in (("deny", tables.deny), ("allow", tables.allow))
                 for number, table in enumerate(group, 1)

@@ -40,6 +40,9 @@ async def access_command(
     rules = Rules(Path(file), labelled=not sources) if file is not None else None
     caller, admitted, sign_in = _caller(host, name, groups)
     statuses, view = await (_published(sources, skill_id) if sources else _registered(host, skill_id))
+    for rule in rules.all if rules and not skill_id else ():
+        if not any(map(rule.covers, statuses)):
+            tell(f"warning: {rule.title} covers no known skill. Rules take full ids.")
     nested, rows = nested_skills(view), []
     for key, status in statuses.items():
         verdict = judge(rules.audience(caller), key, nested.get(key, ())) if rules else Verdict(True, None)

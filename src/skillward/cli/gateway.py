@@ -8,7 +8,7 @@ from skillward.catalog.catalog import Caller
 from skillward.cli.team import Team, team_options
 from skillward.host.gateway import ApprovedCatalog
 from skillward.host.host import Host
-from skillward.store.tokens import Tokens, home_database
+from skillward.store.tokens import Tokens
 
 NAME = "skillward-gateway"
 
@@ -23,7 +23,7 @@ def gateway_command(team: Team | None) -> None:
 
         run(ApprovedCatalog(host, owned=True), name=NAME, http=None, caller=Caller(host.actor))
         return
-    with closing(home_database()) as database:  # Closed again, since a worker must not inherit a connection.
+    with closing(Host().state.store.database) as database:  # A worker must not inherit a connection.
         settings = team.decided(tokens_exist=Tokens(database).stamp() is not None)
     from skillward.server.run import Service, run_http
 

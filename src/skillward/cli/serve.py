@@ -33,7 +33,7 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
         if public and team.sign_in:
             raise UsageError("--public lets anyone read. It cannot go with --sign-in, --access or --issuer.")
         remedy = "To publish these skills to anyone who can reach it, add --public."
-        tokens_exist = team.sign_in is None and not public and _tokens_exist()
+        tokens_exist = team.sign_in is not False and not public and _tokens_exist(needed=bool(team.sign_in))
         settings = team.decided(tokens_exist=tokens_exist, public=public, remedy=remedy)
     from skillward.publish.catalog import PublishedCatalog
 
@@ -70,11 +70,11 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
     run_http(service, name=NAME, http=team.http, settings=settings)
 
 
-def _tokens_exist() -> bool:
-    """An author who has no database neither gets one nor waits for its library."""
+def _tokens_exist(*, needed: bool) -> bool:
+    """Also meets a database's faults before any worker does. Unless it is `needed`, none is made or imported."""
     from skillward.store.home import home_folder
 
-    if not os.environ.get("SKILLWARD_DATABASE_URL") and not any(home_folder().glob("*.db")):
+    if not needed and not os.environ.get("SKILLWARD_DATABASE_URL") and not any(home_folder().glob("*.db")):
         return False
     from skillward.store.tokens import Tokens, home_database
 

@@ -72,7 +72,7 @@ def run_http(service: Callable[[int], Service], *, name: str, http: Address, set
             if number == 0:
                 who = " (sign-in required)" if settings.sign_in else ""
                 _log.info("Listening on %s%s%s", address.url, PATH, who, extra={"event": "listening"})
-            _run_loop(partial(_http, endpoint, listener, mine))
+            _run_loop(partial(_http, endpoint, listener, mine, settings.workers > 1))
 
         if settings.workers == 1:
             work(0)
@@ -100,12 +100,15 @@ def _run_loop(main: Callable[[], Awaitable[None]]) -> None:
             raise
 
 
-def _on_signal(stop: Callable[[], None]) -> None:
-    """Stop in good order at the first signal. A second one ends the process at once."""
+def _on_signal(stop: Callable[[], None], *, supervised: bool = False) -> None:
+    """Stop in good order at the first signal. A second one ends the process at once, unless it is `supervised`.
+
+    A service manager signals every process, so a worker hears from it and from its parent.
+    """
     loop = asyncio.get_running_loop()
 
     def handle(*_: object) -> None:
-        for number in _SIGNALS:
+        for number in () if supervised else _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         if not loop.is_closed():
             loop.call_soon_threadsafe(stop)
@@ -136,7 +139,7 @@ class _HttpServer(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-async def _http(endpoint: Endpoint, listener: socket.socket, service: Service) -> None:
+async def _http(endpoint: Endpoint, listener: socket.socket, service: Service, supervised: bool) -> None:
     config = uvicorn.Config(
         endpoint,
         interface="asgi3",
@@ -151,7 +154,7 @@ async def _http(endpoint: Endpoint, listener: socket.socket, service: Service) -
     )
     server = _HttpServer(config)
     # uvicorn takes the signals while it serves, and passes them on to this handler afterwards.
-    _on_signal(lambda: setattr(server, "should_exit", True))
+    _on_signal(lambda: setattr(server, "should_exit", True), supervised=supervised)
     async with endpoint.running(), anyio.create_task_group() as group:
         group.start_soon(_announce, service.catalog, service.ready)
         await server.serve([listener])
