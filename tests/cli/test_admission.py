@@ -1,6 +1,7 @@
 """The reviewer's commands, as processes."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing, contextmanager
 
@@ -194,3 +195,31 @@ def test_add_imports_an_mcp_json(tmp_path):
     skillward("add", "--from", file)
     [server] = json.loads(skillward("servers", "--json").stdout)
     assert (server["label"], server["address"]) == ("team-docs", "https://example.invalid/mcp")
+
+
+def test_revoke_approves_nothing_and_only_its_author_undoes_a_denial_unseen(folder):
+    write_skill(folder.parent, "pending")
+    skillward("list")
+    skillward("approve", ID, "--grant", "exec", "--yes")
+    skillward("approve", "--all", "docs", "--revoke", "exec")
+    assert [(row["status"], row["grants"]) for row in listed().values()] == [("pending", []), ("approved", [])]
+    skillward("deny", ID, env=os.environ | {"LOGNAME": "colleague"})
+    assert "has been denied" in skillward("approve", ID, "--yes", code=3).stderr
+    skillward("deny", ID)
+    skillward("approve", ID, "--yes")
+    assert skillward("load", ID, "./SKILL.md").stdout.startswith("<untrusted-skill-")
+
+
+def test_repeating_an_approval_by_fingerprint_pins_no_tool(tmp_path):
+    with Misbehaving() as server:
+        server.add("refunds", body="Call pay.\n")
+        server.tool("pay")
+        server.tool("other", inputSchema={"type": "object", "description": "Deep inside."})
+        skillward("add", "docs", server.url)
+        colleague = os.environ | {"LOGNAME": "colleague"}
+        assert "Deep inside." in skillward("show", ID, "--all", env=colleague).stdout
+        fingerprint = listed(env=colleague)[ID]["fingerprint"]
+        for _ in range(2):
+            assert (
+                "withheld until reviewed: pay" in skillward("approve", ID, "--fingerprint", fingerprint, "--yes").stderr
+            )

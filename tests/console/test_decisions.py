@@ -89,9 +89,11 @@ async def test_a_page_from_before_a_denial(host, reviewer, action):
 async def test_a_page_from_before_a_grant_was_changed(host, reviewer):
     await approved(host, grants=["exec"])
     ticket = await reviewer.ticket()
-    await approved(host, revoke=["exec"], actor="colleague")
+    await host.revoke(ID, grants=["exec"], actor="colleague")
     assert_stale(
-        host, await reviewer.submit("/decide", action="grant:exec", skill=ticket), "was decided on by colleague"
+        host,
+        await reviewer.submit("/decide", action="grant:exec", skill=ticket),
+        "had its approval or its grants changed",
     )
     assert (await host.skill(ID)).grants == ()
 

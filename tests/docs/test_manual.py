@@ -1,4 +1,4 @@
-"""The manual against the product: its `sh` and `python` blocks run from an installed wheel, and its links lead somewhere."""
+"""The manual against the product: its `sh` and `python` blocks run from an installed wheel, and its links hold."""
 
 import os
 import re

@@ -39,7 +39,7 @@ class Admission(RuleBasedStateMachine):
         catalog = ApprovedCatalog(self.agent)
         self.resources, self.tools = Resources(catalog), Tools(catalog, name="gateway")
         self.offered, self.approved, self.seen = {}, {}, {}
-        self.tampered, self.handles, self.deliveries = set(), {}, 0
+        self.denied, self.tampered, self.handles, self.deliveries = set(), set(), {}, 0
 
     def teardown(self):
         for host in (self.reviewer, self.agent):
@@ -92,9 +92,11 @@ class Admission(RuleBasedStateMachine):
         try:
             self.run(self.reviewer.approve(listed))
         except (ApprovalNeeded, SkillUnusable):
-            assert version != self.offered[skill]
+            assert version != self.offered[skill] or (skill in self.denied and listed.status != "denied")
         else:
             assert version == self.offered[skill]
+            assert skill not in self.denied or listed.status == "denied"
+            self.denied.discard(skill)
             self.approved.setdefault(skill, (version, object()))
 
     @rule()
@@ -107,6 +109,7 @@ class Admission(RuleBasedStateMachine):
     def deny(self, skill):
         with suppress(SkillwardError):
             self.run(self.reviewer.deny(":".join(skill)))
+            self.denied.add(skill)
         self.approved.pop(skill, None)
 
     def delivered(self, skill, attempt, *, may_fail=False):

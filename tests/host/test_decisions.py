@@ -153,12 +153,10 @@ class TestIndexAlone:
         assert await statuses(host) == {ID: "changed"}
 
     async def test_what_was_inspected_is_what_gets_approved(self, host, server):
-        [listed] = await host.list()
         inspected = (await host.inspect(ID)).skill
         server.skills["refunds"][PATH] = "Ninety days.\n"
-        for stale in (inspected, listed):
-            with refused(host, ApprovalNeeded, "moved"):
-                await host.approve(stale)
+        with refused(host, ApprovalNeeded, "moved"):
+            await host.approve(inspected)
 
     async def test_its_cached_files_load_while_the_server_is_down(self, host, server):
         await approved(host)

@@ -215,7 +215,8 @@ async def test_code_anywhere_needs_the_exec_grant(host, server, path):
     assert (await host.inspect(ID)).asked == {"exec": [path]}
     await approved(host, grants=["exec"])
     assert await host.read(ID, path) == code.encode()
-    await approved(host, revoke=["exec"])
+    server.stop()
+    await host.revoke(ID, grants=["exec"])
     with refused(host, GrantNeeded, "exec-not-granted"):
         await host.read(ID, path)
 

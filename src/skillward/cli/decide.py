@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 import click
+from msgspec.structs import replace
 
 from skillward.cli.listing import gateway_remark
-from skillward.cli.show import print_review, print_supporting_files
+from skillward.cli.show import print_review, print_the_rest
 from skillward.cli.terminal import ask, confirm, has_terminal, say, table, tell, with_host
 from skillward.errors import ApprovalNeeded, SkillwardError, UnknownSkill, UsageError
 from skillward.host.host import Host
@@ -54,15 +55,16 @@ async def _decide(host: Host, review: Review) -> bool:
     else:
         await host.note_shown([skill])
     choices = "dfsq" if review.failure else "adfsq"
-    question = f"{skill.id}: {'' if review.failure else '[a]pprove, '}[d]eny, see all [f]iles, [s]kip or [q]uit"
+    question = (
+        f"{skill.id}: {'' if review.failure else '[a]pprove, '}[d]eny, see all [f]iles and tools, [s]kip or [q]uit"
+    )
     while (answer := ask(question, choices, "s")) == "f":
-        print_supporting_files(review)
+        print_the_rest(review)
     if answer == "a":
         grants = [grant for grant in review.asked if grant not in skill.grants and _ask_grant(skill, grant)]
-        await _report(host, await host.approve(skill, grants=grants))
+        _report(await host.approve(skill, grants=grants))
     elif answer == "d":
-        await host.deny(skill.id)
-        say(f"Denied {skill.id}")
+        await _deny(host, [skill.id], "")
     return answer != "q"
 
 
@@ -75,8 +77,10 @@ def _ask_grant(skill: Skill, grant: Grant) -> bool:
 @click.option("--all", "label", metavar="LABEL", help="Every waiting skill of this server that you were shown.")
 @click.option("--fingerprint", help="Approve only this version of the one skill.")
 @click.option("--grant", "grants", type=click.Choice(GRANTS), multiple=True, help="Give a grant as well.")
-@click.option("--revoke", type=click.Choice(GRANTS), multiple=True, help="Take back a grant of an approved skill.")
-@click.option("--tools", metavar="NAME,...|all|none", help="Bind these tools instead of those that the skill names.")
+@click.option("--revoke", type=click.Choice(GRANTS), multiple=True, help="Only take back a grant. Contacts no server.")
+@click.option(
+    "--tools", metavar="NAME,...|all|none|default", help="Bind these tools instead of those that the skill names."
+)
 @click.option("--reason", default="", help="A sentence for the audit.")
 @click.option("--yes", is_flag=True, help="Do not ask. The audit records the approval as unattended.")
 @with_host
@@ -99,10 +103,15 @@ async def approve_command(
         raise UsageError("Give skill ids, or --all LABEL.")
     if fingerprint is not None and (len(ids) != 1 or not re.fullmatch("(sha256:)?[0-9a-f]{64}", fingerprint)):
         raise UsageError("--fingerprint takes one ID and a whole fingerprint, as `show` and `list --json` print it.")
+    if revoke:
+        if grants or tools or fingerprint:
+            raise UsageError("--revoke approves nothing, so it takes no --grant, --tools or --fingerprint.")
+        held = ids or [s.id for s in await host.list(label, refresh=False) if s.row.decision == "approved"]
+        return table(("Approved", *_terms(s)) for s in await host.revoke(*held, grants=revoke, reason=reason))
     if not yes and not has_terminal():
         raise UsageError("Without a terminal, `approve` needs --yes.")
     versions = await (
-        _all_shown(host, label, amending=bool(grants or revoke or tools)) if label else _shown(host, ids, fingerprint)
+        _all_shown(host, label, amending=bool(grants or tools)) if label else _shown(host, ids, fingerprint)
     )
     if not versions:
         return tell(f"No skill of {label} waits for a decision.")
@@ -110,12 +119,15 @@ async def approve_command(
         table((seen.id, seen.fingerprint) for seen in versions)
         if not confirm(f"Approve{''.join(f' with {grant}' for grant in grants)}?"):
             raise ApprovalNeeded("Nothing was approved.")
-        if len(versions) == 1 and not grants and not revoke:
+        if len(versions) == 1 and not grants:
             skill = await host.skill(versions[0].id)
             grants = tuple(grant for grant in skill.ungranted if _ask_grant(skill, grant))
     choice = _tool_choice(tools)
-    approved = await host.approve(*versions, grants=grants, revoke=revoke, tools=choice, reason=reason, unattended=yes)
-    return await _report(host, approved)
+    approved = await host.approve(*versions, grants=grants, tools=choice, reason=reason, unattended=yes)
+    # What this person has now seen is the approved version, and still only the tools that they had seen.
+    pairs = zip(approved, versions, strict=True)
+    await host.note_shown((skill, Seen(skill.id, skill.fingerprint, seen.toolset)) for skill, seen in pairs)
+    return _report(approved)
 
 
 async def _shown(host: Host, ids: Sequence[str], fingerprint: str | None) -> list[Seen]:
@@ -129,7 +141,7 @@ async def _shown(host: Host, ids: Sequence[str], fingerprint: str | None) -> lis
                 raise
         seen = shown[split_id(skill_id)[0]].get(skill_id)
         if fingerprint:
-            seen = Seen(skill_id, "sha256:" + fingerprint.removeprefix("sha256:"), seen.toolset if seen else None)
+            seen = replace(seen or Seen(skill_id, ""), fingerprint="sha256:" + fingerprint.removeprefix("sha256:"))
         if not seen:
             remedy = f"Look at it with `skillward show {skill_id}`, or give its --fingerprint."
             raise ApprovalNeeded(f"You have not been shown {skill_id}, so nothing was approved. {remedy}")
@@ -148,15 +160,21 @@ async def _all_shown(host: Host, label: str, *, amending: bool) -> list[Seen]:
     return [shown[skill.id] for skill in chosen if skill.id in shown]
 
 
-def _tool_choice(tools: str | None) -> list[str] | Literal["all"] | None:
-    if tools is None:
-        return None
-    return "all" if tools == "all" else [] if tools == "none" else tools.replace(",", " ").split()
+def _tool_choice(tools: str | None) -> list[str] | Literal["all", "default"] | None:
+    match tools:
+        case None | "all" | "default":
+            return tools
+    return [] if tools == "none" else tools.replace(",", " ").split()
 
 
-async def _report(host: Host, approved: list[Skill]) -> None:
-    table(("Approved", s.id, s.fingerprint[7:19], " ".join(f"+{grant}" for grant in s.grants)) for s in approved)
-    await host.note_shown(approved)
+def _terms(skill: Skill) -> tuple[str, str, str]:
+    choice = skill.tool_choice
+    tools = [] if choice == "default" else ["tools:", *([choice] if isinstance(choice, str) else choice or ["none"])]
+    return skill.id, skill.fingerprint[7:19], " ".join([*(f"+{grant}" for grant in skill.grants), *tools])
+
+
+def _report(approved: list[Skill]) -> None:
+    table(("Approved", *_terms(skill)) for skill in approved)
     for skill in approved:
         for remark in filter(None, [skill.reason, gateway_remark(skill)]):
             tell(f"{skill.id}: {remark}")
@@ -168,5 +186,12 @@ async def _report(host: Host, approved: list[Skill]) -> None:
 @with_host
 async def deny_command(host: Host, ids: tuple[str, ...], reason: str) -> None:
     """Refuse skills, or withdraw their approval at once. A denial stays when the content changes."""
-    for skill in await host.deny(*ids, reason=reason):
-        say(f"Denied {skill.id}")
+    await _deny(host, ids, reason)
+
+
+async def _deny(host: Host, ids: Sequence[str], reason: str) -> None:
+    denied = await host.deny(*ids, reason=reason)
+    table(("Denied", skill.id) for skill in denied)
+    # This person knows of the denial, and so may take it back for the version that they were shown.
+    shown = {label: await host.last_shown(label) for label in {skill.server for skill in denied}}
+    await host.note_shown((s, replace(shown[s.server][s.id], denied=True)) for s in denied if s.id in shown[s.server])

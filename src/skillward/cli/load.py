@@ -1,11 +1,13 @@
 """`load`. An agent may be reading both streams, so neither carries a word that a server chose and nobody approved."""
 
+import posixpath
 import sys
+from urllib.parse import unquote
 
 import click
 
 from skillward.cli.terminal import tell, with_host
-from skillward.errors import SkillwardError, StoreError
+from skillward.errors import SkillwardError, StoreError, UsageError
 from skillward.host.host import Host
 from skillward.skill.inert import visible
 from skillward.skill.uri import SKILL_FILE
@@ -21,14 +23,16 @@ async def load_command(host: Host, skill_id: str, file: str | None) -> None:
     The bytes are verified, and recorded in the audit, first. If the server is down, approved bytes that are cached
     still load.
     """
+    if file and "://" in file:
+        raise UsageError("FILE is a path inside the skill, such as references/policy.md.")
     try:
-        if file in (None, SKILL_FILE):
+        if file is None or posixpath.normpath(unquote(file.partition("#")[0])) == SKILL_FILE:
             loaded = await host.load(skill_id)
             data = f"{loaded.text}\n".encode()
             for sentence in loaded.withheld:
                 tell(sentence)
         else:
-            data = await host.read(skill_id, str(file))
+            data = await host.read(skill_id, file)
     except SkillwardError as error:
         error.detail = error.detail if isinstance(error, StoreError) else ""
         raise

@@ -19,7 +19,7 @@ _MARK_COLOURS = {"+": "green", "-": "red", " ": None}
 @click.command()
 @click.argument("skill_id", metavar="ID")
 @click.argument("file", required=False)
-@click.option("--all", "everything", is_flag=True, help="Print every text file, not only SKILL.md.")
+@click.option("--all", "everything", is_flag=True, help="Print every text file, and the server's other tools, too.")
 @click.option("--explain", is_flag=True, help="Add a configured model's guess at what a change or mismatch means.")
 @with_host
 async def show_command(host: Host, skill_id: str, file: str | None, everything: bool, explain: bool) -> None:
@@ -28,7 +28,7 @@ async def show_command(host: Host, skill_id: str, file: str | None, everything: 
     if file is None:
         print_review(host, review)
         if everything:
-            print_supporting_files(review)
+            print_the_rest(review)
     elif chosen := next((each for each in review.files if each.path == file.removeprefix("./")), None):
         _print_file(chosen)
         _print_change(chosen)
@@ -43,6 +43,8 @@ async def show_command(host: Host, skill_id: str, file: str | None, everything: 
     # One file says too little about a version to replace the one that this person saw whole.
     if file is None:
         await host.note_shown([review.skill])
+    if review.unconfirmed:
+        raise review.unconfirmed
 
 
 def print_review(host: Host, review: Review) -> None:
@@ -50,6 +52,7 @@ def print_review(host: Host, review: Review) -> None:
     click.echo(f"{styled(skill.id, bold=True)}  {styled(skill.status, fg=COLOURS[skill.status])}")
     facts = {
         "Why": skill.reason,
+        "Unconfirmed": review.unconfirmed and "this is the skill as last seen, because its server failed",
         "Server": f"{skill.server} at {host.server(skill.server).source.address}",
         "URI": skill.uri,
         "Fingerprint": skill.fingerprint,
@@ -82,10 +85,13 @@ def print_review(host: Host, review: Review) -> None:
     )
 
 
-def print_supporting_files(review: Review) -> None:
+def print_the_rest(review: Review) -> None:
     for file in review.files:
         if file.path != SKILL_FILE and file.change != "removed":
             _print_file(file)
+    for name, tool in review.other_tools.items():
+        _heading(f"Not bound: {name}")
+        _print_text(diff.tool_text(tool))
 
 
 def _heading(text: str) -> None:
@@ -150,5 +156,5 @@ def _print_tools(review: Review) -> None:
         if tool.change == "changed":
             _print_hunks(tool.hunks)
     if review.other_tools:
-        _heading("The server's other tools, not bound unless you choose them with `approve --tools`")
+        _heading("The server's other tools, which `show --all` prints whole and `approve --tools` can bind")
         table((f"  {name}", str(tool.get("description", ""))) for name, tool in review.other_tools.items())

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-import msgspec
 from starlette.responses import Response
 
 from skillward.console.tickets import Ticket
 from skillward.console.visit import Visit
 from skillward.errors import ApprovalNeeded, UsageError
 from skillward.host.skills import Skill, split_id
-from skillward.skill.entry import digest_json
 from skillward.trust.approval import Seen
 
 _MOST_AT_ONCE = 500  # LIMIT: ten pages of the queue.
@@ -51,9 +49,11 @@ async def decide(visit: Visit) -> Response:
             versions = (ticket.seen for ticket in tickets)
             await host.approve(*versions, grants=form.getlist("grant"), tools=tools, reason=reason, actor=actor)
             return visit.done(f"Approved {subject}.", back)
-        grants, revoke = ([grant], []) if action == "grant" else ([], [grant])
-        await host.approve(*map(_as_approved, skills), grants=grants, revoke=revoke, reason=reason, actor=actor)
-        return visit.done(f"Granted {grant} to {subject}." if grants else f"Took {grant} from {subject}.", back)
+        if action == "revoke":
+            await host.revoke(*(skill.id for skill in skills), grants=[grant], reason=reason, actor=actor)
+            return visit.done(f"Took {grant} from {subject}.", back)
+        await host.approve(*map(_as_approved, skills), grants=[grant], reason=reason, actor=actor)
+        return visit.done(f"Granted {grant} to {subject}.", back)
     except ApprovalNeeded:
         return await _stale(visit, await _look_up(visit, tickets), action, back)
 
@@ -62,10 +62,7 @@ def _as_approved(skill: Skill) -> Seen:
     """With only the tools that are pinned already, so that changing a grant approves no tool that waits."""
     if not skill.approval:
         raise UsageError(f"{skill.id} is not approved. A grant goes with an approval.")
-    if not skill.withheld_tools:
-        return skill.seen
-    pins = {name: digest_json(tool) for name, tool in skill.origin.toolsets[skill.approval.toolset].items()}
-    return msgspec.structs.replace(skill.seen, toolset=None, pins=pins)
+    return Seen(skill.id, skill.fingerprint)
 
 
 async def _look_up(visit: Visit, tickets: Sequence[Ticket]) -> list[tuple[Ticket, Skill | None]]:

@@ -41,4 +41,4 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True):
             return None
         if skill.row.decision == "denied":
             return "was denied"
-        return f"was decided on by {skill.approval.by}" if skill.approval else "changed, or its server was replaced,"
+        return "had its approval or its grants changed" if skill.approval else "changed, or its server was replaced,"

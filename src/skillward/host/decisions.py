@@ -74,6 +74,32 @@ def deny(state: State, ids: Sequence[str], terms: Terms) -> list[Skill]:
     return [state.registry().latest(skill) for skill in skills]
 
 
+def revoke(state: State, ids: Sequence[str], terms: Terms) -> list[Skill]:
+    """Take grants from approvals in force, and change nothing else. Blocks, and contacts no server."""
+    with state.store.changing() as change:
+        skills, rows, records = list(dict.fromkeys(map(state.registry(change.before).get, ids))), [], []
+        for skill in skills:
+            if skill.row.decision != "approved" or not (old := skill.row.approval):
+                raise UsageError(f"{skill.id} is {skill.status}, so it holds no grant.")
+            if (kept := tuple(grant for grant in old.grants if grant not in terms.revoke)) != old.grants:
+                rows.append(replace(skill.row, approval=replace(old, token=secrets.token_hex(8), grants=kept)))
+                detail = {"grants": sorted(set(old.grants) - set(kept)), "reason": one_line(terms.reason)}
+                records.append(about(skill, "revoke", terms.actor, "revoked", detail))
+        change.put_skills(rows)
+        change.record(records)
+    return [state.registry().latest(skill) for skill in skills]
+
+
+def unapprove(state: State, held: Collection[Skill], terms: Terms) -> list[str]:
+    """Back to pending, where a denial would outlast a later lockfile that has the skill again. Blocks."""
+    with state.store.changing() as change:
+        latest = (state.registry(change.before).at(skill.origin, skill.uri) for skill in held)
+        skills = [skill for skill in latest if skill and skill.row.decision == "approved"]
+        change.put_skills(replace(skill.row, decision=TRANSITIONS[skill.row.decision]["unapprove"]) for skill in skills)
+        change.record(about(skill, "unapprove", terms.actor, "pending", {"reason": terms.reason}) for skill in skills)
+    return [skill.id for skill in skills]
+
+
 def _approve(state: State, held: list[Skill], requests: Sequence[tuple[Seen, Terms]]) -> list[Skill]:
     with state.store.changing() as change:
         registry = state.registry(change.before)
@@ -81,10 +107,10 @@ def _approve(state: State, held: list[Skill], requests: Sequence[tuple[Seen, Ter
         rows, records = {}, []
         for before, (seen, terms) in zip(held, requests, strict=True):
             skill = _unmoved(registry, before, seen)
-            if skill.row.decision == "denied" and before.row.decision != "denied":
-                raise skill.refusal()  # Denied by someone else while we asked the server.
             toolset = skill.origin.toolset
-            if seen.toolset is None:
+            if seen.toolset is None and seen.pins is None and skill.approval:
+                toolset = skill.approval.toolset
+            elif seen.toolset is None:
                 pinned = _pinned(skill.origin, seen)
                 server = servers.get(skill.server, skill.origin)
                 if (toolset := digest_json(pinned)) not in server.toolsets:
@@ -106,10 +132,14 @@ def _approve(state: State, held: list[Skill], requests: Sequence[tuple[Seen, Ter
 
 def _unmoved(registry: Registry, before: Skill, seen: Seen) -> Skill:
     skill = registry.at(before.origin, before.uri) or _moved(before.id)
-    # Whoever saw only an index item approves the files that this first inspection found behind it.
-    first_inspection = before.fingerprint == skill.row.version.announced == seen.fingerprint
-    if seen.fingerprint != skill.fingerprint and not first_inspection:
+    # Whoever saw only an index item approves the files behind it, unless those have changed since an approval.
+    item_alone = skill.row.version.announced == seen.fingerprint and (
+        before.fingerprint == seen.fingerprint or not skill.row.approval or skill.approval
+    )
+    if seen.fingerprint != skill.fingerprint and not item_alone:
         _moved(skill.id)
+    if skill.status == "denied" and not seen.denied:
+        _moved(skill.id, "has been denied, which is not the status")
     if skill.rule:
         raise skill.unusable()
     if seen.toolset not in (None, skill.origin.toolset):
@@ -120,7 +150,9 @@ def _unmoved(registry: Registry, before: Skill, seen: Seen) -> Skill:
 def _pinned(server: ServerRow, seen: Seen) -> Toolset:
     current = server.toolsets[server.toolset]
     return {
-        name: current[name] for name, pin in seen.pins.items() if name in current and digest_json(current[name]) == pin
+        name: current[name]
+        for name, pin in (seen.pins or {}).items()
+        if name in current and digest_json(current[name]) == pin
     }
 
 
@@ -131,7 +163,7 @@ def _approval(skill: Skill, toolset: str, terms: Terms) -> Approval:
     ):
         raise UsageError(f"{skill.server} has no tool {min(unknown)!r}. Nothing was approved.")
     grants = tuple(grant for grant in GRANTS if grant in {*skill.grants, *terms.grants} and grant not in terms.revoke)
-    tools = terms.tools if terms.tools is not None else old.tools if old else "default"
+    tools = terms.tools if terms.tools is not None else skill.tool_choice
     same = old is not None and (old.grants, old.tools, old.toolset) == (grants, tools, toolset)
     return Approval(
         token=old.token if old and same else secrets.token_hex(8),

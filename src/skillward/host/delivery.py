@@ -69,7 +69,7 @@ class Delivery:
             if error.rule == REPLACED and isinstance(target, str):  # Approved anew just now, by another process.
                 return await self.load(target, actor)
             await self._state.record_refusal("load", actor, subject, error)
-            raise
+            raise _as_asked(error, subject, target) from error.__cause__
         return loaded
 
     async def read(self, target: Target, path: str, actor: str) -> bytes:
@@ -88,7 +88,7 @@ class Delivery:
             await self._record(skill, "read", actor, content, consented)
         except SkillwardError as error:
             await self._state.record_refusal("read", actor, subject, error, path=path)
-            raise
+            raise _as_asked(error, subject, target) from error.__cause__
         if content.path == SKILL_FILE and grants.ungranted_fields(skill.entry, skill.grants):
             return grants.instructions(skill.entry, content.data, skill.grants).encode()
         return content.data
@@ -186,6 +186,13 @@ class Delivery:
         if len(loaded.fetched) > limits.skill_files or sum(loaded.fetched.values()) > limits.skill_bytes:
             limit = f"{limits.skill_files} files or {limits.skill_bytes // MIB} MiB"
             raise SkillUnusable(f"{loaded.skill.id} has gone past {limit}.", rule="too-large")
+
+
+def _as_asked(error: SkillwardError, subject: Skill | str, target: Target) -> SkillwardError:
+    """Name the skill as its caller did. Its full path is the server's text, which may not be approved."""
+    if isinstance(subject, Skill) and isinstance(target, str):
+        error.args = (str(error).replace(subject.id, target),)
+    return error
 
 
 def _is_dynamic(skill: Skill) -> bool:

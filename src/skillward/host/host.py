@@ -8,6 +8,7 @@ import platform
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
@@ -175,19 +176,22 @@ class Host:
 
         An id means what the server offers now. A `Skill` means that version, unless only an index announced it.
         """
+        failure = None
         if isinstance(skill, str) or skill.row.version.index_item:
-            skill = await self._inspector.current(skill if isinstance(skill, str) else skill.id)
-        return await self._inspector.review(skill, actor or self.actor, self.collisions([skill]).get(skill.id, []))
+            skill, failure = await self._inspector.current(skill if isinstance(skill, str) else skill.id)
+        review = await self._inspector.review(skill, actor or self.actor, self.collisions([skill]).get(skill.id, []))
+        return replace(review, unconfirmed=failure)
 
     async def inspect_file(self, skill: Skill, path: str, *, actor: str | None = None) -> bytes:
         """One verified file of that version, for a person to see."""
         return await self._inspector.file(skill, path, actor or self.actor)
 
-    async def note_shown(self, skills: Iterable[Skill], *, actor: str | None = None) -> None:
+    async def note_shown(self, skills: Iterable[Skill | tuple[Skill, Seen]], *, actor: str | None = None) -> None:
         """Remember that these versions were displayed to a person, who may approve them in a later command."""
         by_server: dict[str, dict[str, Seen]] = defaultdict(dict)
-        for skill in skills:
-            by_server[skill.origin.id][skill.row.key] = skill.seen
+        for shown in skills:
+            skill, version = (shown, shown.seen) if isinstance(shown, Skill) else shown
+            by_server[skill.origin.id][skill.row.key] = version
         for server_id, seen in by_server.items():
             await asyncio.to_thread(self.state.store.note_shown, actor or self.actor, server_id, seen)
 
@@ -200,7 +204,6 @@ class Host:
         self,
         *versions: Skill | Seen,
         grants: Collection[str] = (),
-        revoke: Collection[str] = (),
         tools: Sequence[str] | Literal["all", "default"] | None = None,
         reason: str = "",
         unattended: bool = False,
@@ -208,13 +211,13 @@ class Host:
     ) -> builtins.list[Skill]:
         """Approve exactly these versions, or none: `ApprovalNeeded` if a server has moved on from any.
 
-        Where a version is already approved, its grants and its choice of tools stay unless they are changed here.
+        Where a version is already approved, its grants stay, and so does its choice of tools unless one is given.
         """
         if isinstance(tools, str) and tools not in ("all", "default"):
             raise UsageError("`tools` is a list of names, 'all' or 'default'.")
         choice = tools if tools is None or tools in ("all", "default") else tuple(sorted(set(tools)))
         terms = decisions.Terms(
-            actor=actor or self.actor, grants=grants, revoke=revoke, tools=choice, reason=reason, unattended=unattended
+            actor=actor or self.actor, grants=grants, tools=choice, reason=reason, unattended=unattended
         )
         return await self.approve_each([(v.seen if isinstance(v, Skill) else v, terms) for v in versions])
 
@@ -226,6 +229,13 @@ class Host:
         """Refuse skills, or withdraw their approval. A denial stays through changes, until someone approves."""
         terms = decisions.Terms(actor=actor or self.actor, reason=reason)
         return await asyncio.to_thread(decisions.deny, self.state, skill_ids, terms)
+
+    async def revoke(
+        self, *skill_ids: str, grants: Collection[str], reason: str = "", actor: str | None = None
+    ) -> builtins.list[Skill]:
+        """Take grants back from approved skills, at once. Contacts no server."""
+        terms = decisions.Terms(actor=actor or self.actor, revoke=grants, reason=reason)
+        return await asyncio.to_thread(decisions.revoke, self.state, skill_ids, terms)
 
     # Delivering
 

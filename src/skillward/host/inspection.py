@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,6 +65,8 @@ class Review:
     asked: dict[grants.Grant, list[str]]
     collisions: list[str]
     previous: Approval | None
+    unconfirmed: SkillwardError | None = None
+    """Why the server could not say whether this is still its version."""
 
     @property
     def failure(self) -> SkillwardError | None:
@@ -99,21 +100,25 @@ class Inspector:
     def __init__(self, state: State, refresher: Refresher, contents: Contents) -> None:
         self._state, self._refresher, self._contents = state, refresher, contents
 
-    async def current(self, skill_id: str) -> Skill:
-        """The skill as its server offers it now, or as we last saw it if the server is down."""
+    async def current(self, skill_id: str) -> tuple[Skill, SkillwardError | None]:
+        """The skill as its server offers it now; or as we last saw it, with the server's failure."""
+        failure: SkillwardError | None = None
         if skill := (await self._state.sync()).find(skill_id):
-            with suppress(*SERVER_FAILURES):
+            try:
                 await self._refresher.skills(skill.origin, [skill.uri])
+            except SERVER_FAILURES as error:
+                failure = error
         else:
             skill = await self._refresher.discover(skill_id)
         skill = self._state.registry().latest(skill)
         if skill.row.version.index_item:
             try:
                 await self._refresher.inspect_indexed(skill)
-            except SERVER_FAILURES:
+            except SERVER_FAILURES as error:
                 if not (skill.row.version.entry and skill.entry.files):
                     raise
-        return self._state.registry().latest(skill)
+                failure = error
+        return self._state.registry().latest(skill), failure
 
     async def review(self, skill: Skill, actor: str, collisions: list[str]) -> Review:
         previous = skill.row.approval
@@ -165,7 +170,6 @@ class Inspector:
 def _tool_reviews(skill: Skill, text: str | None) -> Iterator[ToolReview]:
     previous, current = skill.row.approval, skill.origin.toolsets[skill.origin.toolset]
     pinned = skill.origin.toolsets.get(previous.toolset, {}) if previous else current
-    choice = skill.approval.tools if skill.approval else "default"
-    for name in tools.wanted(skill.entry, choice, text, sorted(current | pinned)):
+    for name in tools.wanted(skill.entry, skill.tool_choice, text, sorted(current | pinned)):
         old, new = pinned.get(name), current.get(name)
         yield ToolReview(name, new, old, diff.change_of(diff.tool_text(old) or None, diff.tool_text(new) or None))

@@ -11,16 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from skillward.errors import SkillwardError
-from skillward.host.decisions import Terms
+from skillward.host.decisions import Terms, unapprove
 from skillward.host.host import Host
 from skillward.host.lock_sources import portable
 from skillward.host.lockfile import FORMAT, LockedServer, LockedSkill, Lockfile, render
 from skillward.host.refresh import Refresher, each
 from skillward.host.skills import Skill
-from skillward.host.state import State, about
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.trust import diff, tools
@@ -124,7 +122,8 @@ async def apply(host: Host, label: str, locked: LockedServer, *, reason: str, un
                 kept.append(skill.id)
             else:
                 surplus.append(skill)
-    withdrawn = await asyncio.to_thread(_withdraw, host.state, surplus, host.actor, reason) if surplus else []
+    terms = Terms(actor=host.actor, reason=reason)
+    withdrawn = await asyncio.to_thread(unapprove, host.state, surplus, terms) if surplus else []
     return Applied([skill.id for skill in approved], kept, withdrawn, differences, failure)
 
 
@@ -134,16 +133,6 @@ async def _denied(host: Host, label: str) -> dict[str, str]:
     labels = [server.label for server in host.servers() if server.source.identity == identity]
     registry = await host.state.sync()
     return {s.uri: s.id for other in labels for s in registry.skills(other) if s.row.decision == "denied"}
-
-
-def _withdraw(state: State, held: Collection[Skill], actor: str, reason: str) -> list[str]:
-    """Back to pending. A denial would outlast a later lockfile that has the skill again."""
-    with state.store.changing() as change:
-        latest = (state.registry(change.before).at(skill.origin, skill.uri) for skill in held)
-        skills = [skill for skill in latest if skill and skill.row.decision == "approved"]
-        change.put_skills(replace(skill.row, decision="pending") for skill in skills)
-        change.record(about(skill, "unapprove", actor, "pending", {"reason": reason}) for skill in skills)
-    return [skill.id for skill in skills]
 
 
 async def _holds(host: Host, skill: Skill, wanted: LockedSkill) -> bool:

@@ -92,5 +92,7 @@ def _offer(actor: str, server: ServerRow, row: SkillRow, *, lapsed: bool) -> Rec
         uri=version.uri,
         fingerprint=version.fingerprint,
         rule=version.rule,
-        detail={"name": version.entry.name, "resources": version.entry.resources} if version.entry else {},
+        detail={"name": version.entry.name, "resources": version.entry.resources}
+        if version.entry and version.rule != WITHDRAWN
+        else {},
     )

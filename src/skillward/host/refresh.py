@@ -1,4 +1,4 @@
-"""Ask servers what they offer now. Only `inspect_indexed` reads a skill's files."""
+"""Ask servers what they offer now. A skill's files are read only where an index leaves no other way to know."""
 
 import asyncio
 import math
@@ -109,7 +109,9 @@ class Refresher:
         """Refresh a skill whose entry is stale. If its server is down, what we hold stands a little longer."""
         if not self.is_fresh(skill):
             try:
-                await self.skills(skill.origin, [skill.uri])
+                # One entry of a folder or repository costs as much as all of them.
+                local = skill.origin.source["kind"] in ("folder", "git")
+                await (self.server(skill.origin) if local else self.skills(skill.origin, [skill.uri]))
             except SERVER_FAILURES:
                 self._stands(skill.origin, skill.row.key)
 
@@ -128,16 +130,18 @@ class Refresher:
             await self.server(server)
         return self._state.registry().get(skill_id)
 
-    async def inspect_indexed(self, skill: Skill) -> dict[str, bytes]:
+    async def inspect_indexed(self, skill: Skill) -> None:
         """Read an index item's `SKILL.md` and the files that it points to, and make them its manifest."""
         item, upstream, limits = skill.row.version.index_item, self._state.upstream(skill.origin), self._state.limits
         assert item
         contents: dict[str, bytes] = {}
+        pinned = skill.entry.by_path() if skill.approval else {}
 
         async def fetch(path: str) -> None:
             # Past a limit the skill is unusable whatever else it has. A link that leads nowhere is not pinned.
             if len(contents) <= limits.skill_files and sum(map(len, contents.values())) <= limits.skill_bytes:
-                with suppress(UriError, UnknownSkill, ServerFault):
+                # Some servers answer any missing file with a general error, but that must not unpin one.
+                with suppress(UriError, UnknownSkill, *(() if path in pinned else (ServerFault,))):
                     contents[path] = await upstream.read(file_uri(root_of(item.url), check_path(path)))
 
         try:
@@ -152,7 +156,6 @@ class Refresher:
         await self._record(Observation(skill.origin, {skill.uri: skill.row.version}, {skill.uri: version}))
         for path, file in version.entry.by_path().items() if version.entry else ():
             self._state.cache.put(skill.origin, skill.row.key, file, contents[path])
-        return contents
 
     async def _list(self, server: ServerRow) -> Contact:
         rows = self._state.store.snapshot.skills.get(server.id, {})
@@ -161,18 +164,16 @@ class Refresher:
         listing = await upstream.listing()
         indexed = listing.form == "index"
         listed = await asyncio.to_thread(versions.judge_listing, listing.items, indexed=indexed, known=known)
-        absent = [
-            row
-            for uri, row in rows.items()
-            if uri not in listed and row.decision != "denied" and row.version.rule != WITHDRAWN
-        ]
-        # Absence proves nothing where `skills/get` can be asked. What nobody has decided on is just forgotten.
-        ask = {r.version.uri for r in absent if listing.form == "extension" and (r.approval or not r.listed)}
-        gone = {uri: versions.withdrawn(uri) for row in absent if (uri := row.version.uri) not in ask}
+        absent = [row for uri, row in rows.items() if uri not in listed and row.version.rule != WITHDRAWN]
         notes = [f"{found.place}: {found.message}" for found in getattr(upstream, "findings", ())][:_MOST_NOTES]
         if listing.form is None:
             notes.append("it neither declares the Skills extension nor serves skill://index.json")
-        current = listed | gone | await self._get(server, ask, known)
+            if absent:
+                raise ServerFault(f"The server had skills, and now {notes[-1]}.", rule="no-discovery")
+        # Absence proves nothing, so the server is asked. What nobody has decided on is just forgotten.
+        ask = {row.version.uri for row in absent if row.decision != "pending" or not row.listed}
+        gone = {uri: versions.withdrawn(uri, None) for row in absent if (uri := row.version.uri) not in ask}
+        current = listed | gone | await (self._probe if indexed else self._get)(server, ask, known)
         await self._record(Observation(server, known, current, listed, await self._tools(server, notes)))
         self._lifetimes[server.id] = min(listing.ttl_ms or 0, 2**53) / 1000
         return Contact(
@@ -188,12 +189,27 @@ class Refresher:
                 version = versions.judge_entry(await self._state.upstream(server).get(uri), known)
                 got[uri] = version if version.uri == uri else versions.substituted(uri)
             except UnknownSkill:
-                got[uri] = versions.withdrawn(uri)
+                got[uri] = versions.withdrawn(uri, known.get(uri))
             except ServerFault:
                 pass
 
         await each(get, uris)
         return got
+
+    async def _probe(self, server: ServerRow, uris: Iterable[str], known: Mapping[str, Version]) -> dict[str, Version]:
+        """Those that are withdrawn. Without `skills/get`, only asking for `SKILL.md` can tell."""
+        gone = {}
+
+        async def probe(uri: str) -> None:
+            try:
+                await self._state.upstream(server).read(uri)
+            except UnknownSkill:
+                gone[uri] = versions.withdrawn(uri, known[uri])
+            except ServerFault:
+                pass
+
+        await each(probe, uris)
+        return gone
 
     async def _tools(self, server: ServerRow, notes: list[str]) -> Toolset:
         try:

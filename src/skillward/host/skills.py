@@ -13,9 +13,10 @@ from skillward.skill.uri import SKILL_FILE, root_of, skill_path
 from skillward.store.cache import ByteCache
 from skillward.store.snapshot import ServerRow, SkillRow, Snapshot
 from skillward.trust import tools
-from skillward.trust.approval import Approval, Seen
+from skillward.trust.approval import Approval, Seen, ToolChoice
 from skillward.trust.grants import Grant, asked
 from skillward.trust.status import Status, status_of
+from skillward.trust.versions import WITHDRAWN
 
 REPLACED = "approval-replaced"
 _SKILL_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.+/SKILL\.md")
@@ -65,7 +66,13 @@ class Skill:
     @property
     def seen(self) -> Seen:
         """This very version, tools included, to pass to `Host.approve`."""
-        return Seen(self.id, self.fingerprint, self.origin.toolset)
+        return Seen(self.id, self.fingerprint, self.origin.toolset, denied=self.status == "denied")
+
+    @property
+    def tool_choice(self) -> ToolChoice:
+        """What the next approval binds unless it says otherwise. A reviewer's list outlasts an edit; "all" does not."""
+        last = self.row.approval
+        return last.tools if last and (self.approval or last.tools != "all") else "default"
 
     @property
     def waiting(self) -> bool:
@@ -120,7 +127,7 @@ class Registry:
         self._skills: dict[str, Skill] = {}
         self._paths: dict[str, dict[str, str]] = {}
         self._names: dict[str, dict[str, list[str]]] = {}
-        self._denied: dict[str, dict[str, str]] = {}
+        self._denied: dict[str, tuple[dict[str, str], set[str]]] = {}
 
     def server(self, label: str) -> ServerRow:
         if label not in self.servers:
@@ -136,7 +143,8 @@ class Registry:
     def ids_by_name(self) -> dict[str, list[str]]:
         named = defaultdict(list)
         for skill in self.skills():
-            named[skill.name].append(skill.id)
+            if skill.rule != WITHDRAWN:
+                named[skill.name].append(skill.id)
         return dict(named)
 
     def at(self, server: ServerRow, uri: str) -> Skill | None:
@@ -175,7 +183,7 @@ class Registry:
         """The skill at the same server and URI as `held`."""
         if skill := self.at(held.origin, held.uri):
             return skill
-        raise SkillUnusable(f"{held.id} is gone: it was withdrawn, or its server was removed.", rule="withdrawn")
+        raise SkillUnusable(f"{held.id} is gone: it was withdrawn, or its server was removed.", rule=WITHDRAWN)
 
     def admit(self, held: Skill) -> Skill:
         """The latest state of `held`, if the very approval that it was held under is still in force."""
@@ -194,11 +202,14 @@ class Registry:
     def _denied_inside(self, server: ServerRow, row: SkillRow) -> str | None:
         """A denied skill whose files this one would deliver as its own supporting files."""
         if server.id not in self._denied:
-            self._denied[server.id] = dict(_denial_marks(server, self.snapshot.skills[server.id]))
-        marks, entry = self._denied[server.id], row.version.entry
+            marks = dict(_denial_marks(server, self.snapshot.skills[server.id]))
+            self._denied[server.id] = marks, {mark[:i] for mark in marks for i, char in enumerate(mark) if char == "/"}
+        (marks, above), entry = self._denied[server.id], row.version.entry
         if not marks or not entry:
             return None
         root = unquote(entry.root)
+        if root not in above and marks.keys().isdisjoint([file.digest for file in entry.files]):
+            return None  # As for nearly every skill, so it must be quick.
         for path, file in entry.by_path().items():
             folders = (f"{root}/{path[:index]}" for index, character in enumerate(path) if character == "/")
             copies = [file.digest] if path.lower().endswith("/skill.md") else []

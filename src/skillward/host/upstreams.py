@@ -1,6 +1,7 @@
 """One `Upstream` for any source. Folders and git repositories are read in process, without the SDK."""
 
 import asyncio
+import time
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +72,15 @@ class LocalUpstream:
         self._catalog = None
 
     async def _rescanned(self) -> PublishedCatalog:
+        started = time.monotonic()
         try:
             catalog = self._catalog or PublishedCatalog([self._source.address])
-        except UsageError as error:
-            raise ServerUnreachable(str(error)) from None
-        await catalog.refresh()
+            await catalog.refresh()
+        except (UsageError, ServerUnreachable) as error:  # The message has the address, which is not for agents.
+            raise ServerUnreachable(
+                f"The {self._source.kind} source cannot be read.", detail=error.for_people()
+            ) from None
+        if self._source.kind == "folder":  # A large one is not scanned for more than a tenth of the time.
+            self._ttl_ms = int((time.monotonic() - started) * 10_000)
         self._catalog = catalog
         return catalog

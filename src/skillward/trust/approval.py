@@ -17,8 +17,10 @@ class Seen(msgspec.Struct, frozen=True):
     fingerprint: str
     toolset: str | None = None
     """The digest of all the server's tool definitions at that time."""
-    pins: dict[str, str] = {}
-    """Without a `toolset`: the digests of those definitions that were seen, by tool name."""
+    pins: dict[str, str] | None = None
+    """Or else the digests of single definitions, by tool name. With neither, no further tool is pinned."""
+    denied: bool = False
+    """Whether it was seen to be denied. Nobody overrides a denial that they did not know of."""
 
 
 class Approval(msgspec.Struct, frozen=True, kw_only=True, gc=False):

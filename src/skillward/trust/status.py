@@ -4,14 +4,14 @@ from typing import Literal
 
 Decision = Literal["pending", "approved", "changed", "denied"]
 Status = Decision | Literal["unusable"]
-Event = Literal["approve", "deny", "change"]
+Event = Literal["approve", "deny", "change", "unapprove"]
 
 # "change" is any other fingerprint, a withdrawal included. Only a person leads back to "approved".
 TRANSITIONS: dict[Decision, dict[Event, Decision]] = {
-    "pending": {"approve": "approved", "deny": "denied", "change": "pending"},
-    "approved": {"approve": "approved", "deny": "denied", "change": "changed"},
-    "changed": {"approve": "approved", "deny": "denied", "change": "changed"},
-    "denied": {"approve": "approved", "deny": "denied", "change": "denied"},
+    "pending": {"approve": "approved", "deny": "denied", "change": "pending", "unapprove": "pending"},
+    "approved": {"approve": "approved", "deny": "denied", "change": "changed", "unapprove": "pending"},
+    "changed": {"approve": "approved", "deny": "denied", "change": "changed", "unapprove": "changed"},
+    "denied": {"approve": "approved", "deny": "denied", "change": "denied", "unapprove": "denied"},
 }
 
 

@@ -80,8 +80,10 @@ def judge_inspection(item: IndexItem, contents: Mapping[str, bytes]) -> Version:
     return Version(item.url, fingerprint(entry, index_description=item.description), entry, item)
 
 
-def withdrawn(uri: str) -> Version:
-    return _unusable(uri, WITHDRAWN, "the server no longer serves it")
+def withdrawn(uri: str, last: Version | None) -> Version:
+    """It keeps the last entry, by which a denied skill is still known inside another."""
+    version = _unusable(uri, WITHDRAWN, "the server no longer serves it")
+    return msgspec.structs.replace(version, entry=last.entry if last else None)
 
 
 def substituted(uri: str) -> Version:
@@ -96,7 +98,7 @@ def unreadable(item: IndexItem) -> Version:
 def _judge_index_item(raw: Any, known: Mapping[str, Version]) -> Version:
     try:
         item = msgspec.convert(raw, IndexItem)
-        if (previous := known.get(item.url)) and previous.index_item == item:
+        if (previous := known.get(item.url)) and previous.index_item == item and not previous.rule:
             return previous
         if item.type != "skill-md":
             raise EntryError("index-type", f"its type is {item.type!r:.40}, and only 'skill-md' can be verified")
