@@ -8,7 +8,7 @@ import msgspec
 from skillward.errors import UsageError
 from skillward.host.refresh import Contact
 from skillward.host.sources import check_source
-from skillward.host.state import State
+from skillward.host.state import State, stored
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_GRAMMAR, is_name
 from skillward.store.audit import Record
@@ -24,9 +24,7 @@ class Server(msgspec.Struct, frozen=True):
 
 
 def servers(state: State) -> list[Server]:
-    return [
-        msgspec.convert(dict(zip(Server.__struct_fields__, row, strict=True)), Server) for row in state.store.servers()
-    ]
+    return [stored(dict(zip(Server.__struct_fields__, row, strict=True)), Server) for row in state.store.servers()]
 
 
 def add(state: State, label: str, source: Source, actor: str) -> None:
@@ -34,15 +32,15 @@ def add(state: State, label: str, source: Source, actor: str) -> None:
     if not is_name(label):
         raise UsageError(f"A label has {NAME_GRAMMAR}; found {label!r:.80}.")
     check_source(source)
-    stored = msgspec.json.decode(msgspec.json.encode(source))
+    plain = msgspec.json.decode(msgspec.json.encode(source))
     with state.store.changing() as change:
         if not (server := state.registry(change.before).servers.get(label)):
             empty = digest_json({})
-            server = ServerRow(id=secrets.token_hex(8), label=label, source=stored, toolset=empty, toolsets={empty: {}})
+            server = ServerRow(id=secrets.token_hex(8), label=label, source=plain, toolset=empty, toolsets={empty: {}})
         elif (old := msgspec.convert(server.source, Source)).identity != source.identity:
             remedy = f"Choose another label, or `skillward remove {label}` first, which drops its approvals."
             raise UsageError(f"{label} is already {old.address}. {remedy}")
-        change.put_server(msgspec.structs.replace(server, source=stored))
+        change.put_server(msgspec.structs.replace(server, source=plain))
         change.record(
             [Record(actor=actor, event="add", outcome="added", server=label, detail={"source": source.address})]
         )

@@ -3,7 +3,7 @@
 import asyncio
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -13,11 +13,14 @@ from skillward.limits import Limits
 from skillward.skill.inert import one_line
 from skillward.store.audit import Record
 from skillward.store.cache import ByteCache
+from skillward.store.database import damaged
 from skillward.store.recorder import Recorder
 from skillward.store.snapshot import ServerRow, Snapshot
 from skillward.store.store import Store
 from skillward.upstream.source import Source
 from skillward.upstream.upstream import Upstream
+
+T = TypeVar("T")
 
 _QUOTED_CHARS = 300  # Of a reference that a caller made up, in an audit record.
 _actor = lru_cache(maxsize=4096)(one_line)
@@ -52,7 +55,7 @@ class State:
         if server.id not in self._upstreams:
             from skillward.host.upstreams import open_upstream  # Commands that contact no server skip this import.
 
-            source = msgspec.convert(server.source, Source)
+            source = stored(server.source, Source)
             upstream = open_upstream(
                 source, limits=self.limits, credentials=self.credentials(server.id), label=server.label
             )
@@ -81,6 +84,7 @@ class State:
         await self.recorder.record(record)
 
     async def close(self) -> None:
+        self.store.database.stop_waiting()
         try:
             await asyncio.gather(*map(self._disconnect, list(self._upstreams)))
             await self.recorder.close()
@@ -90,6 +94,14 @@ class State:
     async def _disconnect(self, server_id: str) -> None:
         if connected := self._upstreams.pop(server_id, None):
             await connected[1].close()
+
+
+def stored(value: object, kind: type[T]) -> T:
+    """What the store keeps as plain JSON, typed."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise damaged(error) from None
 
 
 def about(skill: Skill, event: str, actor: str, outcome: str, detail: dict[str, Any], *, rule: str = "") -> Record:

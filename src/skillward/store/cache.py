@@ -5,7 +5,6 @@ Bytes are hashed on every read. The cache only saves requests, so a failure to w
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -20,24 +19,27 @@ class ByteCache:
 
     def get(self, server: ServerRow, key: str, file: File) -> bytes | None:
         try:
-            with open(f"{self._server(server)}/{key}/{_name(file)}", "rb") as stream:
-                data = stream.read(file.size + 1)
+            with open(f"{self._server(server)}/{key}/{_name(file)}", "rb", opener=_open) as stream:
+                data = stream.read(file.size + 1) or b""
         except OSError:
             return None
         return data if digest_of(data) == file.digest else None
 
     def put(self, server: ServerRow, key: str, file: File, data: bytes) -> None:
-        folder = Path(self._server(server), key)
+        """Written in place, so a killed process leaves no stray file. A part of one fails its hash and is replaced."""
+        if self.get(server, key, file) is not None:
+            return
+        path = Path(self._server(server), key, _name(file))
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            folder.mkdir(parents=True, exist_ok=True)
-            descriptor, temporary = tempfile.mkstemp(dir=folder)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            stream = open(path, "xb", opener=_open)  # noqa: SIM115
             try:
-                with open(descriptor, "wb") as stream:
+                with stream:
                     stream.write(data)
-                os.replace(temporary, folder / _name(file))
-            finally:
-                Path(temporary).unlink(missing_ok=True)
+            except OSError:
+                path.unlink()  # The database needs the room more.
 
     def keep_only(self, server: ServerRow, key: str, files: Iterable[File]) -> None:
         folder = f"{self._server(server)}/{key}"
@@ -51,6 +53,11 @@ class ByteCache:
 
     def _server(self, server: ServerRow) -> str:
         return f"{self._folder}/{server.label}-{server.id}"
+
+
+def _open(path: str, flags: int) -> int:
+    """For the owner alone, and without waiting on a pipe that stands in a file's place."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0), 0o600)
 
 
 def _name(file: File) -> str:

@@ -7,11 +7,12 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
@@ -22,6 +23,12 @@ SQLITE_FILE = "skillward.db"
 _LOCK_SECONDS = 60  # LIMIT: another process may be recording a listing of 100,000 skills.
 # SQLite's own waiting backs off to ten tries a second, too few to find the gaps between a busy recorder's commits.
 _WRITER_PAUSE, _RECORDER_PAUSE = 0.0003, 0.001
+_CLOSING_SECONDS = 1  # LIMIT: a person who has pressed Ctrl-C is waiting for the command to return.
+_REMEDIES = {
+    sqlite3.SQLITE_READONLY: "It is read-only, and nothing is delivered or decided without a record. Make it writable.",
+    sqlite3.SQLITE_FULL: "Free some room on its disk.",
+    sqlite3.SQLITE_IOERR: "Check that its disk works and has room.",
+}
 _MOVED = 1  # As SQLite's `user_version`.
 _CREATING = threading.Lock()
 _ALEMBIC = threading.Lock()  # It keeps the running migration in module globals.
@@ -39,6 +46,7 @@ class Database:
         """Open `url`, or the SQLite file in `home`, and bring it to the current format."""
         self.sqlite = not url
         self._path = home / SQLITE_FILE
+        self._lock_seconds: float = _LOCK_SECONDS
         self._recording: sqlite3.Connection | None = None
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -52,13 +60,18 @@ class Database:
         except ImportError:
             raise UsageError("PostgreSQL needs Skillward's 'postgres' extra.") from None
         self._driver_error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
-        self.address = self._engine.url.set(drivername=self._engine.name, query={}).render_as_string()
+        plain = self._engine.url.set(drivername=self._engine.name, query={})
+        self.address = plain.render_as_string() if url else f"sqlite:///{self._path}"
         """Without the password."""
         try:
             self._migrate()
         except BaseException:
             self.close()
             raise
+
+    def stop_waiting(self) -> None:
+        """Before closing: a thread that waits for another process's lock soon gives up, with nothing written."""
+        self._lock_seconds = _CLOSING_SECONDS
 
     def close(self) -> None:
         if self._recording:
@@ -85,6 +98,8 @@ class Database:
                         connection.invalidate()
         except (SQLAlchemyError, self._driver_error) as error:
             raise self._failure(error) from None
+        except msgspec.DecodeError as error:  # SQLite does not check the values that it holds.
+            raise damaged(error) from None
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
@@ -95,7 +110,7 @@ class Database:
                 connection.begin()
                 driver.execute("PRAGMA busy_timeout=0")
                 try:
-                    _patiently(driver, "BEGIN IMMEDIATE", _WRITER_PAUSE)
+                    _patiently(driver, "BEGIN IMMEDIATE", _WRITER_PAUSE, lambda: self._lock_seconds)
                 finally:
                     driver.execute(f"PRAGMA busy_timeout={_LOCK_SECONDS * 1000}")
                 self._refuse_moved(driver)
@@ -121,7 +136,7 @@ class Database:
             return
         try:
             driver = self._recording = self._recording or self._connect_recorder()
-            _patiently(driver, "BEGIN IMMEDIATE", _RECORDER_PAUSE if wait else None)
+            _patiently(driver, "BEGIN IMMEDIATE", _RECORDER_PAUSE if wait else None, lambda: self._lock_seconds)
             try:
                 yield driver
                 driver.commit()
@@ -145,8 +160,11 @@ class Database:
         return driver
 
     def _failure(self, error: Exception) -> StoreError:
-        cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
-        return StoreError("The database cannot be used.", detail=f"{self.address}: {cause}")
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        detail = f"{self.address}: " + str(cause).partition("\n")[0]
+        if (code := getattr(cause, "sqlite_errorcode", 0) & 0xFF) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return damaged(detail)
+        return StoreError(f"The database cannot be used. {_REMEDIES.get(code, '')}".rstrip(), detail=detail)
 
     def _migrate(self) -> None:
         with self.reading() as connection:
@@ -195,7 +213,12 @@ def _configure_sqlite(driver: sqlite3.Connection, _record: Any) -> None:
         _patiently(driver, f"PRAGMA {setting}", _RECORDER_PAUSE)
 
 
-def _patiently(driver: sqlite3.Connection, statement: str, pause: float | None) -> None:
+def _patiently(
+    driver: sqlite3.Connection,
+    statement: str,
+    pause: float | None,
+    seconds: Callable[[], float] = lambda: _LOCK_SECONDS,
+) -> None:
     """Run a statement that needs a lock. After a second the holder is no recorder, and we ask less often."""
     started = time.monotonic()
     while True:
@@ -204,7 +227,7 @@ def _patiently(driver: sqlite3.Connection, statement: str, pause: float | None) 
             return
         except sqlite3.OperationalError as error:
             waited = time.monotonic() - started
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > _LOCK_SECONDS:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > seconds():
                 raise
             if pause is None:
                 raise Busy from None

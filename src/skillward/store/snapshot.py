@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from skillward.store.database import Driver, damaged, driver_of
 from skillward.store.schema import servers, skills
 from skillward.trust.approval import Approval
-from skillward.trust.status import Decision
+from skillward.trust.status import TRANSITIONS, Decision
 from skillward.trust.tools import Toolset
 from skillward.trust.versions import Version
 
@@ -77,6 +77,8 @@ def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapsho
         else:
             source = msgspec.json.decode(row.source, type=dict[str, Any])
             toolsets = msgspec.json.decode(row.toolsets, type=dict[str, Toolset])
+            if row.toolset not in toolsets:
+                raise damaged(f"the tools of {row.label} are missing")
             new.servers[row.id] = ServerRow(
                 id=row.id, label=row.label, source=source, toolset=row.toolset, toolsets=toolsets
             )
@@ -89,6 +91,8 @@ def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapsho
     changed = connection.execute(sa.select(*columns).where(skills.c.revision > old.revision))
     for key, server_id, encoded, listed, decision, approval in changed:
         if server_id in new.skills:
+            if decision not in TRANSITIONS:
+                raise damaged(f"a skill has the decision {decision!r:.40}")
             version = decode_version(encoded)
             new.skills[server_id][version.uri] = SkillRow(
                 key=key,

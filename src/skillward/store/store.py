@@ -17,6 +17,7 @@ from skillward.store.snapshot import Snapshot, catch_up, decode_version
 from skillward.trust.approval import Seen
 from skillward.trust.versions import Version
 
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 _NEXT_REVISION = state.update().values(revision=state.c.revision + 1).returning(state.c.revision)
 
 
@@ -62,14 +63,14 @@ class Store:
         """The version that was last approved, whether or not the approval still holds."""
         with self.database.reading() as connection:
             encoded = connection.scalar(sa.select(skills.c.approved_version).where(skills.c.key == key))
-        return decode_version(encoded) if encoded else None
+            return decode_version(encoded) if encoded else None
 
     def servers(self) -> list[tuple[str, str, Any, Any]]:
         """Each server's id, label, source and last contact, without reading any skill."""
         query = sa.select(*servers.c["id", "label", "source", "contact"])
         with self.database.reading() as connection:
             rows = sorted(connection.execute(query), key=lambda row: row.label)
-        return [(r.id, r.label, msgspec.json.decode(r.source), msgspec.json.decode(r.contact or "{}")) for r in rows]
+            return [(r.id, r.label, _decode_object(r.source), _decode_object(r.contact or "{}")) for r in rows]
 
     def note_contact(self, server_id: str, contact: object) -> None:
         with self.database.writing() as connection:
