@@ -297,7 +297,7 @@ async def test_a_load_says_just_what_it_withholds(host, server):
     loaded = await host.load(ID)
     await host.read(loaded, PATH)
     assert (loaded.files, loaded.withheld, loaded.fetched) == ((PATH, "run.sh"), (), {})
-    await approved(host, revoke=["exec"])
+    await host.revoke(ID, grants=["exec"])
     server.tool("new")
     loaded = await host.load(ID)
     assert loaded.files == (PATH,)

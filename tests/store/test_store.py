@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import timedelta
 
-import msgspec
 import pytest
 import sqlalchemy as sa
 
@@ -13,8 +12,6 @@ from skillward.store.snapshot import Snapshot, catch_up
 from skillward.store.store import Store
 from skillward.store.tokens import Tokens, hash_of
 from tests.support.hosts import ID, approved, statuses
-
-reads_tokens = pytest.mark.xfail(raises=msgspec.ValidationError, reason="tokens._select gives msgspec str subclasses")
 
 
 def create(tokens):
@@ -99,7 +96,6 @@ async def test_values_of_the_wrong_type_get_a_message(host, home, change):
         (store.sync(), store.secret())
 
 
-@reads_tokens
 def test_a_token_works_until_it_is_revoked(store):
     tokens = Tokens(store.database)
     secret = create(tokens)
@@ -109,7 +105,6 @@ def test_a_token_works_until_it_is_revoked(store):
     assert tokens.by_hash(hash_of(create(tokens))).live
 
 
-@reads_tokens
 def test_of_those_who_create_one_name_at_once_one_succeeds(store):
     tokens = Tokens(store.database)
 

@@ -9,7 +9,6 @@ import fnmatch
 import logging
 import re
 import tomllib
-from abc import abstractmethod
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -172,22 +171,7 @@ def nested_skills(view: View) -> dict[str, list[str]]:
     return {skill_id: sorted(inside) for skill_id, inside in nested.items()}
 
 
-class AuditedCatalog(Catalog):
-    """A catalog that can put the reason for a refusal on the record."""
-
-    @abstractmethod
-    async def missed(self, reference: str, caller: Caller, *, rule: str | None = None) -> None:
-        """`rule` is the reason for a skill that is on offer, and still not this caller's to have."""
-
-
-async def note_refusal(catalog: Catalog, reference: str, caller: Caller, rule: str | None) -> None:
-    if isinstance(catalog, AuditedCatalog):
-        await catalog.missed(reference, caller, rule=rule)
-    else:
-        await catalog.missed(reference, caller)
-
-
-class RuledCatalog(AuditedCatalog):
+class RuledCatalog(Catalog):
     """`inner`, narrowed for each caller. While `running`, it follows edits to the file."""
 
     def __init__(self, inner: Catalog, rules: Rules) -> None:
@@ -244,7 +228,7 @@ class RuledCatalog(AuditedCatalog):
     async def missed(self, reference: str, caller: Caller, *, rule: str | None = None) -> None:
         theirs, whole = await self.view(caller), self._whole
         meant = whole.by_id.get(reference) or next(whole.enclosing(f"{reference}/"), None)
-        await note_refusal(self._inner, reference, caller, DENIED if meant and meant.id not in theirs.by_id else rule)
+        await self._inner.missed(reference, caller, rule=DENIED if meant and meant.id not in theirs.by_id else rule)
 
     def search_text(self, offer: Offer) -> str:
         return self._inner.search_text(offer)

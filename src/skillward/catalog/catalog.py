@@ -81,8 +81,11 @@ class Catalog(ABC):
         """Call a tool bound to `offer`, and return the checked `CallToolResult` in wire form."""
         raise ToolRefused("This server binds no tools to its skills.", rule="tool-unbound")
 
-    async def missed(self, reference: str, caller: Caller) -> None:  # noqa: B027
-        """Note that `caller` asked for a URI or skill id that its view lacks, or with a dead handle."""
+    async def missed(self, reference: str, caller: Caller, *, rule: str | None = None) -> None:  # noqa: B027
+        """Note that `caller` asked for a URI or skill id that its view lacks, or with a dead handle.
+
+        `rule` is the reason for a skill that is on offer, and still not this caller's to have.
+        """
 
     def search_text(self, offer: Offer) -> str:
         """Text besides the name and description to search by. May block."""

@@ -105,10 +105,10 @@ def _file_remark(file: FileReview) -> str:
 
 def _print_file(file: FileReview) -> None:
     _heading(file.path)
-    if file.text is not None:
-        _print_text(file.text)
+    if file.legible is not None:
+        _print_text(file.legible)
     else:
-        say(f"  {_file_remark(file) if file.data is None else f'{file.size:,} bytes that are not UTF-8 text'}")
+        say(f"  {_file_remark(file) if file.data is None else f'{file.size:,} bytes that are not text'}")
 
 
 def _print_text(text: str) -> None:
@@ -128,16 +128,15 @@ def _print_change(file: FileReview) -> None:
         return
     _heading(f"{file.change.capitalize()}: {file.path}")
     if file.change != "added" and file.approved is None:
-        whole = ", so this is the whole new file" if file.text else ""
+        whole = ", so this is the whole new file" if file.legible else ""
         say(f"  The approved bytes were never inspected or loaded here{whole}.")
     elif file.approved and file.data and diff.line_endings_only(file.approved, file.data):
         say("  line endings only")
-    elif file.text is not None and not file.hunks:
+    elif file.legible is not None and not file.hunks:
         say("  No line differs: the file is empty, or only its final newline changed.")
-    if file.data is not None and file.text is None:
-        say("  It is not UTF-8 text, so there is no line diff.")
-    else:
-        _print_hunks(file.hunks)
+    if file.data is not None and file.legible is None:
+        say("  It is not text, so there is no line diff.")
+    _print_hunks(file.hunks)
 
 
 def _print_hunks(hunks: list[diff.Hunk]) -> None:

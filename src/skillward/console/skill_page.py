@@ -97,21 +97,13 @@ def _contents(visit: Visit, review: Review) -> dict[str, Any]:
     values |= {"file": file, "renders": renders, "is_image": bool(_image_type(file))}
     if file.text is not None and renders and visit.query.get("view") == "rendered":
         return {**values, "view": "rendered", **_rendering(file.text)}
-    spelled = file.text is None and bool(file.data) and (visit.query.get("view") == "bytes" or _is_legible(file.data))
+    spelled = file.text is None and bool(file.data) and (visit.query.get("view") == "bytes" or file.legible is not None)
     values["spelled"] = spelled
-    source = lines.source_rows(_spelled(file.data) if spelled else file.text or "", notes[file.path])
+    text = (file.data or b"").decode(errors="backslashreplace") if spelled else file.text or ""
+    source = lines.source_rows(text, notes[file.path])
     line = visit.number("line") or 1
     index = next((index for index, row in enumerate(source) if row.number == line), 0)
     return {**values, "view": "source", "part": visit.part(source, lines.ROWS_A_PAGE, holding=index)}
-
-
-def _is_legible(data: bytes | None) -> bool:
-    """Text in another encoding, or with a stray byte. An agent can read or run it like any other."""
-    return b"\0" not in (data or b"")
-
-
-def _spelled(data: bytes | None) -> str:
-    return (data or b"").decode(errors="backslashreplace")
 
 
 def _rendering(source: str) -> dict[str, object]:
@@ -148,24 +140,17 @@ def _tree(review: Review) -> Iterator[tuple[str, list[FileReview]]]:
 def _differences(review: Review, notes: dict[str, list[Note]]) -> Iterator[Difference]:
     for file in review.files:
         if file.change != "same":
-            yield Difference(file.path, file.change, _remark(file), lines.diff_rows(_hunks(file), notes[file.path]))
+            yield Difference(file.path, file.change, _remark(file), lines.diff_rows(file.hunks, notes[file.path]))
     for tool in review.tools:
         if tool.change != "same":
             yield Difference(f"Tool {tool.name}", tool.change, "", lines.diff_rows(tool.hunks), is_file=False)
-
-
-def _hunks(file: FileReview) -> list[diff.Hunk]:
-    if file.failure or file.data is None or file.text is not None:
-        return [] if file.failure else file.hunks
-    before = file.approved if _is_legible(file.approved) else None
-    return diff.hunks(_spelled(before), _spelled(file.data)) if _is_legible(file.data) else []
 
 
 def _remark(file: FileReview) -> str:
     if file.failure:
         return f"Not verified: {file.failure.for_people()}"
     if file.data is not None and file.text is None:
-        how = "other bytes are spelled as in \\xe9" if _is_legible(file.data) else "there is no line diff"
+        how = "other bytes are spelled as in \\xe9" if file.legible is not None else "there is no line diff"
         return f"It is not UTF-8 text, so {how}."
     if file.change != "added" and file.approved is None:
         return "The approved bytes were never inspected or loaded here, so there is nothing to compare with."

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections import OrderedDict
 from contextlib import suppress
 from typing import NamedTuple
 
+from skillward.catalog.recent import Recent
 from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill, VerificationFailed
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
@@ -14,8 +14,6 @@ from skillward.skill.entry import File
 from skillward.trust import verify
 from skillward.trust.grants import is_code
 from skillward.trust.verify import Verified
-
-_OVERHEAD_BYTES = 500  # What a remembered file costs beyond its bytes.
 
 
 class Content(NamedTuple):
@@ -29,14 +27,12 @@ class Content(NamedTuple):
 class Contents:
     def __init__(self, state: State, refresher: Refresher) -> None:
         self._state, self._refresher = state, refresher
-        self._recent: OrderedDict[tuple[str, str, str], Content] = OrderedDict()
-        self._recent_bytes = 0
+        self._recent: Recent[tuple[str, str, str], Content] = Recent(state.limits.body_cache_bytes)
 
     async def fetch(self, skill: Skill, reference: str) -> Content:
         """A file of this version of `skill`. After a `VerificationFailed`, the skill's entry has been refreshed."""
         key = skill.row.key, skill.fingerprint, reference
         if (content := self._recent.get(key)) and time.monotonic() < content.until:
-            self._recent.move_to_end(key)
             return content
         try:
             path, file = verify.resolve(skill.entry, reference)
@@ -52,7 +48,7 @@ class Contents:
         lifetime = self._refresher.lifetime(skill.origin) if skill.row.version.index_item else math.inf
         content = Content(path, file, data, is_code(path, data), time.monotonic() + lifetime)
         if file and path == reference:
-            self._remember(key, content)
+            self._recent.put(key, content, len(data))
         return content
 
     async def _verified(self, skill: Skill, path: str, file: File | None) -> Verified:
@@ -74,10 +70,3 @@ class Contents:
         if file and cached is None and skill.origin.id in self._state.store.snapshot.servers:
             cache.put(skill.origin, skill.row.key, file, verified)
         return verified
-
-    def _remember(self, key: tuple[str, str, str], content: Content) -> None:
-        if key not in self._recent:
-            self._recent_bytes += len(content.data) + _OVERHEAD_BYTES
-        self._recent[key] = content
-        while self._recent_bytes > self._state.limits.body_cache_bytes:
-            self._recent_bytes -= len(self._recent.popitem(last=False)[1].data) + _OVERHEAD_BYTES

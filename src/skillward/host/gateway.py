@@ -9,8 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
-from skillward.catalog.access import AuditedCatalog
-from skillward.catalog.catalog import Activation, Caller, Progress
+from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
 from skillward.catalog.view import Offer, View
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, UnknownSkill
 from skillward.host.host import Host
@@ -23,7 +22,7 @@ from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
 _UNKNOWN = "There is no such skill or file."
 
 
-class ApprovedCatalog(AuditedCatalog):
+class ApprovedCatalog(Catalog):
     """While `running`, it follows the host's servers. Otherwise each `view` reads the decisions afresh."""
 
     calls_tools = True

@@ -11,7 +11,7 @@ from skillward.host.refresh import SERVER_FAILURES, Refresher, each
 from skillward.host.skills import Skill
 from skillward.host.state import State, about
 from skillward.skill.entry import File
-from skillward.skill.inert import as_text
+from skillward.skill.inert import as_text, legible
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust import diff, grants, tools
 from skillward.trust.approval import Approval
@@ -36,9 +36,16 @@ class FileReview:
         return None if self.data is None else as_text(self.data)
 
     @cached_property
+    def legible(self) -> str | None:
+        """`text`, or else text in another encoding with its odd bytes spelled out."""
+        return None if self.data is None else legible(self.data)
+
+    @cached_property
     def hunks(self) -> list[diff.Hunk]:
         """Without approved bytes to compare with, the whole file counts as new."""
-        return [] if self.change == "same" else diff.hunks(as_text(self.approved or b"") or "", self.text or "")
+        if self.change == "same" or self.failure or (self.data is not None and self.legible is None):
+            return []
+        return diff.hunks(legible(self.approved or b"") or "", self.legible or "")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ lists, so an edit or a swapped symlink between a scan and a read can fail a read
 import asyncio
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
@@ -15,6 +14,7 @@ from pathlib import Path
 import anyio
 
 from skillward.catalog.catalog import Activation, Caller, Catalog
+from skillward.catalog.recent import Recent
 from skillward.catalog.view import Offer, View
 from skillward.errors import SkillUnusable, UnknownSkill, UsageError
 from skillward.limits import KIB, LIMITS
@@ -29,7 +29,6 @@ from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE, encode_path
 
 _INLINE_BYTES = 256 * KIB  # A smaller file is read and hashed sooner than a thread would take it up.
-_SLOT_BYTES = 150  # What the cache spends on an item besides its bytes.
 _RETRY_SECONDS = 30  # Between tries of a repository or a dynamic skill that failed.
 _POLLING = Finding(
     rule="watch-limit",
@@ -73,8 +72,7 @@ class PublishedCatalog(Catalog):
         self._watcher: Watcher | None = None
         self._updating = anyio.Lock()
         self._change = anyio.Event()
-        self._cache: OrderedDict[str, bytes] = OrderedDict()
-        self._cached_bytes = 0
+        self._cache: Recent[str, bytes] = Recent(LIMITS.body_cache_bytes)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -115,7 +113,6 @@ class PublishedCatalog(Catalog):
             return made
         file, tree = self._find(offer, path)
         if (data := self._cache.get(file.digest)) is not None:
-            self._cache.move_to_end(file.digest)
             return data
         data = file.read(tree) if file.size <= _INLINE_BYTES else await anyio.to_thread.run_sync(file.read, tree)
         if data is None:
@@ -123,7 +120,7 @@ class PublishedCatalog(Catalog):
                 if self._holds(offer):  # Else another read has just done this.
                     await self._update({file.location})
             raise _moved_on(offer)
-        self._remember(file.digest, data)
+        self._cache.put(file.digest, data, len(data))
         return data
 
     async def load(self, offer: Offer, caller: Caller) -> Activation:
@@ -155,13 +152,6 @@ class PublishedCatalog(Catalog):
             if file.path == path:
                 return file, tree
         raise _no_file(offer)
-
-    def _remember(self, digest: str, data: bytes) -> None:
-        if digest not in self._cache:
-            self._cache[digest] = data
-            self._cached_bytes += len(data) + _SLOT_BYTES
-        while self._cached_bytes > LIMITS.body_cache_bytes:
-            self._cached_bytes -= len(self._cache.popitem(last=False)[1]) + _SLOT_BYTES
 
     async def _first_view(self) -> View:
         async with self._updating:

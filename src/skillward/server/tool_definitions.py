@@ -9,6 +9,7 @@ import msgspec
 
 from skillward.limits import LIMITS
 
+_MOST_PARTS = 2 * LIMITS.skill_bytes // LIMITS.part_chars  # The largest file, even in base64.
 Reference = Annotated[str, msgspec.Meta(max_length=2 * LIMITS.uri_chars)]
 
 
@@ -24,7 +25,7 @@ class LoadSkill(msgspec.Struct, forbid_unknown_fields=True):
 class ReadSkillFile(msgspec.Struct, forbid_unknown_fields=True):
     handle: Reference
     path: Reference
-    part: Annotated[int, msgspec.Meta(ge=1)] = 1
+    part: Annotated[int, msgspec.Meta(ge=1, le=_MOST_PARTS)] = 1
     version: Reference = ""
 
 
@@ -74,7 +75,7 @@ READING_TOOLS = (
         "Read a file of a loaded skill. A long file comes in parts.",
         handle=_HANDLE,
         path=_text("Relative to the skill's folder."),
-        part={"type": "integer", "minimum": 1},
+        part={"type": "integer", "minimum": 1, "maximum": _MOST_PARTS},
         version=_text("Only if the previous part asks for it."),
     ),
 )

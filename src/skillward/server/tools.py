@@ -12,7 +12,6 @@ from urllib.parse import unquote
 
 import msgspec
 
-from skillward.catalog.access import note_refusal
 from skillward.catalog.catalog import Caller, Catalog, Progress
 from skillward.catalog.search import find
 from skillward.catalog.view import Offer
@@ -140,7 +139,7 @@ class Tools:
         offer = await self._redeem(given.handle, caller)
         path = _resolve(offer, given.path)
         if path is None:
-            await self.catalog.missed(f"{offer.entry.root}/{given.path}", caller)
+            await self.catalog.missed(f"{offer.entry.root}/{given.path}", caller, rule="file-unlisted")
             return _failure("This skill has no such file. Use a path that load_skill listed.")
         data = await self.catalog.read(offer, path, caller)
         about = {"id": offer.id, "server": offer.server or self.name, "path": path, "size": len(data)}
@@ -179,7 +178,7 @@ class Tools:
         return offer
 
     async def _missed(self, reference: str, caller: Caller, rule: str | None = None) -> UnknownSkill:
-        await note_refusal(self.catalog, reference, caller, rule)
+        await self.catalog.missed(reference, caller, rule=rule)
         return UnknownSkill(UNAVAILABLE)
 
     def _tagged(self, offer: Offer, text: str) -> str:

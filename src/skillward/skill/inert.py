@@ -46,6 +46,11 @@ def suspicious_kinds(text: str) -> list[str]:
     return HIDDEN.findall("".join(sorted(set(_EVERYDAY.sub("", text))))) if HIDDEN.search(text) else []
 
 
+def legible(data: bytes) -> str | None:
+    """`data` for a reviewer, unless it is a binary. One stray byte must not hide a script, so those become `\\xe9`."""
+    return as_text(data) if b"\0" in data else data.decode(errors="backslashreplace")
+
+
 def as_text(data: bytes) -> str | None:
     """`data` as text if it is UTF-8, with any BOM and line endings kept."""
     try:

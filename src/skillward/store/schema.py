@@ -10,7 +10,7 @@ RARE = "outcome <> 'delivered'"
 
 metadata = MetaData()
 
-# One row. Every change to servers or skills first raises `revision`, which orders those changes and stamps their rows.
+# One row. Each change to servers, skills or tokens raises `revision`, which orders those changes and stamps their rows.
 state = Table(
     "state",
     metadata,

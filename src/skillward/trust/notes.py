@@ -34,10 +34,12 @@ def notes(path: str, data: bytes, approved: bytes | None = None) -> list[Note]:
         found.append(Note("script", path, None, "new script" if approved is None else "changed script"))
     if inert.suspicious(path):
         found.append(Note("hidden-character", path, None, "the file's name has hidden characters"))
-    text = inert.as_text(data)
+    text = inert.legible(data)
+    if inert.as_text(data) is None:
+        found.append(Note("binary", path, None, "not UTF-8 text"))
     if text is None:
-        return [*found, Note("binary", path, None, "not UTF-8 text, so it cannot be read here")]
-    known = set(diff.lines(inert.as_text(approved or b"") or ""))
+        return found
+    known = set(diff.lines(inert.legible(approved or b"") or ""))
     counts: dict[str, int] = {}
     lines = diff.lines(text)
     for number, line in compress(enumerate(lines, 1), map(_ANY_NOTE.search, lines)):
