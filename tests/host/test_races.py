@@ -6,7 +6,7 @@ import pytest
 
 from skillward import ApprovalNeeded, Host, SkillwardError, StoreError, UnknownSkill
 from skillward.catalog.catalog import ANYONE
-from skillward.host import decisions, lock, servers, watch
+from skillward.host import decisions, servers, watch
 from skillward.host.gateway import ApprovedCatalog
 from skillward.host.offers import Observation, record_observation
 from skillward.host.refresh import Refresher
@@ -25,7 +25,7 @@ def deny_during(host, server, method):
 async def test_a_denial_while_the_server_is_asked_is_not_overwritten_by_the_approval(host, server):
     [seen] = await host.list()
     deny_during(host, server, "skills/get")
-    with refused(host, ApprovalNeeded, "denied"):
+    with refused(host, ApprovalNeeded, "moved"):
         await host.approve(seen)
     assert await statuses(host) == {ID: "denied"}
 
@@ -92,10 +92,10 @@ async def test_a_late_answer_does_not_undo_later_news(host, server, knew_it):
 async def test_a_lockfile_withdraws_nothing_that_was_denied_or_removed_meanwhile(host):
     held = await approved(host)
     await host.deny(ID)
-    assert lock._withdraw(host.state, [held], "ci", "") == []
+    assert decisions.unapprove(host.state, [held], decisions.Terms(actor="ci")) == []
     assert await statuses(host) == {ID: "denied"}
     await host.remove("docs")
-    assert lock._withdraw(host.state, [held], "ci", "") == []
+    assert decisions.unapprove(host.state, [held], decisions.Terms(actor="ci")) == []
 
 
 @pytest.mark.parametrize("decision", ["denied", "replaced"])

@@ -117,7 +117,7 @@ async def test_an_absent_skill_is_asked_for_only_while_the_answer_matters(host, 
     server.unlisted |= {"denied", "pending"}
     server.log.clear()
     assert (await statuses(host)).keys() == {ID, "docs:denied", "docs:withdrawn", "docs:unlisted"}
-    assert [request.params["uri"] for request in server.seen("skills/get")] == ["skill://unlisted/SKILL.md"]
+    assert {request.params["uri"].split("/")[2] for request in server.seen("skills/get")} == {"denied", "unlisted"}
 
 
 async def test_a_failing_skills_get_withdraws_nothing(host, server):
@@ -127,10 +127,12 @@ async def test_a_failing_skills_get_withdraws_nothing(host, server):
     assert await statuses(host) == {ID: "approved"}
 
 
-async def test_a_skill_that_leaves_an_index_is_withdrawn(host, server):
+async def test_a_skill_that_leaves_an_index_is_withdrawn_once_its_skill_md_is_gone(host, server):
     server.form = "index"
     await approved(host)
     server.unlisted.add("refunds")
+    assert await statuses(host) == {ID: "approved"}
+    del server.skills["refunds"]
     assert await statuses(host) == {ID: "unusable"}
 
 

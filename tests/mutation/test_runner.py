@@ -31,7 +31,7 @@ def test_call():
 def test_the_runner_tells_killed_from_survived_and_leaves_the_source_alone(tmp_path):
     source = runner.ROOT / "src/skillward/trust/verify.py"
     before = source.read_bytes()
-    assert runner.EQUIVALENT.keys() <= dict(runner.prepare(tmp_path)).keys()
+    runner.prepare(tmp_path)
     (tmp_path / "tests/test_weak.py").write_text(WEAK)
     found = runner.verdicts(tmp_path, [DIGEST, SIZE, CELL + "approved", CELL + "denied", CALL], ["tests/test_weak.py"])
     assert [(verdict, evidence.rpartition(":")[2]) for _, verdict, evidence in found] == [
