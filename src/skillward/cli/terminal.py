@@ -25,6 +25,8 @@ def with_host(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
         from skillward.host.host import Host
 
         async def main() -> None:
+            if sys.platform != "win32":  # Any handler makes signals wake the loop, which could sleep through a Ctrl-C.
+                asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, lambda: None)
             async with Host() as host:
                 await command(host, **parameters)
 
