@@ -216,3 +216,11 @@ async def test_until_skill_md_is_read_any_new_tool_waits_for_review(host, server
 async def test_what_is_no_id_is_answered_with_the_form_of_one(host, skill_id):
     with pytest.raises(UsageError, match="LABEL:SKILL-PATH"):
         await host.skill(skill_id)
+
+
+async def test_revoking_needs_an_approval_in_force_and_an_absent_grant_changes_nothing(host):
+    skill = await approved(host)
+    assert (await host.revoke(ID, grants=["exec"]))[0].approval == skill.approval
+    await host.deny(ID)
+    with pytest.raises(UsageError, match="holds no grant"):
+        await host.revoke(ID, grants=["exec"])

@@ -4,7 +4,7 @@ import pytest
 
 from skillward import ToolRefused, VerificationFailed
 from skillward.limits import LIMITS
-from skillward.skill.entry import Entry, digest_of
+from skillward.skill.entry import Entry, File, digest_of
 from skillward.trust import schemas, tools, verify
 from skillward.trust.status import TRANSITIONS
 from skillward.trust.versions import judge_entry, judge_listing
@@ -17,6 +17,7 @@ ITEM = {"name": "a", "type": "skill-md", "description": "D.", "url": URI}
 def test_a_person_s_decision_holds_from_any_status_and_a_change_only_ends_an_approval(before):
     after = [TRANSITIONS[before][event] for event in ("approve", "deny", "change")]
     assert after == ["approved", "denied", "changed" if before == "approved" else before]
+    assert TRANSITIONS[before]["unapprove"] == ("pending" if before == "approved" else before)
 
 
 def test_a_tool_s_error_needs_no_structured_content():
@@ -71,3 +72,8 @@ def test_a_uri_that_no_database_stores_is_replaced(uri):
 
 def test_a_malformed_entry_keeps_its_uri_and_so_ends_that_skill_s_approval():
     assert judge_entry({"uri": "skill://\u200b/a/SKILL.md"}, {}).uri == "skill://\u200b/a/SKILL.md"
+
+
+def test_a_name_in_another_unicode_form_reaches_its_file():
+    files = tuple(File(uri, digest_of(b""), 0) for uri in (URI, "skill://a/e%CC%81.md"))
+    assert verify.resolve(Entry(URI, {}, files), "\u00e9.md")[1] is files[1]
