@@ -1,4 +1,4 @@
-"""Every limit, with its unit and the reason for its value."""
+"""Every limit that input can meet, with its unit and the reason for its value. `docs/limits.md` has the same table."""
 
 from dataclasses import dataclass
 
@@ -17,8 +17,11 @@ class Limits:
 
     # Publishing
     folder_depth: int = 64  # Real repositories reach 6.
-    body_cache_bytes: int = 32 * MIB  # Holds the largest skill twice.
+    linked_entries: int = 1_000_000  # Files and folders reached through symlinks, a few of which unfold into billions.
+    repository_bytes: int = 4096 * MIB  # The files at one git ref; 100,000 skills take about 1 GiB.
+    repository_paths_bytes: int = 256 * MIB  # Two million paths. A tiny repository can unfold into billions.
     git_seconds: float = 300  # A shallow fetch of a large repository on a slow line.
+    body_cache_bytes: int = 32 * MIB  # File contents in memory: the largest skill twice. Others are read again.
 
     # What a server can make us do
     reply_bytes: int = 100 * MIB  # A 16 MiB text file at JSON's worst, six bytes a character.
@@ -28,24 +31,51 @@ class Limits:
     listing_bytes: int = 512 * MIB  # That many entries of a few files each.
     server_tools: int = 5_000  # Large servers have a few hundred.
     connect_seconds: float = 20  # A stdio server may have to install itself first.
-    request_seconds: float = 30
-    listing_seconds: float = 120
-    tool_call_seconds: float = 300
-    fresh_min_seconds: float = 1  # A server's `ttlMs: 0` must not turn each load into a request.
-    fresh_max_seconds: float = 60  # Nor may a long hint hide a change.
+    request_seconds: float = 30  # The largest file at 1 MB a second.
+    listing_seconds: float = 120  # All the pages of one listing.
+    tool_call_seconds: float = 300  # A tool may do real work.
+    fresh_min_seconds: float = 1  # A shorter cache hint counts as this, or each load would be a request.
+    fresh_max_seconds: float = 60  # A longer cache hint counts as this, so that it cannot hide a change.
 
     # What a client can make us do
     request_bytes: int = 4 * MIB  # Tool arguments are the only large part of a request.
-    requests_per_second: float = 2_000  # For each signed-in caller; a busy agent makes a few.
+    requests_per_second: float = 2_000  # For each signed-in caller and process; a busy agent makes a few.
+    subscribed_uris: int = 1024  # For one connection: two skills of the largest size.
     query_chars: int = 2_000  # A model may paste the user's whole request.
-    search_results: int = 50
-    part_chars: int = 40_000  # About 10,000 tokens, below what clients cut a tool result to.
-    instructions_chars: int = 4_000  # Together with the tool definitions.
+    search_results: int = 50  # More would only fill a model's context.
     handle_seconds: int = 12 * 3600  # A working day of one agent.
+    shutdown_seconds: int = 5  # For requests in flight, within the ten that process supervisors allow.
 
-    # Documents that people hand us
+    # What a model gets
+    part_chars: int = 40_000  # Longer text comes in parts of about 10,000 tokens, which clients do not cut.
+    instructions_chars: int = 4_000  # With the tool definitions. A larger catalog is searched, not listed.
+    image_bytes: int = 3 * MIB  # What model providers accept as one picture.
+    searched_body_chars: int = 64 * KIB  # The rest is not indexed. Three times what the format recommends.
+    run_tools: int = 128  # In one agent run. OpenAI refuses a request with more.
+    explained_chars: int = 24_000  # Of a change, for `show --explain`: what a small local model can take.
+    model_seconds: float = 300  # A local model on a CPU may take minutes.
+    model_answer_bytes: int = 4 * MIB  # Several times the longest answer that a model can write.
+
+    # What people hand us
     document_bytes: int = 256 * MIB  # A saved listing or lockfile of 100,000 skills.
-    diff_lines: int = 20_000  # Above this a line diff takes too long, and the whole file is shown.
+    rules_bytes: int = 4 * MIB  # Access rules that name 100,000 callers.
+    mcp_json_bytes: int = 256 * KIB  # About a thousand servers.
+    card_bytes: int = 1 * MIB  # An Agent Card has a few kilobytes, and a prompt of this size fills any context.
+    reason_chars: int = 2_000  # A reason is a sentence or two, and stays in the audit for good.
+
+    # Reviewing
+    diff_lines: int = 20_000  # A longer changed stretch is shown whole, old and then new.
+    console_lines: int = 500_000  # Of one file: 16 MiB of prose. `show` prints any number.
+    rendered_bytes: int = 256 * KIB  # About a second of Markdown. A longer file is shown as source.
+    console_selection: int = 500  # Skills in one decision: ten pages of the queue.
+    form_fields: int = 12_000  # Two for each tool of the largest server.
+    workbench_bytes: int = 32 * MIB  # More than a browser's text area bears. `check` takes larger files.
+    console_session_seconds: int = 12 * 3600  # A working day.
+    console_sessions: int = 20  # For one person, whose oldest then ends.
+
+    # The database
+    database_lock_seconds: float = 60  # Another process may be recording a listing of 100,000 skills.
+    database_silence_seconds: float = 5  # A replica must notice soon that its database is gone.
 
 
 LIMITS = Limits()

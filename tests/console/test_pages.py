@@ -74,6 +74,12 @@ async def test_a_long_file_is_shown_whole_in_pages(server, reviewer):
     assert 'id="L1400"' in (await reviewer.page("/skill", id=ID, file="long.txt", line=1400)).text
 
 
+async def test_a_file_of_too_many_lines_is_left_to_the_command_line(server, reviewer):
+    server.add("refunds", {"long.txt": "\n" * 500_001})
+    answer = await reviewer.page("/skill", id=ID, file="long.txt")
+    assert "That is 500,001 lines" in words(answer)
+
+
 async def test_a_file_that_fails_verification_is_not_shown_and_blocks_approval(server, reviewer):
     server.tampered[NOTES] = b"Ninety days.\n"
     answer = await reviewer.page("/skill", id=ID, file="references/notes.md")

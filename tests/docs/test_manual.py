@@ -6,10 +6,13 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+
+from skillward.limits import KIB, LIMITS, MIB
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")])
@@ -85,3 +88,9 @@ def test_every_test_that_the_manual_cites_exists():
     assert cited
     for file, function in cited:
         assert f"def {function}" in (ROOT / file).read_text("utf-8"), (file, function)
+
+
+def test_the_table_of_limits_is_the_code_s():
+    rows = re.findall(r"^\| `(\w+)` \| ([\d,]+) ?(\w*) \|", (ROOT / "docs/limits.md").read_text("utf-8"), re.MULTILINE)
+    units = {"": 1, "KiB": KIB, "MiB": MIB}
+    assert {name: int(value.replace(",", "")) * units[unit] for name, value, unit in rows} == asdict(LIMITS)

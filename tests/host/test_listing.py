@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -37,6 +38,7 @@ FAULTS = {
     "another scheme": (extra_file("file:///bad/a"), "file-outside-skill"),
     "name against URI": (lambda entry: entry["frontmatter"].update(name="other"), "name-uri-mismatch"),
     "empty description": (lambda entry: entry["frontmatter"].update(description=""), "description-missing"),
+    "deep frontmatter": (lambda e: e["frontmatter"].update(a=json.loads("[" * 32 + "]" * 32)), "frontmatter-depth"),
     "one byte too many": (extra_file("skill://bad/a", size=LIMITS.skill_bytes), "too-large"),
 }
 

@@ -3,6 +3,7 @@
 import pytest
 
 from skillward.host import run as run_module
+from skillward.limits import LIMITS, Limits
 from tests.support.hosts import ID, approved
 from tests.support.misbehaving import Misbehaving
 
@@ -144,7 +145,7 @@ async def test_a_load_tells_its_files_and_what_its_tools_are_called(host, server
 async def test_a_skill_without_tools_loads_however_many_the_agent_has(host):
     await approved(host)
     run = host.run()
-    await run.tools([f"own{number}" for number in range(run_module.MOST_TOOLS)])
+    await run.tools([f"own{number}" for number in range(LIMITS.run_tools)])
     assert not (await load(run, ID)).failed
 
 
@@ -161,7 +162,7 @@ async def test_a_tool_is_offered_and_callable_only_while_a_loaded_skill_binds_it
 
 
 async def test_a_picture_past_the_limit_is_not_attached(host, server, monkeypatch):
-    monkeypatch.setattr(run_module, "IMAGE_BYTES", 4)
+    monkeypatch.setattr(run_module, "LIMITS", Limits(image_bytes=4))
     server.add("refunds", {"a.png": b"\x89PNG\xff"})
     await approved(host)
     run = await started(host, ID)

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from skillward.limits import Limits
 from skillward.publish import walk
 from skillward.publish.scan import scan_folder
 from tests.support.publishing import commit, git, publish
@@ -133,7 +134,7 @@ async def test_loops_broken_links_and_pipes_cost_only_themselves(tmp_path):
 
 
 async def test_links_that_unfold_without_end_are_cut_off(tmp_path, monkeypatch):
-    monkeypatch.setattr(walk, "_LINKED_ENTRIES", 200)
+    monkeypatch.setattr(walk, "LIMITS", Limits(linked_entries=200))
     write_skill(tmp_path, "pdf")
     for level in range(30):
         (tmp_path / str(level)).mkdir()

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from skillward.errors import SkillwardError, StoreError
+from skillward.limits import Limits
 from skillward.store import postgresql
 from skillward.store.database import Database
 from tests.support.hosts import ID, approved
@@ -46,7 +47,7 @@ async def test_a_database_that_hangs_fails_requests_and_is_taken_up_again(host, 
     skill = await approved(host)
     await host.load(skill)
     with monkeypatch.context() as patch, postgres.frozen():
-        patch.setattr(postgresql, "SILENCE_SECONDS", 0.3)
+        patch.setattr(postgresql, "LIMITS", Limits(database_silence_seconds=0.3))
         with pytest.raises(StoreError):
             await host.load(skill)
     await host.load(skill)
@@ -56,7 +57,7 @@ async def test_a_database_that_hangs_fails_requests_and_is_taken_up_again(host, 
 def test_a_hang_inside_a_transaction_ends_it(store, postgres, monkeypatch, caplog):
     def hang():
         with store.database.recording() as driver, monkeypatch.context() as patch, postgres.frozen():
-            patch.setattr(postgresql, "SILENCE_SECONDS", 0.3)
+            patch.setattr(postgresql, "LIMITS", Limits(database_silence_seconds=0.3))
             driver.execute("SELECT 1")
 
     with pytest.raises(StoreError) as caught:

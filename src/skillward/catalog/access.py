@@ -23,14 +23,13 @@ import msgspec
 from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
 from skillward.catalog.view import Offer, View
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
-from skillward.limits import MIB
+from skillward.limits import LIMITS, MIB
 from skillward.skill.rules import is_name
 from skillward.skill.uri import SKILL_FILE
 
 DENIED = "access-denied"
-RULES_BYTES = 4 * MIB  # LIMIT: room to name 100,000 callers.
-CACHED_VIEWS = 1024  # LIMIT: audiences in demand at one time. Any other costs one pass over the catalog.
-CACHED_OFFERS = 1_000_000  # LIMIT: in all those views together, at about 100 bytes each before they are searched.
+CACHED_VIEWS = 1024  # Audiences in demand at one time. Any other costs one pass over the catalog.
+CACHED_OFFERS = 1_000_000  # In all those views together, at about 100 bytes each before they are searched.
 _CACHED_CALLERS = 65_536
 _POLL_SECONDS = 0.2  # An edit counts once two polls agree, so that a half-written file is never in force.
 
@@ -144,10 +143,10 @@ def _read(path: Path) -> bytes | str:
     """The file's bytes, or why there are none."""
     try:
         with path.open("rb") as file:
-            data = file.read(RULES_BYTES + 1)
+            data = file.read(LIMITS.rules_bytes + 1)
     except OSError as error:
         return str(error.strerror)
-    return data if len(data) <= RULES_BYTES else f"the file is over {RULES_BYTES // MIB} MiB"
+    return data if len(data) <= LIMITS.rules_bytes else f"the file is over {LIMITS.rules_bytes // MIB} MiB"
 
 
 def nested_skills(view: View) -> dict[str, list[str]]:

@@ -17,11 +17,11 @@ Bag = NDArray[np.uint64]
 
 _K1, _B = 1.2, 0.75  # The textbook values.
 _COUNT_BITS = 5  # BM25 hardly tells 31 occurrences from more.
-_POSITION_BITS = 22  # LIMIT: four million documents, forty times the largest catalog measured.
+_POSITION_BITS = 22  # Four million documents, forty times the largest catalog measured.
 _LOW_BITS = _COUNT_BITS + _POSITION_BITS  # In the other 37, a word meets one of a million others once in 137,000 times.
 _MAX_COUNT, _MAX_POSITION, _LOW = ((1 << bits) - 1 for bits in (_COUNT_BITS, _POSITION_BITS, _LOW_BITS))
-_REMEMBERED = 1 << 18  # LIMIT: about 40 MB of words, which covers nearly all running text.
-_REMEMBERED_CHARS = 80  # LIMIT: a longer run without a space seldom comes twice.
+_REMEMBERED = 1 << 18  # About 40 MB of words, which covers nearly all running text.
+_REMEMBERED_CHARS = 80  # A longer run without a space seldom comes twice.
 
 
 @lru_cache(maxsize=1 << 16)

@@ -18,7 +18,7 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 # Pinned, so that replicas set up on different days rank alike.
 _REVISIONS = {DEFAULT_MODEL: "751bff37182d3f1213fa05d7196b954e230abad9"}
 _GRAPHS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
-_TOKENS = 256  # LIMIT: holds the longest description, and is what small sentence models are made for.
+_TOKENS = 256  # Holds the longest description, and is what small sentence models are made for.
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 

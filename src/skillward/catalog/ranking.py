@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from skillward.catalog.bm25 import Bag, Field, TermCounter
 from skillward.catalog.words import fragments, name_key, spaced, terms
+from skillward.limits import LIMITS
 
 if TYPE_CHECKING:
     from skillward.catalog.embedding import Embedder
@@ -19,7 +20,6 @@ Scores = NDArray[np.float64]
 
 _NO_TERMS: Bag = np.empty(0, np.uint64)
 _BODY_WEIGHT = 0.25  # A description says what a skill is for. A body also mentions much that it is not for.
-_BODY_CHARS = 64 * 1024  # LIMIT: three times the longest body that the format recommends.
 _MEANING_WEIGHT = 0.8  # Meaning leads, and words decide between skills that are about as close.
 _RELATED = 0.1  # The cosine of most unrelated pairs is below this.
 
@@ -72,7 +72,7 @@ class Reader:
             reading = Reading(name_key(name), words.bag(head), _NO_TERMS, gist)
         # An empty body is asked for again: a catalog also gives one for a file that it could not read just then.
         if not len(reading.body) and (text := body if isinstance(body, str) else body()):
-            reading = reading._replace(body=words.bag(text[:_BODY_CHARS]))
+            reading = reading._replace(body=words.bag(text[: LIMITS.searched_body_chars]))
         self._known[key] = reading
         self._known.move_to_end(key)
         return reading

@@ -12,7 +12,7 @@ from skillward.skill.uri import SKILL_FILE, UriError, path_within
 
 T = TypeVar("T")
 
-_REMEMBERED_URIS = 2048  # LIMIT: the files in demand at one time, in under 1 MB with URIs of ordinary length.
+_REMEMBERED_URIS = 2048  # The files in demand at one time, in under 1 MB with URIs of ordinary length.
 
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):

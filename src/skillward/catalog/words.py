@@ -19,7 +19,7 @@ _OPTIONAL = re.compile("[\xad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u0640\
 _STROKES = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _CLITIC = re.compile(r"(?<=\w)['’](?:s|t|d|m|ll|re|ve)\b", re.IGNORECASE)
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_WORD_CHARS = 64  # LIMIT: the longest skill name. Anything longer is data, such as base64.
+_WORD_CHARS = 64  # The longest skill name. Anything longer is data, such as base64.
 
 # Without its cache a stemmer finishes each word under the GIL, so threads can share it.
 _ENGLISH = Stemmer.Stemmer("english", 0)

@@ -18,7 +18,7 @@ from skillward.skill.uri import SKILL_FILE
 # What users report of each client; neither documents it.
 _BUDGET_CHARS = {"Codex": 5_400, "Claude Code": 8_000}
 _BUDGET_SKILLS = {"Claude Code": 100}
-_MOST_IN_A_FILE = 20  # LIMIT: more of one rule would bury the other findings.
+_MOST_IN_A_FILE = 20  # More of one rule would bury the other findings.
 _EVERYDAY_BYTES = bytes(range(32, 127)) + b"\t\n"
 # Unquoted scalars to which YAML 1.1, as PyYAML and Ruby read it, gives another type or value than 1.2 does.
 _YAML_11 = {

@@ -15,7 +15,7 @@ from skillward.skill.entry import Entry
 from skillward.skill.findings import Finding
 from skillward.trust.tools import DECLARATION_KEY, Toolset, declared
 
-_MOST_NAMES = 200  # LIMIT: each is compared with every tool, and a real skill has a few dozen.
+_MOST_NAMES = 200  # Each is compared with every tool, and a real skill has a few dozen.
 _NAME = re.compile(r"(?<![\w./$-])(?:`([A-Za-z][\w-]{2,127})(?:\([^`\n]{0,200}\))?`|([a-z][a-z0-9]*+_\w{1,100}+))")
 _COMPOUND = re.compile(r"[A-Za-z0-9][_-][A-Za-z]|[a-z][A-Z]")
 _TOOL_BEFORE = re.compile(r"\btool:? \**$", re.IGNORECASE)

@@ -10,10 +10,7 @@ import httpx2
 import msgspec
 
 from skillward.errors import ServerFault, ServerUnreachable, UsageError
-from skillward.limits import MIB
-
-ANSWER_SECONDS = 300  # LIMIT: a local model on a CPU may take minutes.
-ANSWER_BYTES = 4 * MIB  # LIMIT: several times the longest answer that a model can write.
+from skillward.limits import LIMITS, MIB
 
 
 class _Message(msgspec.Struct):
@@ -80,20 +77,22 @@ class Model:
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         body = bytearray()
         try:
-            with anyio.fail_after(ANSWER_SECONDS):
+            with anyio.fail_after(LIMITS.model_seconds):
                 async with (
                     httpx2.AsyncClient(timeout=None) as client,
                     client.stream("POST", f"{self.url}/chat/completions", json=request, headers=headers) as response,
                 ):
                     async for chunk in response.aiter_bytes():
                         body += chunk
-                        if len(body) > ANSWER_BYTES:
+                        if len(body) > LIMITS.model_answer_bytes:
                             break
         except TimeoutError:
-            raise ServerUnreachable(f"The model at {self.url} did not answer in {ANSWER_SECONDS} s.") from None
+            raise ServerUnreachable(f"The model at {self.url} did not answer in {LIMITS.model_seconds} s.") from None
         except httpx2.HTTPError as error:
             message = f"Cannot reach the model at {self.url}. Check SKILLWARD_MODEL_URL."
             raise ServerUnreachable(message, detail=str(error)) from None
-        if len(body) > ANSWER_BYTES:
-            raise ServerFault(f"The model at {self.url} answered with more than {ANSWER_BYTES // MIB} MiB.")
+        if len(body) > LIMITS.model_answer_bytes:
+            raise ServerFault(
+                f"The model at {self.url} answered with more than {LIMITS.model_answer_bytes // MIB} MiB."
+            )
         return response.status_code, bytes(body)

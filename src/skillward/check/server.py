@@ -30,7 +30,7 @@ from skillward.upstream.upstream import ErrorReply
 if TYPE_CHECKING:
     from skillward.upstream.client import McpUpstream
 
-_SAMPLED = 20  # LIMIT: one handler answers for all skills, so more of `skills/get` and directory reads add only time.
+_SAMPLED = 20  # One handler answers for all skills, so more of `skills/get` and directory reads add only time.
 _WORKERS = 16  # As many as the client has turns.
 _NO_SUCH_SKILL = "skill://skillward-check/no-such-skill/SKILL.md"
 _FIRST_WITH_HINTS = "2026-07-28"

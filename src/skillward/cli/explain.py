@@ -11,11 +11,10 @@ from skillward.check.model import Model
 from skillward.cli.terminal import say, tell
 from skillward.errors import SkillwardError
 from skillward.host.inspection import Review
+from skillward.limits import LIMITS
 from skillward.skill.inert import visible
 from skillward.skill.origin import tagged
 from skillward.trust import diff
-
-FACTS_CHARS = 24_000  # LIMIT: about 7,000 tokens, which a small local model can still take.
 
 _TASK = (
     "You help a person who reviews an agent skill. You get its differences from the approved version, or the checks "
@@ -32,7 +31,7 @@ async def print_explanation(review: Review) -> None:
         if not facts:
             tell("There is no change or mismatch to explain.")
             return
-        sent = tagged(visible(facts[:FACTS_CHARS]), server=review.skill.server, skill=review.skill.id)
+        sent = tagged(visible(facts[: LIMITS.explained_chars]), server=review.skill.server, skill=review.skill.id)
         guess = await model.ask(_TASK, sent)
     except SkillwardError as error:
         if not review.failure:
@@ -42,8 +41,8 @@ async def print_explanation(review: Review) -> None:
     say()
     say(f"A model's guess ({model.name})", bold=True)
     say("  It decides nothing, and the skill's text can mislead it. Judge by what is shown above.", fg="yellow")
-    if len(facts) > FACTS_CHARS:
-        say(f"  The model saw only the first {FACTS_CHARS:,} of {len(facts):,} characters.", fg="yellow")
+    if len(facts) > LIMITS.explained_chars:
+        say(f"  The model saw only the first {LIMITS.explained_chars:,} of {len(facts):,} characters.", fg="yellow")
     # Behind a gutter, so that the answer cannot pass its lines off as ours.
     click.echo("\n".join(f"  ? {visible(line)}" for line in diff.lines(guess)))
 

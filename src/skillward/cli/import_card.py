@@ -20,7 +20,6 @@ from skillward.skill import frontmatter, rules
 from skillward.skill.repair import BeyondRepair, repair, slug
 from skillward.skill.uri import SKILL_FILE
 
-INPUT_BYTES = 1 * MIB  # LIMIT: a card has a few kilobytes, and a prompt of this size fills any model's context.
 WELL_KNOWN = "/.well-known/agent-card.json"
 _EXPECTED = "An Agent Card is a JSON object with a name and a description"
 
@@ -59,7 +58,7 @@ def import_card_command(location: str, prompt: BinaryIO, parent: Path, name: str
 
     CARD is a file, the card's URL, or the agent's URL.
     """
-    body = _text(prompt.read(INPUT_BYTES + 1), "The prompt").replace("\r\n", "\n").strip()
+    body = _text(prompt.read(LIMITS.card_bytes + 1), "The prompt").replace("\r\n", "\n").strip()
     if not body:
         raise UsageError("The prompt is empty. It becomes the skill's instructions.")
     card = _card(location)
@@ -94,7 +93,7 @@ def _card(location: str) -> _Card:
     else:
         try:
             with open(location, "rb") as file:
-                data = file.read(INPUT_BYTES + 1)
+                data = file.read(LIMITS.card_bytes + 1)
         except OSError as error:
             raise UsageError(f"Cannot read {location!r}: {error.strerror}. CARD is a file or an http(s) URL.") from None
     try:
@@ -114,8 +113,8 @@ def _description(card: _Card) -> str:
 
 
 def _text(data: bytes, called: str) -> str:
-    if len(data) > INPUT_BYTES:
-        raise UsageError(f"{called} is larger than {INPUT_BYTES // MIB} MiB.")
+    if len(data) > LIMITS.card_bytes:
+        raise UsageError(f"{called} is larger than {LIMITS.card_bytes // MIB} MiB.")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -125,7 +124,7 @@ def _text(data: bytes, called: str) -> str:
 async def _fetch(location: str) -> bytes:
     import httpx2
 
-    data = b""
+    data = bytearray()
     try:
         url = httpx2.URL(location)
         if not url.path.endswith(".json"):
@@ -141,10 +140,11 @@ async def _fetch(location: str) -> bytes:
                     "Give the card's own URL, or save the card and give its file."
                 )
             async for chunk in response.aiter_bytes():
-                if len(data := data + chunk) > INPUT_BYTES:
+                data += chunk
+                if len(data) > LIMITS.card_bytes:
                     break
     except httpx2.InvalidURL as error:
         raise UsageError(f"The card's URL is not valid: {error}") from None
     except (httpx2.HTTPError, TimeoutError) as error:
         raise ServerUnreachable("Cannot fetch the card.", detail=str(error) or "no answer in time") from None
-    return data
+    return bytes(data)

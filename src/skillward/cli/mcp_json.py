@@ -19,12 +19,11 @@ import msgspec
 from skillward.cli.config import ENTRY_NAME
 from skillward.errors import UsageError
 from skillward.host.sources import check_source
-from skillward.limits import MIB
+from skillward.limits import LIMITS
 from skillward.skill.inert import one_line
 from skillward.skill.rules import NAME_CHARS, is_name
 from skillward.upstream.source import Source
 
-_FILE_BYTES = MIB // 4  # LIMIT: about a thousand servers, and a few seconds of the parser that allows comments.
 _REFERENCE = re.compile(r"\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?")
 _ORIGIN = re.compile(r"https?://[\w.:\[\]-]+(?:/|/mcp)?")
@@ -73,9 +72,11 @@ def read_servers(path: str | os.PathLike[str]) -> tuple[dict[str, Source], list[
 def _entries(path: Path) -> list[tuple[str, object]]:
     try:
         with path.open("rb") as file:
-            data = file.read(_FILE_BYTES + 1)
-        if len(data) > _FILE_BYTES:
-            raise UsageError(f"{path} is over {_FILE_BYTES:,} bytes. Copy its servers into a file of their own.")
+            data = file.read(LIMITS.mcp_json_bytes + 1)
+        if len(data) > LIMITS.mcp_json_bytes:
+            raise UsageError(
+                f"{path} is over {LIMITS.mcp_json_bytes:,} bytes. Copy its servers into a file of their own."
+            )
         document = json5.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None

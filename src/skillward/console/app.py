@@ -19,12 +19,11 @@ from skillward.console.guards import Fields, Refused
 from skillward.console.sessions import Session, Sessions, same_secret
 from skillward.console.visit import Visit
 from skillward.host.host import Host
-from skillward.limits import KIB, LIMITS, MIB
+from skillward.limits import KIB, LIMITS
 from skillward.server.address import Address
 from skillward.store.tokens import Tokens
 
 COOKIE = "skillward"
-_WORKBENCH_BYTES = 32 * MIB  # LIMIT: more than a browser's text area bears. `skillward check` takes larger files.
 _SIGN_IN_BYTES = 64 * KIB
 _BASE = re.compile(r"(/s/[\w-]+)?(.*)", re.DOTALL)
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -58,7 +57,7 @@ ROUTES = {
     ("GET", "/audit.csv"): Route(audit_page.export_csv),
     ("POST", "/audit/verify"): Route(audit_page.verify),
     ("GET", "/workbench"): Route(workbench_page.show, local_only=True),
-    ("POST", "/workbench"): Route(workbench_page.show, local_only=True, most_bytes=_WORKBENCH_BYTES),
+    ("POST", "/workbench"): Route(workbench_page.show, local_only=True, most_bytes=LIMITS.workbench_bytes),
 }
 
 

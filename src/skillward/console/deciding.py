@@ -8,18 +8,17 @@ from skillward.console.tickets import Ticket
 from skillward.console.visit import Visit
 from skillward.errors import ApprovalNeeded, UsageError
 from skillward.host.skills import Skill, split_id
+from skillward.limits import LIMITS
 from skillward.trust.approval import Seen
-
-_MOST_AT_ONCE = 500  # LIMIT: ten pages of the queue.
 
 
 async def decide(visit: Visit) -> Response:
     """The action is `approve`, `deny`, `grant:NAME` or `revoke:NAME`."""
     host, form, actor = visit.desk.host, visit.form, visit.person.actor
     action, _, grant = form.get("action", "").partition(":")
-    tickets = [Ticket.parse(text) for text in dict.fromkeys(form.getlist("skill")[: _MOST_AT_ONCE + 1])]
-    if action not in ("approve", "deny", "grant", "revoke") or len(tickets) > _MOST_AT_ONCE:
-        raise UsageError(f"Expected an approval, a denial or a grant, of up to {_MOST_AT_ONCE} skills.")
+    tickets = [Ticket.parse(text) for text in dict.fromkeys(form.getlist("skill")[: LIMITS.console_selection + 1])]
+    if action not in ("approve", "deny", "grant", "revoke") or len(tickets) > LIMITS.console_selection:
+        raise UsageError(f"Expected an approval, a denial or a grant, of up to {LIMITS.console_selection} skills.")
     if form.get("from") == "queue" or not tickets:
         back = visit.url("/", **{name: form.get(name) for name in ("status", "server", "q", "page")})
     else:

@@ -19,7 +19,7 @@ from skillward.store.audit import ChainBroken, Record
 _log = logging.getLogger("skillward.console")
 
 _TALLY_SECONDS = 1
-_KEPT_REVIEWS = 8  # LIMIT: each may hold two versions of a 16 MiB skill.
+_KEPT_REVIEWS = 8  # Each may hold two versions of a 16 MiB skill.
 _ORDER = ("changed", "tools", "pending", "unusable", "denied", "approved")
 
 

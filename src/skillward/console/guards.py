@@ -6,7 +6,7 @@ from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import Request
 
 from skillward.errors import SkillwardError
-from skillward.limits import MIB
+from skillward.limits import LIMITS, MIB
 from skillward.server.address import Address, host_name
 
 Fields = ImmutableMultiDict[str, str]
@@ -22,7 +22,6 @@ HEADERS = {
     "cross-origin-resource-policy": "same-origin",
 }
 _PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
-_MOST_FIELDS = 12_000  # LIMIT: two for each tool of the largest server.
 
 
 class Refused(SkillwardError):
@@ -61,6 +60,6 @@ async def read_form(request: Request, most_bytes: int) -> Fields:
         if len(body) > most_bytes:
             raise Refused(413, "Too much to send", f"This form takes up to {most_bytes / MIB:.2g} MiB once encoded.")
     try:
-        return Fields(parse_qsl(body.decode(), errors="strict", max_num_fields=_MOST_FIELDS))
+        return Fields(parse_qsl(body.decode(), errors="strict", max_num_fields=LIMITS.form_fields))
     except ValueError:
         raise Refused(400, "Unreadable form", "Expected a form of this console's, in UTF-8.") from None

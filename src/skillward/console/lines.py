@@ -13,7 +13,7 @@ from skillward.console.text import marked
 from skillward.trust import diff
 from skillward.trust.notes import Note
 
-ROWS_A_PAGE = 1000  # LIMIT: with `_ROW_CHARS`, what a browser lays out at once.
+ROWS_A_PAGE = 1000  # With `_ROW_CHARS`, what a browser lays out at once.
 _ROW_CHARS = 2000
 _COMPARED_WORDS = 300  # Comparing the words of two lines takes up to the square of this.
 _WORDS = re.compile(r"\w+|\s+|.")

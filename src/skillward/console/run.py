@@ -9,9 +9,8 @@ import uvicorn
 from skillward.console.app import Console
 from skillward.console.visit import templates
 from skillward.host.host import Host
+from skillward.limits import LIMITS
 from skillward.server.address import Address
-
-_SHUTDOWN_SECONDS = 5  # LIMIT: as for the MCP endpoints.
 
 
 class ConsoleServer(uvicorn.Server):
@@ -33,7 +32,7 @@ class ConsoleServer(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            timeout_graceful_shutdown=LIMITS.shutdown_seconds,
         )
         super().__init__(config)
 

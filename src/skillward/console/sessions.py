@@ -9,10 +9,8 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
+from skillward.limits import LIMITS
 from skillward.store.tokens import Role, Tokens, hash_of
-
-_SESSION_SECONDS = 12 * 3600  # LIMIT: a working day.
-_SESSIONS_EACH = 20  # LIMIT: for one person, so that nobody's sign-ins can push out another's.
 
 
 def _secret() -> str:
@@ -32,7 +30,7 @@ class Session:
     token_hash: str | None
     cookie: str = field(default_factory=_secret)
     csrf: str = field(default_factory=_secret)
-    ends: float = field(default_factory=lambda: time.monotonic() + _SESSION_SECONDS)
+    ends: float = field(default_factory=lambda: time.monotonic() + LIMITS.console_session_seconds)
     notice: str = ""
     """What its last action did, for the next page to say."""
 
@@ -76,7 +74,7 @@ class Sessions:
 
     def _start(self, actor: str, role: Role, token_hash: str | None) -> Session:
         theirs = [session for session in self._open.values() if session.token_hash == token_hash]
-        if len(theirs) >= _SESSIONS_EACH:
+        if len(theirs) >= LIMITS.console_sessions:
             self.end(theirs[0])
         session = Session(actor, role, f"/s/{secrets.token_urlsafe(16)}" if self._secret_paths else "", token_hash)
         self._open[hash_of(session.cookie)] = session

@@ -12,9 +12,9 @@ from skillward.console.desk import standing
 from skillward.console.guards import Fields, Refused
 from skillward.console.tickets import Ticket
 from skillward.console.visit import Visit
-from skillward.errors import UnknownSkill
+from skillward.errors import UnknownSkill, UsageError
 from skillward.host.inspection import FileReview, Review
-from skillward.limits import KIB
+from skillward.limits import LIMITS
 from skillward.skill import frontmatter
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE
@@ -22,7 +22,6 @@ from skillward.store import audit_tally
 from skillward.trust import diff
 from skillward.trust.notes import Note
 
-_RENDERED_BYTES = 256 * KIB  # LIMIT: about a second of Markdown. A longer file is shown as source.
 _MOST_LOADERS = 50
 _NO_LINES: list[Any] = [None]  # A change without lines still takes a row, for its heading.
 _ROUTINE_NOTES = {"script": 1, "binary": 2, "url": 3}  # These come last, so that they bury no rarer kind.
@@ -90,10 +89,12 @@ def _contents(visit: Visit, review: Review) -> dict[str, Any]:
     if not review.files:
         return {**values, "view": None}
     if changes and "file" not in visit.query:
+        _check_length(review, *(each for each in review.files if each.change != "same"))
         rows = [(each, pair) for each in _differences(review, notes) for pair in each.pairs or _NO_LINES]
         return {**values, "view": "changes", "part": visit.part(rows, lines.ROWS_A_PAGE)}
     file = _file(review, visit.query.get("file", SKILL_FILE))
-    renders = file.text is not None and file.path.lower().endswith(".md") and file.size <= _RENDERED_BYTES
+    _check_length(review, file)
+    renders = file.text is not None and file.path.lower().endswith(".md") and file.size <= LIMITS.rendered_bytes
     values |= {"file": file, "renders": renders, "is_image": bool(_image_type(file))}
     if file.text is not None and renders and visit.query.get("view") == "rendered":
         return {**values, "view": "rendered", **_rendering(file.text)}
@@ -104,6 +105,14 @@ def _contents(visit: Visit, review: Review) -> dict[str, Any]:
     line = visit.number("line") or 1
     index = next((index for index, row in enumerate(source) if row.number == line), 0)
     return {**values, "view": "source", "part": visit.part(source, lines.ROWS_A_PAGE, holding=index)}
+
+
+def _check_length(review: Review, *files: FileReview) -> None:
+    """Each line costs far more here than it cost the server to send."""
+    count = sum((data or b"").count(b"\n") for file in files for data in (file.data, file.approved))
+    if count > LIMITS.console_lines:
+        remedy = f"Read it with `skillward show {review.skill.id} --all`."
+        raise UsageError(f"That is {count:,} lines, and the console shows up to {LIMITS.console_lines:,}. {remedy}")
 
 
 def _rendering(source: str) -> dict[str, object]:

@@ -13,6 +13,7 @@ from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
 from skillward.host.refresh import Refresher, each
 from skillward.host.skills import Registry, Skill
 from skillward.host.state import State, about
+from skillward.limits import LIMITS
 from skillward.skill.entry import digest_json
 from skillward.skill.inert import one_line
 from skillward.store.audit import now
@@ -21,8 +22,6 @@ from skillward.trust.approval import Approval, Seen, ToolChoice
 from skillward.trust.grants import GRANTS
 from skillward.trust.status import TRANSITIONS
 from skillward.trust.tools import Toolset
-
-_REASON_CHARS = 2000  # LIMIT: a reason is a sentence or two, and stays in the audit for good.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +38,8 @@ class Terms:
     def __post_init__(self) -> None:
         if unknown := {*self.grants, *self.revoke}.difference(GRANTS):
             raise UsageError(f"There is no grant {min(unknown)!r}. The grants are {' and '.join(GRANTS)}.")
-        if len(self.reason) > _REASON_CHARS:
-            raise UsageError(f"The reason has {len(self.reason):,} characters; the limit is {_REASON_CHARS:,}.")
+        if len(self.reason) > LIMITS.reason_chars:
+            raise UsageError(f"The reason has {len(self.reason):,} characters; the limit is {LIMITS.reason_chars:,}.")
 
 
 async def approve(state: State, refresher: Refresher, requests: Sequence[tuple[Seen, Terms]]) -> list[Skill]:

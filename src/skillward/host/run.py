@@ -19,7 +19,6 @@ from skillward.host.delivery import Loaded
 from skillward.host.host import Host
 from skillward.host.run_gates import Ask, CrossServerRead, Execution, Gates, known
 from skillward.host.run_tools import (
-    IMAGE_BYTES,
     IMAGE_TYPES,
     LOADING,
     Find,
@@ -34,6 +33,7 @@ from skillward.host.run_tools import (
     reply_of,
 )
 from skillward.host.skills import split_id
+from skillward.limits import LIMITS
 from skillward.skill import frontmatter
 from skillward.skill.inert import as_text, one_line
 from skillward.skill.uri import SKILL_FILE
@@ -41,7 +41,6 @@ from skillward.trust.tools import DECLARATION_KEY
 
 __all__ = ["CrossServerRead", "Execution", "Reply", "Run", "RunOptions", "RunTool"]
 
-MOST_TOOLS = 128  # LIMIT: OpenAI refuses a request with more, which would end the run.
 
 logger = logging.getLogger(__name__)
 Key = tuple[str, str]
@@ -184,8 +183,10 @@ class Run:
         skill = loaded.skill
         keys = {(skill.server, tool) for tool in loaded.tools}
         total = len(keys | dict(self._bound()).keys()) + len(self._own) + len(LOADING)
-        if keys and total > MOST_TOOLS:
-            message = f"{skill.id} was not loaded: the run would have {total} tools, and the limit is {MOST_TOOLS}."
+        if keys and total > LIMITS.run_tools:
+            message = (
+                f"{skill.id} was not loaded: the run would have {total} tools, and the limit is {LIMITS.run_tools}."
+            )
             too_many = ToolRefused(message, rule="too-many-tools")
             await self._host.state.record_refusal("load", self._actor, skill, too_many)
             raise too_many
@@ -209,7 +210,7 @@ class Run:
             text, rest = self._part(_instructions(text) if given.path == SKILL_FILE else text, given)
             return Reply("\n".join(filter(None, (self._gates.mark(skill, text), rest))))
         kind = mimetypes.guess_type(given.path)[0] or ""
-        if kind not in IMAGE_TYPES or len(data) > IMAGE_BYTES:
+        if kind not in IMAGE_TYPES or len(data) > LIMITS.image_bytes:
             raise UsageError(f"That file's {len(data):,} bytes are neither UTF-8 text nor a small picture.")
         return Reply(self._gates.mark(skill, f"{given.path} is attached."), images=(Image(data, kind),))
 

@@ -14,10 +14,9 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from skillward.limits import LIMITS, MIB
+from skillward.limits import LIMITS
 from skillward.trust.tools import Tool
 
-IMAGE_BYTES = 3 * MIB  # LIMIT: what model providers accept as one picture.
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -127,7 +126,7 @@ def _repeat(texts: list[str], structured: object) -> bool:
 
 def _image(data: str, media_type: object) -> Image | None:
     with suppress(ValueError):
-        if media_type in IMAGE_TYPES and len(data) <= IMAGE_BYTES // 3 * 4:
+        if media_type in IMAGE_TYPES and len(data) <= LIMITS.image_bytes // 3 * 4:
             return Image(base64.b64decode(data), str(media_type))
     return None
 

@@ -24,8 +24,6 @@ from skillward.errors import ServerUnreachable, UsageError
 from skillward.limits import LIMITS, MIB
 from skillward.publish.tree import Kind, TooLarge, Tree
 
-_REPOSITORY_BYTES = 4096 * MIB  # LIMIT: the files at one ref, unpacked; 100,000 skills take about 1 GiB.
-_LISTING_BYTES = 256 * MIB  # LIMIT: two million paths. A tiny repository can unfold into billions.
 _LINK_HOPS = 40  # What Linux follows.
 _ADDRESS = re.compile(
     r"(?:https?|ssh|git)://(?:(?!-)[^/]*@)?(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::\d+)?(?=/|$)"
@@ -135,12 +133,12 @@ class GitTree(Tree):
                     offsets[blob] = end + len(b"%b blob %d\n" % (blob, size))
                     end = offsets[blob] + size + 1
                 self._blobs[location] = offsets.get(blob, 0), size, int(blob[:15], 16)
-        if end > _REPOSITORY_BYTES:
-            raise git.failure(f"its files take over {_REPOSITORY_BYTES // MIB:,} MiB")
+        if end > LIMITS.repository_bytes:
+            raise git.failure(f"its files take over {LIMITS.repository_bytes // MIB:,} MiB")
         with tempfile.TemporaryFile() as wanted:
             wanted.writelines(blob + b"\n" for blob in offsets)
             wanted.seek(0)
-            git.run("cat-file", "--batch", "--buffer", into=self._spool, stdin=wanted, limit=_REPOSITORY_BYTES)
+            git.run("cat-file", "--batch", "--buffer", into=self._spool, stdin=wanted, limit=LIMITS.repository_bytes)
 
     def entries(self, folder: str) -> dict[str, Kind]:
         return self._folders.get(folder, {})
@@ -243,7 +241,11 @@ class _Git:
             return into.read()
 
     def run(
-        self, *arguments: str, into: IO[bytes], stdin: IO[bytes] | None = None, limit: int = _LISTING_BYTES
+        self,
+        *arguments: str,
+        into: IO[bytes],
+        stdin: IO[bytes] | None = None,
+        limit: int = LIMITS.repository_paths_bytes,
     ) -> None:
         command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *self.options, *arguments]
         environment = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}

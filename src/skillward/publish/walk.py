@@ -17,8 +17,6 @@ from skillward.publish.tree import Kind, Tree
 from skillward.skill.findings import Finding, Severity
 from skillward.skill.uri import SKILL_FILE
 
-_LINKED_ENTRIES = 1_000_000  # LIMIT: 100,000 linked skills. A few links to folders of links unfold into billions.
-
 Changes: TypeAlias = "dict[str, Changes] | None"
 """The names below a folder that may have changed. None stands for all of them."""
 
@@ -131,8 +129,8 @@ class Walk:
         entries: dict[str, Kind] = {}
         if folder.path.count("/") >= LIMITS.folder_depth:
             self._leave("folder-depth", folder.path, f"it is over {LIMITS.folder_depth} folders deep", "move it up")
-        elif folder.via and self._linked > _LINKED_ENTRIES:
-            cause = f"symlinks lead to over {_LINKED_ENTRIES:,} files"
+        elif folder.via and self._linked > LIMITS.linked_entries:
+            cause = f"symlinks lead to over {LIMITS.linked_entries:,} files"
             self._leave("symlink-loop", folder.path, cause, "remove links to folders that hold links")
         else:
             try:

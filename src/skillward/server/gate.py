@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 ROLE = "agent"
 """The one role that MCP serves. People read skills in the console, as inert text."""
-REMEMBERED_BYTES = 64 * 1024 * 1024  # LIMIT: about 50,000 JWTs or 100,000 tokens; any other is checked anew.
+REMEMBERED_BYTES = 64 * 1024 * 1024  # About 50,000 JWTs or 100,000 tokens; any other is checked anew.
 _SLOT_BYTES = 600
 _CREDENTIAL_BYTES = 16 * 1024
 _POLL_SECONDS = 0.2

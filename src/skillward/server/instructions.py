@@ -11,7 +11,7 @@ from skillward.errors import SkillwardError
 from skillward.limits import LIMITS
 from skillward.server.tools import Tools
 
-SCAN_WAIT_SECONDS = 0.1  # LIMIT: enough to scan a catalog that fits inline; clients drop a server that starts slowly.
+SCAN_WAIT_SECONDS = 0.1  # Enough to scan a catalog that fits inline; clients drop a server that starts slowly.
 
 GENERAL = (
     "This server offers skills: written instructions for particular tasks. Before you start a task, call find_skills "

@@ -17,9 +17,9 @@ from skillward.server.settings import Oidc, is_protected
 
 PREFIX = "oidc:"
 """Before a subject, in its caller's name. No token's name has a colon."""
-REFETCH_SECONDS = 5.0  # LIMIT: between fetches for an unknown key or after a failure, whatever callers send.
-REFRESH_SECONDS = 300.0  # LIMIT: how long a key that the issuer withdrew is still believed,
-STALE_SECONDS = 3600.0  # LIMIT: and how long while the issuer is down.
+REFETCH_SECONDS = 5.0  # Between fetches for an unknown key or after a failure, whatever callers send.
+REFRESH_SECONDS = 300.0  # How long a key that the issuer withdrew is still believed,
+STALE_SECONDS = 3600.0  # And how long while the issuer is down.
 _FETCH_SECONDS = 5
 _DOCUMENT_BYTES = MIB
 _SKEW_SECONDS = 60  # For an issuer whose clock is ahead. Expiry gets no such grace.

@@ -9,8 +9,8 @@ from skillward.errors import UsageError
 
 T = TypeVar("T")
 
-PAGE_WEIGHT = 6_000  # LIMIT: about 1 MB, or 1,000 skills of five files; some clients read only the first page.
-MOST_PAGES = 50  # LIMIT: the official SDK's client gives up after 100, and a catalog may grow during the walk.
+PAGE_WEIGHT = 6_000  # About 1 MB, or 1,000 skills of five files; some clients read only the first page.
+MOST_PAGES = 50  # The official SDK's client gives up after 100, and a catalog may grow during the walk.
 _MARK = "after."
 
 

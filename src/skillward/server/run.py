@@ -18,6 +18,7 @@ from skillward.catalog.catalog import ANYONE, Caller, Catalog
 from skillward.catalog.search import configured_model
 from skillward.catalog.view import View
 from skillward.errors import SkillwardError
+from skillward.limits import LIMITS
 from skillward.server.address import Address
 from skillward.server.endpoint import PATH, Endpoint
 from skillward.server.gate import TokenBook
@@ -28,7 +29,6 @@ from skillward.server.stdio import serve_stdio
 
 __all__ = ["Address", "Service", "run", "run_http"]
 
-SHUTDOWN_SECONDS = 5  # LIMIT: requests in flight get this long, within the ten that process supervisors allow.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def run_http(service: Callable[[int], Service], *, name: str, http: Address, set
         else:
             from skillward.server.workers import supervise
 
-            supervise(work, settings.workers, listener, grace=SHUTDOWN_SECONDS + 3)
+            supervise(work, settings.workers, listener, grace=LIMITS.shutdown_seconds + 3)
 
 
 def _prepare() -> None:
@@ -150,7 +150,7 @@ async def _http(endpoint: Endpoint, listener: socket.socket, service: Service, s
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=75,  # Longer than proxies and client pools keep a connection, so they close first.
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=LIMITS.shutdown_seconds,
     )
     server = _HttpServer(config)
     # uvicorn takes the signals while it serves, and passes them on to this handler afterwards.

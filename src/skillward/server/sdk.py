@@ -25,7 +25,6 @@ Context = ServerRequestContext[Any, Any]
 CALLER = "skillward.caller"
 """The key of the ASGI scope under which an HTTP request carries its `Caller`."""
 SETTINGS = {"directoryRead": True}
-SUBSCRIBED_URIS = 1024  # LIMIT: two skills of the largest size, for one connection.
 
 
 class GetParams(types.RequestParams):
@@ -178,8 +177,10 @@ class SkillServer(Server[Any]):
 
     async def _subscribe(self, ctx: Context, params: types.SubscribeRequestParams) -> None:
         uris = self._subscribed.get(id(ctx.session.client_params), set())
-        if len(uris) >= SUBSCRIBED_URIS or len(params.uri) > LIMITS.uri_chars:
-            message = f"A connection can follow {SUBSCRIBED_URIS:,} URIs of up to {LIMITS.uri_chars:,} characters."
+        if len(uris) >= LIMITS.subscribed_uris or len(params.uri) > LIMITS.uri_chars:
+            message = (
+                f"A connection can follow {LIMITS.subscribed_uris:,} URIs of up to {LIMITS.uri_chars:,} characters."
+            )
             raise MCPError(INVALID_PARAMS, message)
         uris.add(params.uri)
 

@@ -16,7 +16,7 @@ from skillward.errors import UsageError
 from skillward.limits import LIMITS, MIB
 from skillward.server.sdk import SkillServer
 
-DRAIN_SECONDS = 5  # LIMIT: lets `echo REQUEST | skillward serve` get its answer, without outliving a client for long.
+DRAIN_SECONDS = 5  # Lets `echo REQUEST | skillward serve` get its answer, without outliving a client for long.
 _SETTLE_SECONDS = 0.02
 
 

@@ -16,7 +16,7 @@ from skillward.catalog.catalog import Caller, Catalog, Progress
 from skillward.catalog.search import find
 from skillward.catalog.view import Offer
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
-from skillward.limits import LIMITS, MIB
+from skillward.limits import LIMITS
 from skillward.server import handles
 from skillward.server.media import as_base64, media_type
 from skillward.server.tool_definitions import (
@@ -36,7 +36,6 @@ from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri
 Result = dict[str, Any]
 
 UNAVAILABLE = "That skill or handle is not available. Use find_skills, then load_skill for a new handle."
-IMAGE_BYTES = 3 * MIB  # LIMIT: what model providers accept as one picture. A larger one comes in parts, as a blob.
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
@@ -149,8 +148,8 @@ class Tools:
             return _result({**about, **position, "text": text}, text, position.get("next", ""))
 
         kind = media_type(path) or "application/octet-stream"
-        picture = kind in _IMAGES and len(data) <= IMAGE_BYTES
-        position, window = _part(offer, data, given, IMAGE_BYTES if picture else LIMITS.part_chars // 4 * 3)
+        picture = kind in _IMAGES and len(data) <= LIMITS.image_bytes
+        position, window = _part(offer, data, given, LIMITS.image_bytes if picture else LIMITS.part_chars // 4 * 3)
         blob = as_base64(data[window])
         result = _result(
             # A large picture is of use only as a picture, and would flood a model as text.

@@ -99,10 +99,19 @@ def check_identity(uri: str, fields: Fields) -> None:
         raise EntryError("name-uri-mismatch", f"the name is {fields['name']!r}, but the URI says {name!r}")
 
 
+def _nests_past(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inside = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_nests_past(item, depth - 1) for item in inside if not isinstance(item, str))
+
+
 def check_entry(entry: Entry) -> Entry:
     check_identity(entry.uri, entry.frontmatter)
     if len(_canonical(entry.frontmatter)) > _JSON_BYTES_A_CHAR * LIMITS.frontmatter_chars:
         raise EntryError("frontmatter-size", f"its frontmatter is over {LIMITS.frontmatter_chars:,} characters")
+    if _nests_past(entry.frontmatter, LIMITS.frontmatter_depth):
+        raise EntryError("frontmatter-depth", f"its frontmatter nests over {LIMITS.frontmatter_depth} deep")
     if entry.dynamic:
         return entry
     if len(entry.files) > LIMITS.skill_files:

@@ -16,7 +16,7 @@ import yaml
 from skillward.skill import frontmatter, rules
 from skillward.skill.frontmatter import Fields, FrontmatterError, quoted
 
-_QUOTINGS = 32  # LIMIT: each one parses the frontmatter again, and real skills need one or two.
+_QUOTINGS = 32  # Each one parses the frontmatter again, and real skills need one or two.
 _PAIR = re.compile(r"(?P<indent> *)(?P<key>[\w.-]+):[ \t]+(?P<value>\S.*?)\r?")
 # Prose that YAML takes for syntax: it has a colon, opens with a reserved sign, or is a hint such as `[file] [mode]`.
 _PROSE = re.compile(r"[^\"'|>\[{&*!#].*:(?:\s|$)|[`@]|\[[^\]]*\] +[^\s#]")

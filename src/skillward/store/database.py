@@ -17,13 +17,13 @@ import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from skillward.errors import StoreError, UsageError
+from skillward.limits import LIMITS
 from skillward.store import schema
 
 SQLITE_FILE = "skillward.db"
-_LOCK_SECONDS = 60  # LIMIT: another process may be recording a listing of 100,000 skills.
 # SQLite's own waiting backs off to ten tries a second, too few to find the gaps between a busy recorder's commits.
 _WRITER_PAUSE, _RECORDER_PAUSE = 0.0003, 0.001
-_CLOSING_SECONDS = 1  # LIMIT: a person who has pressed Ctrl-C is waiting for the command to return.
+_CLOSING_SECONDS = 1  # A person who has pressed Ctrl-C is waiting for the command to return.
 _REMEDIES = {
     sqlite3.SQLITE_READONLY: "It is read-only, and nothing is delivered or decided without a record. Make it writable.",
     sqlite3.SQLITE_FULL: "Free some room on its disk.",
@@ -46,7 +46,7 @@ class Database:
         """Open `url`, or the SQLite file in `home`, and bring it to the current format."""
         self.sqlite = not url
         self._path = home / SQLITE_FILE
-        self._lock_seconds: float = _LOCK_SECONDS
+        self._lock_seconds: float = LIMITS.database_lock_seconds
         self._recording: sqlite3.Connection | None = None
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -89,7 +89,7 @@ class Database:
                     self._refuse_moved(driver)
                     yield connection
                     return
-                driver.patience = None if urgent else _LOCK_SECONDS
+                driver.patience = None if urgent else LIMITS.database_lock_seconds
                 try:
                     yield connection
                 finally:
@@ -112,7 +112,7 @@ class Database:
                 try:
                     _patiently(driver, "BEGIN IMMEDIATE", _WRITER_PAUSE, lambda: self._lock_seconds)
                 finally:
-                    driver.execute(f"PRAGMA busy_timeout={_LOCK_SECONDS * 1000}")
+                    driver.execute(f"PRAGMA busy_timeout={LIMITS.database_lock_seconds * 1000}")
                 self._refuse_moved(driver)
             else:
                 connection.exec_driver_sql(self._postgresql.WRITE)
@@ -201,7 +201,7 @@ def _sqlite(path: Path) -> sa.Engine:
     with _CREATING:  # Closing any descriptor of a file drops all of this process's locks on it.
         if not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))  # SQLite's own files take this one's mode.
-    arguments = {"timeout": _LOCK_SECONDS, "isolation_level": None}
+    arguments = {"timeout": LIMITS.database_lock_seconds, "isolation_level": None}
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args=arguments, max_overflow=-1)
     sa.event.listen(engine, "connect", _configure_sqlite)
     return engine
@@ -217,7 +217,7 @@ def _patiently(
     driver: sqlite3.Connection,
     statement: str,
     pause: float | None,
-    seconds: Callable[[], float] = lambda: _LOCK_SECONDS,
+    seconds: Callable[[], float] = lambda: LIMITS.database_lock_seconds,
 ) -> None:
     """Run a statement that needs a lock. After a second the holder is no recorder, and we ask less often."""
     started = time.monotonic()

@@ -14,9 +14,9 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError
 
 from skillward.errors import UsageError
+from skillward.limits import LIMITS
 
-SILENCE_SECONDS = 5.0  # LIMIT: a replica must notice soon that its database is gone.
-_STALL_SECONDS = 3  # LIMIT: how long a process that freezes while it holds the second lock can hold up the rest.
+_STALL_SECONDS = 3  # How long a process that freezes while it holds the second lock can hold up the rest.
 _WRITERS, _RECORDERS = 0x536B696C, 0x536B696D
 # The URL's own parameters win over these.
 _PARAMETERS = {
@@ -53,7 +53,7 @@ class Connection(psycopg.Connection[Any]):
 
     def _impatiently(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """psycopg sends in what the socket is ready for, or nothing ten times a second."""
-        patience, heard = self.patience or SILENCE_SECONDS, time.monotonic()
+        patience, heard = self.patience or LIMITS.database_silence_seconds, time.monotonic()
         try:
             wanted = next(steps)
             while True:

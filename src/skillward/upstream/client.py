@@ -20,7 +20,7 @@ from skillward.upstream.source import Source
 from skillward.upstream.upstream import Declaration, ErrorReply, Listing, Progress
 from skillward.upstream.wire import measure, shallow, without_lone_surrogates
 
-PARALLEL_READS = 16  # LIMIT: hides a distant server's latency, and bounds our sockets and the replies in memory.
+PARALLEL_READS = 16  # Hides a distant server's latency, and bounds our sockets and the replies in memory.
 _NOT_FOUND = (INVALID_PARAMS, -32002)  # The handshake revisions have a code of their own for a resource.
 _NO_INDEX = (*_NOT_FOUND, METHOD_NOT_FOUND, 0)  # Version 1 of the Python SDK says 0 for an unknown resource.
 

@@ -37,8 +37,8 @@ from skillward.upstream.upstream import Declaration, ErrorReply, Progress
 from skillward.upstream.wire import too_large
 
 EXTENSION = "io.modelcontextprotocol/skills"
-COURTESY_SECONDS = 0.5  # LIMIT: for what we can do without: a subscription's acknowledgement, and ending a session.
-PROGRESS_BACKLOG = 64  # LIMIT: updates not yet passed on; each one replaces the last anyway.
+COURTESY_SECONDS = 0.5  # For what we can do without: a subscription's acknowledgement, and ending a session.
+PROGRESS_BACKLOG = 64  # Updates not yet passed on; each one replaces the last anyway.
 _CLIENT = {"name": "skillward", "version": version("skillward")}
 _CHANGES = types.ResourceListChangedNotification | types.ToolListChangedNotification | types.ResourceUpdatedNotification
 

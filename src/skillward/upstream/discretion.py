@@ -10,7 +10,7 @@ from urllib.parse import quote
 from skillward.errors import ServerUnreachable
 from skillward.skill.inert import one_line
 
-DETAIL_CHARS = 600  # LIMIT: the last lines of a traceback, and still one paragraph in a terminal.
+DETAIL_CHARS = 600  # The last lines of a traceback, and still one paragraph in a terminal.
 _SHORTEST_SECRET = 4  # Removing a value such as "1" would garble the text and hide nothing.
 _LOGGERS = (
     *("client", "mcp.client.streamable_http", "mcp.client.subscriptions", "mcp.client.oauth"),

@@ -21,7 +21,7 @@ from skillward.upstream.discretion import Secrets
 from skillward.upstream.source import Source
 from skillward.upstream.wire import too_large, without_lone_surrogates
 
-EXIT_SECONDS = 0.25  # LIMIT: for each of end of input and SIGTERM; a person is waiting for the command to return.
+EXIT_SECONDS = 0.25  # For each of end of input and SIGTERM; a person is waiting for the command to return.
 _TAIL_BYTES = 16 * KIB  # Far more than is shown, so that a secret cut in two at its start stays out of sight.
 # Its input ends when we do, however we die. Unlike PR_SET_PDEATHSIG it reaches what `npx` or `uvx` has started.
 _WATCHDOG = 'read -r group && { read -r _; kill -s KILL -- "-$group"; }'
