@@ -53,6 +53,15 @@ async def test_frontmatter_that_the_model_has_not_had_stays(host, server):
     assert "Bash" not in reply.text
 
 
+@pytest.mark.parametrize("field", [f"? {'k' * 1100}\n: v", "k: a" + '"' * 33_000], ids=["key", "value"])
+async def test_frontmatter_that_grows_when_it_is_written_anew_does_not_end_the_run(host, server, field):
+    server.add("refunds", extra=f"hooks: Bash\n{field}\n")
+    await approved(host)
+    _, reply = await started(host, ID)
+    assert not reply.failed
+    assert "Bash" not in reply.text
+
+
 async def test_a_long_skill_comes_whole_in_parts(server):
     body = "".join(f"step {number};" for number in range(100))
     server.add("refunds", body=body)

@@ -66,6 +66,8 @@ async def test_a_command_is_stored_with_its_absolute_path_and_working_folder(tmp
     [
         ("Docs", HTTPS, "A label has"),
         ("docs", "no-such-folder", "no folder"),
+        ("docs", "x" * 300, "no folder"),
+        ("docs", "~\0", "no folder"),
         ("docs", "ftp://example.invalid", "scheme"),
         ("docs", "http://", "no valid host"),
         ("docs", "http://host:port/", "no valid host"),

@@ -145,3 +145,39 @@ async def test_a_folder_that_is_gone_keeps_its_address_from_agents(host, tmp_pat
             await agent.load("files:one")
     assert "private" not in str(caught.value)
     assert "private" in caught.value.for_people()
+
+
+async def test_a_denied_skill_copied_into_an_unrelated_one_withholds_that_too(host, server):
+    server.add("elsewhere/bad")
+    server.skills["refunds"]["copy/SKILL.md"] = server.skills["elsewhere/bad"]["SKILL.md"]
+    await approved(host)
+    await host.deny("docs:elsewhere/bad")
+    with refused(host, SkillUnusable, "nested-denied"):
+        await host.load(ID)
+
+
+async def test_an_index_item_with_a_new_description_can_be_approved_as_listed(host, server):
+    server.form = "index"
+    await approved(host)
+    server.add("refunds", description="Another.")
+    [item] = await host.list()
+    assert (item.status, (await host.approve(item))[0].status) == ("changed", "approved")
+
+
+async def test_a_link_that_fails_with_a_general_error_is_just_not_pinned(host, server):
+    def fail(request, result):
+        if request.params["uri"] == NOTES:
+            raise RpcError(message="No such file")
+
+    server.form, server.replies["resources/read"] = "index", fail
+    assert [file.uri for file in (await approved(host)).entry.files] == [URI]
+
+
+async def test_one_scan_of_a_folder_refreshes_all_its_skills(host, tmp_path):
+    for name in ("one", "two"):
+        write_skill(tmp_path, f"skills/{name}")
+    await host.add("files", tmp_path / "skills")
+    await host.approve(*await host.list("files"))
+    write_skill(tmp_path, "skills/two", body="Other.\n")
+    await host.load("files:one")
+    assert (await host.skill("files:two")).status == "changed"

@@ -95,6 +95,7 @@ def parse(data: bytes) -> Lockfile:
     if isinstance(raw, dict) and type(found := raw.get("format")) is int and found > FORMAT:
         raise LockfileError(f"The lockfile has format {found}, and this Skillward knows {FORMAT}. Upgrade Skillward.")
     lockfile = msgspec.convert(raw, Lockfile)
+    msgspec.json.encode(lockfile)  # Raises for half a surrogate pair, which nothing could store or print.
     if lockfile.format != FORMAT:
         raise ValueError(f"there is no format {lockfile.format}")
     for label, server in lockfile.servers.items():

@@ -257,7 +257,10 @@ def _checked(tool: str, arguments: Mapping[str, Any]) -> Find | Load | Read:
 
 def _instructions(skill_text: str) -> str:
     """`SKILL.md` without the frontmatter that the summary and the tool list have already told."""
-    fields = frontmatter.parse(skill_text.encode())
+    try:
+        fields = frontmatter.parse(skill_text.encode())
+    except frontmatter.FrontmatterError:  # Written anew without an ungranted field, it can outgrow YAML's limits.
+        return skill_text
     if isinstance(metadata := fields.get("metadata"), dict):
         fields["metadata"] = {key: value for key, value in metadata.items() if key != DECLARATION_KEY}
     kept = {key: value for key, value in fields.items() if key not in ("name", "description") and value != {}}

@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Sequence
 from ipaddress import ip_address
-from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from skillward.errors import UsageError
@@ -42,11 +41,10 @@ def parse_source(text: str | os.PathLike[str] | None = None, *, command: Sequenc
 
         url, ref = split_git_source(text)
         return Source(kind="git", location=os.path.abspath(url) if os.path.isdir(url) else url, ref=ref)
-    folder = Path(os.path.expanduser(text))
-    if not text or not folder.is_dir():
+    if "\0" in text or not os.path.isdir(folder := os.path.expanduser(text)):
         found = "That URL's scheme is not supported" if "://" in text else f"There is no folder {text!r}"
         raise UsageError(f"{found}. A source is an http(s) URL, a folder, git+URL[@REF], or -- COMMAND.")
-    return Source(kind="folder", location=str(folder.resolve()))
+    return Source(kind="folder", location=os.path.realpath(folder))
 
 
 def check_source(source: Source) -> None:

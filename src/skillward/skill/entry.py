@@ -1,6 +1,7 @@
 """A skill's entry, as `skills/list` and `skills/get` carry it, and its fingerprint."""
 
 import hashlib
+import json
 import re
 from typing import Literal
 
@@ -108,10 +109,15 @@ def _nests_past(value: object, depth: int) -> bool:
 
 def check_entry(entry: Entry) -> Entry:
     check_identity(entry.uri, entry.frontmatter)
-    if len(_canonical(entry.frontmatter)) > _JSON_BYTES_A_CHAR * LIMITS.frontmatter_chars:
+    if len(encoded := _canonical(entry.frontmatter)) > _JSON_BYTES_A_CHAR * LIMITS.frontmatter_chars:
         raise EntryError("frontmatter-size", f"its frontmatter is over {LIMITS.frontmatter_chars:,} characters")
     if _nests_past(entry.frontmatter, LIMITS.frontmatter_depth):
         raise EntryError("frontmatter-depth", f"its frontmatter nests over {LIMITS.frontmatter_depth} deep")
+    if b"null" in encoded:  # NaN and infinity are encoded as null, and so would share its fingerprint.
+        try:
+            json.dumps(entry.frontmatter, allow_nan=False)
+        except ValueError:
+            raise EntryError("entry-malformed", "its frontmatter has a number that JSON cannot hold") from None
     if entry.dynamic:
         return entry
     if len(entry.files) > LIMITS.skill_files:
