@@ -28,7 +28,7 @@ from mcp_types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
 
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UsageError
 from skillward.limits import Limits
-from skillward.upstream import oauth
+from skillward.upstream import oauth, shortcut
 from skillward.upstream.discretion import Secrets, quietly
 from skillward.upstream.http import BoundedClient, Refusal
 from skillward.upstream.source import Source
@@ -125,7 +125,7 @@ class Connection:
         try:
             with quietly():
                 async with asyncio.timeout(seconds):
-                    result = await self._dispatcher.send_raw_request(method, params, options)
+                    result = await self._send(method, params, options)
             self._results += 1
             return result
         except (MCPError, OAuthError, TimeoutError) as error:
@@ -139,6 +139,15 @@ class Connection:
             self._requests -= 1
             if self.failure and not self._requests:
                 self._done.set()
+
+    async def _send(self, method: str, params: dict[str, Any], options: CallOptions) -> dict[str, Any]:
+        name = options["headers"].get(inbound.MCP_NAME_HEADER)
+        if method == shortcut.METHOD and name and self._http and self._http.shortcut:
+            if (result := await self._http.shortcut.read(params, name)) is not None:
+                return result
+            if self._done.is_set() and self.failure:
+                raise _again(self.failure)
+        return await self._dispatcher.send_raw_request(method, params, options)
 
     async def _live(self) -> None:
         with quietly():
@@ -185,6 +194,8 @@ class Connection:
         auth = oauth.stored_auth(source, self._credentials) if source.oauth else None
         self._http = BoundedClient(source, limits, self._secrets, auth, self._deafened)
         await stack.enter_async_context(self._http)
+        if self._http.shortcut:
+            stack.push_async_callback(self._http.shortcut.aclose)
         return await stack.enter_async_context(
             streamable_http_client(
                 source.location,

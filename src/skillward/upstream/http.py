@@ -8,6 +8,7 @@ import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
+from urllib.request import getproxies
 
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID
@@ -15,6 +16,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError
 from skillward.limits import Limits
 from skillward.upstream.discretion import Secrets
+from skillward.upstream.shortcut import IDLE_SECONDS, Shortcut
 from skillward.upstream.source import Source
 from skillward.upstream.wire import too_large, without_lone_surrogates
 
@@ -38,15 +40,20 @@ class BoundedClient(httpx2.AsyncClient):
         """`deaf` is called when a handshake server's stream of announcements ends."""
         # Requests have deadlines of their own. This one frees the sockets of abandoned calls and of dead streams.
         timeout = httpx2.Timeout(max(limits.tool_call_seconds, limits.request_seconds) + 1)
+        tls = httpx2.create_ssl_context()
         super().__init__(
+            verify=tls,
             headers=headers_of(source, secrets),
             auth=auth,
             timeout=timeout,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=IDLE_SECONDS),
             event_hooks={"response": [self._bound]},
         )
         self._source, self._bounds, self._secrets, self._deaf = source, limits, secrets, deaf
         self.has_session = False
+        # Only httpx knows the way through a proxy, and only the SDK renews a token.
+        direct = auth is None and getproxies().keys() <= {"no"}
+        self.shortcut = Shortcut(source.location, tls, limits) if direct else None
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         response = await super().send(request, **options)
@@ -60,6 +67,8 @@ class BoundedClient(httpx2.AsyncClient):
         if self._source.oauth:
             self._secrets.add(response.request.headers.get("authorization", ""))
         self.has_session |= MCP_SESSION_ID in response.request.headers
+        if self.shortcut:
+            self.shortcut.watch(response)
         announces = response.request.method == "GET" and response.is_success
         response.stream = _Body(response, self._bounds, self._deaf if announces else None)
         response.headers.pop("content-encoding", None)
