@@ -69,7 +69,7 @@ def test_name_of_a_checkout_is_no_fault(tmp_path):
 
 @given(st.from_regex(content._AMBIGUOUS, fullmatch=True), st.sampled_from(["a: {}", "a: [{}]", "{}: b", "a:\n- {}"]))
 def test_quick_sieve_lets_no_ambiguous_value_by(value, layout):
-    assert not content.is_plain(skill_text("demo", extra=layout.format(value) + "\n").encode())
+    assert content.sift(skill_text("demo", extra=layout.format(value) + "\n").encode()).yaml
 
 
 def test_fix_keeps_comments_order_line_ends_and_mode(tmp_path):

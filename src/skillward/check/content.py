@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -31,21 +31,35 @@ _YAML_11 = {
 }
 _AMBIGUOUS = re.compile("|".join(f"({pattern})" for pattern in _YAML_11.values()), re.ASCII)
 # Every match of `_AMBIGUOUS` or `_CUT` starts like this, and a search costs far less than a parse.
-_WORTH_PARSING = re.compile(rb"[ \t\n,:\[{](?:[-+]?(?:\d[\d.]*+[-:_eEbo]|0\d)|(?i:yes|no|on|off)\b|#)")
+_WORTH_PARSING = re.compile(
+    rb"[ \t\n,:\[{](?=[-+\d#yYnNoO])(?:[-+]?(?:\d[\d.]*+[-:_eEbo]|0\d)|(?i:yes|no|on|off)\b(?![ \t]++\w)|#)"
+)
+_LINK_SIGN = re.compile(rb"\](?::|\((?!https?:|#))")  # Most links lead to the web or stay on the page.
 _CUT = re.compile(r"[ \t]+#[^\s#]")
 
 
-def is_plain(data: bytes) -> bool:
-    """Whether no file with these bytes can have a finding in it. Most are plain, and this is quick."""
-    return not (_may_hide(data) or _may_link(data) or _may_be_disputed(data))
+class Signs(NamedTuple):
+    """Which kinds of finding a file's bytes may hold."""
+
+    hidden: bool
+    links: bool
+    yaml: bool
 
 
-def file_findings(path: str, data: bytes, paths: Collection[str] | None, file: str) -> Iterator[Finding]:
+def sift(data: bytes) -> Signs:
+    """Quick, and most files show no sign at all."""
+    return Signs(_may_hide(data), _may_link(data), _may_be_disputed(data))
+
+
+def file_findings(
+    path: str, data: bytes, paths: Collection[str] | None, file: str, signs: Signs | None = None
+) -> Iterator[Finding]:
     """Findings in the file at `path` of a skill that has `paths`, if those are known. They are reported at `file`."""
     if not path.isascii() and inert.suspicious(path):
         yield finding("hidden-character", "the file's name has hidden characters", file, fix="rename it")
-    hides, linking = _may_hide(data), paths is not None and path.endswith(".md") and _may_link(data)
-    disputed = path == SKILL_FILE and _may_be_disputed(data)
+    signs = signs or sift(data)
+    hides, linking = signs.hidden, signs.links and paths is not None and path.endswith(".md")
+    disputed = signs.yaml and path == SKILL_FILE
     if not (hides or linking or disputed) or (text := inert.as_text(data)) is None:
         return
     if hides:
@@ -76,7 +90,7 @@ def collision_findings(skills: Iterable[tuple[str, str, str, str | None]]) -> It
 
 
 def _may_link(data: bytes) -> bool:
-    return b"]" in data and (b"](" in data or b"]:" in data)
+    return b"]" in data and _LINK_SIGN.search(data) is not None
 
 
 def _may_be_disputed(data: bytes) -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
-from skillward.check.content import budget_findings, collision_findings, file_findings, is_plain
+from skillward.check.content import Signs, budget_findings, collision_findings, file_findings, sift
 from skillward.check.rules import finding
 from skillward.limits import LIMITS
 from skillward.publish.found import FoundSkill
@@ -30,16 +30,15 @@ class Checked(NamedTuple):
 
 
 class _SiftedTree(DiskTree):
-    """Notes the plain files as the scan reads them, so that only the others are read again."""
+    """Sifts the files as the scan reads them, so that only those with a sign are read again."""
 
     def __init__(self, folder: str) -> None:
         super().__init__(existing_folder(folder), shown=folder)
-        self.plain: set[str] = set()
+        self.signs: dict[str, Signs] = {}
 
     def read(self, location: str, limit: int = LIMITS.skill_bytes) -> tuple[bytes, int]:
         content = super().read(location, limit)
-        if is_plain(content[0]):
-            self.plain.add(location)
+        self.signs[location] = sift(content[0])
         return content
 
 
@@ -64,17 +63,18 @@ def check_folder(source: str, progress: Progress = lambda done, total: None) -> 
     found = list(_format_findings(scan, shown))
     # A file of a nested skill, or one behind a symlink, is looked at once: with the innermost skill that has it.
     seen: set[str] = set()
-    plain = tree.plain if isinstance(tree, _SiftedTree) else set()
+    sifted = tree.signs if isinstance(tree, _SiftedTree) else {}
     for number, skill in enumerate(reversed(scan.skills)):
         progress(number, len(scan.skills))
         paths = {file.path for file in skill.files}
         for file in skill.files:
             is_new = file.location not in seen or file.path == SKILL_FILE
             seen.add(file.location)
-            if is_new and not (file.location in plain and file.path.isascii()):
+            signs = sifted.get(file.location)
+            if is_new and (signs is None or any(signs) or not file.path.isascii()):
                 at = shown[skill.folder] if file is skill.files[0] else _show(scan, skill, file.path)
                 with suppress(OSError, TooLarge):  # Changed since the scan, which has read it.
-                    found += file_findings(file.path, tree.read(file.location)[0], paths, at)
+                    found += file_findings(file.path, tree.read(file.location)[0], paths, at, signs)
     moved = {known.file for known in found if known.rule == "name-collision"}
     namesakes = collision_findings((s.name, shown[s.folder], shown[s.folder], None) for s in scan.skills)
     found += [known for known in namesakes if known.file not in moved]

@@ -23,7 +23,7 @@ _CALL_BEFORE = re.compile(r"\b(?:call|calling|invoke) (?:the )?\**$", re.IGNOREC
 _TOOL_AFTER = re.compile(r"\** tool\b(?! is available| exists)")
 _FENCED = re.compile(r"^[ \t]*```", re.MULTILINE)
 _SNAKE = re.compile(r"(?!mcp_)[a-z][a-z0-9]*(?:_[a-z0-9]+)+")
-_OTHER_SERVER = re.compile(r"\bMCP\b|\bmcp_|Copilot|VS Code")
+_OTHER_SERVER = re.compile(r"MCP\b(?<!\wMCP)|mcp_(?<!\wmcp_)|Copilot|VS Code")  # A leading `\b` is slow.
 
 
 class Mentions:
@@ -46,11 +46,13 @@ class Mentions:
     def _prose_findings(self, entry: Entry, text: str, file: str, seen: set[str]) -> Iterator[Finding]:
         prose = "".join("\n" * part.count("\n") if n % 2 else part for n, part in enumerate(_FENCED.split(text)))
         words = [(found[1] or found[2], found) for found in _NAME.finditer(prose)]
+        candidates = [pair for pair in words if pair[0] not in self._vocabulary and _COMPOUND.search(pair[0])]
+        if not candidates:
+            return
         seen |= {entry.name, *re.findall(r"[\w-]+", str(entry.frontmatter.get("allowed-tools", "")))}
         uses_server = any(name in self._tools and _COMPOUND.search(name) for name, _ in words)
         only_server = uses_server or not _OTHER_SERVER.search(text)
         has_code = "```" in text
-        candidates = [pair for pair in words if pair[0] not in self._vocabulary and _COMPOUND.search(pair[0])]
         for name, found in candidates[: _MOST_NAMES * 10]:
             before = prose[max(found.start() - 24, 0) : found.start()]
             named_tool = _TOOL_BEFORE.search(before) or _TOOL_AFTER.match(prose, found.end())

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
@@ -14,6 +15,7 @@ from skillward.check import report
 from skillward.check.folder import Checked, Progress, check_folder, scan_source
 from skillward.check.rules import RULES, counted
 from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
+from skillward.cli.collector import lasting
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.skill.findings import Finding
@@ -27,8 +29,11 @@ _QUIET_SECONDS = 0.5  # A check that ends sooner needs no progress line.
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
-    import anyio
+    """Run work that talks to a server."""
+    with lasting():
+        import anyio
 
+        import_module("skillward.upstream.client")  # The SDK, which the work would import under the collector's eye.
     return anyio.run(lambda: work, backend_options={"use_uvloop": sys.platform != "win32"})
 
 
@@ -149,7 +154,7 @@ def _check(target: str | Sequence[str], access: dict[str, Any]) -> Checked:
         with _progress() as progress:
             return run_async(check_server(source_of(target, **access), progress=progress))
     if os.path.isdir(target) or target.startswith("git+"):
-        with _progress() as progress:
+        with _progress() as progress, lasting():
             return check_folder(target, progress)
     if target.lower().endswith(".md") and os.path.exists(target):
         raise UsageError(f"{target!r} is not a SKILL.md. Name the folder of its skill.")

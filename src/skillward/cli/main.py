@@ -7,6 +7,7 @@ from importlib import import_module
 
 import click
 
+from skillward.cli.collector import lasting
 from skillward.errors import SkillwardError
 
 # Section, then command: (module in this package, summary). The module defines the command as `NAME_command`.
@@ -57,7 +58,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = import_module(f"skillward.cli.{_MODULES[cmd_name]}")
+        with lasting():
+            module = import_module(f"skillward.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_") + "_command")
         return command
 

@@ -31,10 +31,10 @@ def links(text: str) -> Iterator[Link]:
         elif marker and "`" not in marker[2]:
             fence = marker[1]
         elif "](" in line or "]:" in line:
-            for found in _LINK.finditer(_CODE.sub(lambda code: " " * len(code[0]), line)):
-                group = found.lastindex or 0
-                path = unquote(re.split("[#?]", found[group])[0])
-                if path and not _ELSEWHERE.match(found[group]):
+            prose = _CODE.sub(lambda code: " " * len(code[0]), line) if "`" in line else line
+            for found in _LINK.finditer(prose):
+                target = found[group := found.lastindex or 0]
+                if not _ELSEWHERE.match(target) and (path := unquote(target.partition("#")[0].partition("?")[0])):
                     yield Link(posixpath.normpath(path), number, found.start(group) + 1)
 
 
