@@ -4,11 +4,12 @@ import argparse
 import pkgutil
 import sys
 import tempfile
+import time
 from importlib import import_module
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.bench import CACHE, Bench, BenchError
+from benchmarks.bench import CACHE, Bench, BenchError, note
 
 
 def main() -> int:
@@ -22,6 +23,7 @@ def main() -> int:
         parser.error(f"there is no suite {min(unknown)!r}; the suites are {', '.join(known)}")
     failed = False
     for name in options.suites or known:
+        start = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="skillward-bench-") as scratch:
             bench = Bench(name, Path(scratch), quick=options.quick)
             try:
@@ -31,6 +33,7 @@ def main() -> int:
                 failed = True
                 continue
         print(bench.save(options.out))
+        note(f"The {name} suite took {time.monotonic() - start:.0f} s.")
         failed |= not options.quick and not all(row.met for row in bench.rows)
     return int(failed)
 

@@ -45,6 +45,8 @@ class Bench:
         self.suite, self.scratch, self.quick = suite, scratch, quick
         self.rows: list[Row] = []
         self.remarks: list[str] = []
+        self.columns: list[str] = []
+        """If set, each row has a figure for each of these instead of for each contender."""
 
     def interleave(self, contenders: Mapping[str, Callable[[], T]], rounds: int = 3) -> dict[str, list[T]]:
         """Each contender's results, with the order of turns reversed from round to round."""
@@ -74,15 +76,15 @@ class Bench:
         """Write the results as JSON and as Markdown, and return the Markdown."""
         machine = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}"
         lines = [f"## {self.suite}{' (quick: no target is held)' if self.quick else ''}", ""]
-        lines += [" ".join([f"{machine}.", *self.remarks]), "", "| Measure | Skillward | Others | Result | Target |"]
-        lines.append("|---|--:|---|--:|---|")
+        heads = self.columns or ["Skillward", "Others"]
+        lines += [" ".join([f"{machine}.", *self.remarks]), "", f"| Measure | {' | '.join(heads)} | Result | Target |"]
+        lines.append(f"|---|{'--:|' * len(heads) if self.columns else '--:|---|'}--:|---|")
         for row in self.rows:
             figures = {name: _figure(median(values)) for name, values in row.samples.items()}
             others = ", ".join(f"{name} {figure}" for name, figure in figures.items() if name != OURS)
-            verdict = "" if self.quick else ": met" if row.met else ": MISSED"
-            lines.append(
-                f"| {row.title} ({row.unit}) | {figures[OURS]} | {others} | {row.result} | {row.target}{verdict} |"
-            )
+            cells = [figures.get(column, "") for column in self.columns] or [figures[OURS], others]
+            verdict = "" if self.quick or not row.target else ": met" if row.met else ": MISSED"
+            lines.append(f"| {row.title} ({row.unit}) | {' | '.join(cells)} | {row.result} | {row.target}{verdict} |")
         report = {"machine": machine, "quick": self.quick, "remarks": self.remarks, "rows": [*map(asdict, self.rows)]}
         markdown = "\n".join(lines) + "\n"
         folder.mkdir(parents=True, exist_ok=True)

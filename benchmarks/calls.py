@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
+from statistics import median
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +17,7 @@ from benchmarks.peers import program
 from benchmarks.processes import OTHER_CORES
 
 CONNECTIONS = 32
+_SCRIPT = Path(__file__).with_suffix(".lua")
 _META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {"extensions": {"io.modelcontextprotocol/skills": {}}},
@@ -62,6 +65,23 @@ class Call(NamedTuple):
         return self.result(process.stdout.readline())
 
 
+def tool(name: str, arguments: dict[str, object], proof: str, size: int = 0) -> Call:
+    return Call("tools/call", {"name": name, "arguments": arguments}, proof, size)
+
+
+def latency_ms(port: int, calls: Sequence[Call]) -> float:
+    """The median of `calls`, sent one after another on one connection."""
+    times = []
+    with closing(HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
+        for call in calls:
+            body, headers, start = call.body(), call.headers(), perf_counter()
+            connection.request("POST", "/mcp", body, headers)
+            reply = connection.getresponse().read()
+            times.append(perf_counter() - start)
+            call.result(reply)
+    return median(times) * 1000
+
+
 class Load:
     """`calls`, sent round and round by wrk to a server on loopback. `headers` go with each."""
 
@@ -75,15 +95,9 @@ class Load:
                 head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
                 file.write(f"{call.proof}\0{call.size}\0{head}\r\n".encode() + body + b"\0")
 
-    def rate(self, port: int, seconds: int) -> float:
+    def rate(self, port: int, seconds: int, connections: int = CONNECTIONS) -> float:
         """Right replies a second. One wrong reply fails the run."""
-        options = [
-            "-t1",
-            f"-c{CONNECTIONS}",
-            f"-d{seconds}s",
-            "--timeout=60s",
-            f"-s{Path(__file__).with_suffix('.lua')}",
-        ]
+        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", f"-s{_SCRIPT}"]
         script = [str(self._file), str(random.randrange(self._count))]
         words = ["taskset", "-c", OTHER_CORES, program("wrk"), *options, f"http://127.0.0.1:{port}", "--", *script]
         output = subprocess.run(words, capture_output=True, text=True, errors="replace")

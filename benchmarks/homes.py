@@ -22,9 +22,12 @@ def approved_home(home: Path, source: str | Path) -> dict[str, str]:
             await host.approve(*await host.list(), unattended=True)
 
     asyncio.run(approve())
-    return {name: value for name, value in os.environ.items() if not name.startswith("SKILLWARD_")} | {
-        "SKILLWARD_HOME": str(home)
-    }
+    return environment_of(home)
+
+
+def environment_of(home: Path) -> dict[str, str]:
+    others = {name: value for name, value in os.environ.items() if not name.startswith("SKILLWARD_")}
+    return others | {"SKILLWARD_HOME": str(home)}
 
 
 def gateway(environment: dict[str, str], *options: str) -> AbstractContextManager[tuple[int, Process]]:

@@ -1,38 +1,18 @@
 """`skillward gateway`, verifying and recording, against the SDK's ungated server and FastMCP's proxy."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
-from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
-from time import perf_counter
 
 from benchmarks import peers
 from benchmarks.bench import OURS, Bench, Row
-from benchmarks.calls import Call, Load
+from benchmarks.calls import CONNECTIONS, Load, latency_ms, tool
 from benchmarks.corpus import write_corpus
 from benchmarks.homes import LABEL, approved_home, gateway
 from benchmarks.processes import OTHER_CORES, listening
 
 _SCRIPT = str(Path(__file__).parent.parent / "servers" / "upstream.py")
-
-
-def tool(name: str, arguments: dict[str, object], proof: str, size: int = 0) -> Call:
-    return Call("tools/call", {"name": name, "arguments": arguments}, proof, size)
-
-
-def latency_ms(port: int, calls: Sequence[Call]) -> float:
-    """The median of `calls`, sent one after another on one connection."""
-    times = []
-    with closing(HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
-        for call in calls:
-            body, headers, start = call.body(), call.headers(), perf_counter()
-            connection.request("POST", "/mcp", body, headers)
-            reply = connection.getresponse().read()
-            times.append(perf_counter() - start)
-            call.result(reply)
-    return median(times) * 1000
 
 
 def run(bench: Bench) -> None:
@@ -42,9 +22,8 @@ def run(bench: Bench) -> None:
     with ExitStack() as stack:
 
         def script(*words: str, **options: str) -> int:
-            return stack.enter_context(listening(lambda port: [peers.python(), _SCRIPT, *words, str(port)], **options))[
-                0
-            ]
+            server = listening(lambda port: [peers.python(), _SCRIPT, *words, str(port)], **options)
+            return stack.enter_context(server)[0]
 
         upstream = script("tools", str(folder), cores=OTHER_CORES)
         url = f"http://127.0.0.1:{upstream}/mcp"
@@ -59,7 +38,14 @@ def run(bench: Bench) -> None:
         latency_ms(ours, loading)  # Fills the cache.
         turns = {OURS: partial(reads.rate, ours, seconds), "mcp, no gate": partial(direct.rate, sdk, seconds)}
         bench.at_least(2, "Approved cached 8 KB reads", "requests/s", bench.interleave(turns, 5))
-        turns = {OURS: partial(loads.rate, ours, seconds), "fastmcp proxy": partial(direct.rate, proxy, 2 * seconds)}
+        # The proxy slows down as connections are added, so it gets the number that suits it best, and longer turns.
+        direct.rate(proxy, seconds, 1)
+        best = 1 if bench.quick else max((1, 2, 4, 8), key=partial(direct.rate, proxy, 4))
+        bench.remarks.append(f"wrk has {CONNECTIONS} connections, and for the proxy {best}, the best of 1, 2, 4 and 8.")
+        turns = {
+            OURS: partial(loads.rate, ours, seconds),
+            "fastmcp proxy": partial(direct.rate, proxy, 2 * seconds, best),
+        }
         bench.at_least(50, "load_skill, against a proxied read", "requests/s", bench.interleave(turns))
 
         handle, prices = loading[0].over_http(ours)["structuredContent"]["handle"], {"prices": [4000, 321]}

@@ -1,0 +1,71 @@
+"""One measure at several sizes of catalog, held to how it may grow, and commands timed with their peak memory."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.bench import Bench, BenchError, Row, Samples, note
+
+_SLACK = 1.5  # For noise, and for a larger catalog fitting the processor's caches less well.
+_NOISE = {"ms": 5, "s": 0.005, "MB": 0}
+# A child's peak memory starts at its parent's, so a small process stands between us and the command.
+_STOPWATCH = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("", time.perf_counter() - start, usage.ru_maxrss, os.waitstatus_to_exitcode(status), file=sys.stderr)
+"""
+
+
+class Cost(NamedTuple):
+    ms: float
+    megabytes: float
+
+
+def cost(words: Sequence[str], proof: str, environment: dict[str, str], *, exits: Sequence[int] = (0,)) -> Cost:
+    """Run a command, whose output must hold `proof`."""
+    command = [sys.executable, "-S", "-c", _STOPWATCH, *words]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, input="", timeout=600)
+    *_, seconds, kibibytes, code = done.stderr.split()
+    if int(code) not in exits or proof not in done.stdout + done.stderr:
+        raise BenchError(f"{' '.join(words)} exited with {code}, wanting {proof!r}: {done.stderr[-500:]}")
+    return Cost(float(seconds) * 1000, int(kibibytes) * 1024 / 1e6)
+
+
+class Growth:
+    """Figures by measure and column. The columns of `sizes` are held to targets; any other is only shown."""
+
+    def __init__(self, bench: Bench, sizes: Sequence[int]) -> None:
+        self._bench, self._sizes = bench, sizes
+        self._figures: dict[tuple[str, str, bool], Samples] = {}
+        self._peaks: dict[str, Samples] = {}
+        bench.remarks.append(
+            f"Columns are numbers of skills. Linear: from {sizes[-2]:,} to {sizes[-1]:,} skills, time and memory for "
+            f"each skill grow by at most {_SLACK:g}x. Flat: at most {_SLACK:g}x the time at {sizes[0]:,} skills, plus "
+            f"{_NOISE['ms']} ms."
+        )
+
+    def add(self, column: str, title: str, figure: float | Cost, *, unit: str = "ms", flat: bool = False) -> None:
+        """`flat` is for work on one skill, or on none."""
+        if column not in self._bench.columns:
+            self._bench.columns.append(column)
+        if isinstance(figure, Cost):
+            self._peaks.setdefault(title, {}).setdefault(column, []).append(figure.megabytes)
+            figure = figure.ms
+        self._figures.setdefault((title, unit, flat), {}).setdefault(column, []).append(figure)
+        note(f"{column}: {title}: {figure:,.1f} {unit}")
+
+    def record(self) -> None:
+        columns = [f"{size:,}" for size in self._sizes]
+        allowed = _SLACK * self._sizes[-1] / self._sizes[-2]
+        for (title, unit, flat), samples in self._figures.items():
+            figures = [median(samples[column]) for column in columns]
+            base = figures[0] if flat else figures[-2]
+            met = figures[-1] <= base * (_SLACK if flat else allowed) + _NOISE[unit]
+            result = f"{figures[-1] / base:.1f}x"
+            if title in self._peaks:
+                *_, before, peak = (max(self._peaks[title][column]) for column in columns)
+                met, result = met and peak <= before * allowed, f"{result}, {peak:,.0f} MB"
+            self._bench.rows.append(Row(title, unit, samples, result, "flat" if flat else "linear", met))
