@@ -64,6 +64,7 @@ class Refresher:
         self._state, self._actor = state, actor
         self._lifetimes: dict[str, float] = {}
         self._fresh_until: dict[str, float] = {}  # By server id and by skill key.
+        self._asked: set[str] = set()
         self.watched: set[str] = set()
         """The servers that a background task keeps fresh."""
 
@@ -109,9 +110,12 @@ class Refresher:
         """Refresh a skill whose entry is stale. If its server is down, what we hold stands a little longer."""
         if not self.is_fresh(skill):
             try:
-                # One entry of a folder or repository costs as much as all of them.
-                local = skill.origin.source["kind"] in ("folder", "git")
-                await (self.server(skill.origin) if local else self.skills(skill.origin, [skill.uri]))
+                # One entry of a repository costs as much as all of them, and that of a folder may. So a folder is asked
+                # for just one only the first time, which for most commands is the last.
+                kind = skill.origin.source["kind"]
+                whole = kind == "git" or (kind == "folder" and skill.origin.id in self._asked)
+                self._asked.add(skill.origin.id)
+                await (self.server(skill.origin) if whole else self.skills(skill.origin, [skill.uri]))
             except SERVER_FAILURES:
                 self._stands(skill.origin, skill.row.key)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 
 from skillward.catalog.catalog import ANYONE
 from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill, UsageError
+from skillward.host.branch import Branch, scan_branch
 from skillward.limits import LIMITS, Limits
 from skillward.publish.catalog import PublishedCatalog
 from skillward.skill.findings import Finding
@@ -33,6 +35,7 @@ class LocalUpstream:
         self._source = source
         self._ttl_ms = int(limits.fresh_max_seconds * 1000) if source.kind == "git" else 0
         self._catalog: PublishedCatalog | None = None
+        self._branch: Branch | None = None  # The last skill that was scanned alone.
 
     @property
     def findings(self) -> list[Finding]:
@@ -48,12 +51,17 @@ class LocalUpstream:
         return Listing(declaration=await self.declaration(), form="extension", items=items, ttl_ms=self._ttl_ms)
 
     async def get(self, uri: str) -> Any:
+        if branch := await self._scanned_alone(uri):
+            self._branch = branch
+            return msgspec.to_builtins(branch.placed.offer.entry)
         view = await (await self._rescanned()).view(ANYONE)
         if uri not in view.by_uri:
             raise UnknownSkill("The source has no such skill.")
         return msgspec.to_builtins(view.by_uri[uri].entry)
 
     async def read(self, uri: str) -> bytes:
+        if not self._catalog and self._branch and (data := await asyncio.to_thread(self._branch.read, uri)) is not None:
+            return data
         catalog = self._catalog or await self._rescanned()
         if not (found := (await catalog.view(ANYONE)).locate(uri)):
             raise UnknownSkill("The source has no such file.")
@@ -69,7 +77,18 @@ class LocalUpstream:
         await asyncio.Event().wait()  # Nothing is announced, so the host goes by the cache hint.
 
     async def close(self) -> None:
-        self._catalog = None
+        self._catalog = self._branch = None
+
+    async def _scanned_alone(self, uri: str) -> Branch | None:
+        """None where a whole scan is needed: to tell, to report a failure, or to bring `read` up to date."""
+        branch = None
+        if self._source.kind == "folder":
+            with suppress(ServerUnreachable):
+                branch = await asyncio.to_thread(scan_branch, self._source.address, uri)
+        if branch and self._catalog:
+            known = (await self._catalog.view(ANYONE)).by_uri.get(uri)
+            return branch if known and known.fingerprint == branch.placed.offer.fingerprint else None
+        return branch
 
     async def _rescanned(self) -> PublishedCatalog:
         started = time.monotonic()
