@@ -193,5 +193,5 @@ async def _deny(host: Host, ids: Sequence[str], reason: str) -> None:
     denied = await host.deny(*ids, reason=reason)
     table(("Denied", skill.id) for skill in denied)
     # This person knows of the denial, and so may take it back for the version that they were shown.
-    shown = {label: await host.last_shown(label) for label in {skill.server for skill in denied}}
+    shown = {label: await host.last_shown(label, of=denied) for label in {skill.server for skill in denied}}
     await host.note_shown((s, replace(shown[s.server][s.id], denied=True)) for s in denied if s.id in shown[s.server])

@@ -1,5 +1,7 @@
 """The `skillward` command. A command's module is imported only when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -78,6 +80,9 @@ def skillward() -> None:
 def main() -> None:
     if sys.getfilesystemencoding() == "ascii":  # Arguments and stored paths must mean what they do in other locales.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    # Imports and listings make few cycles, and looking for them took a third of a command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -35,6 +35,7 @@ class ApprovedCatalog(Catalog):
         self._registry: Registry | None = None
         self._skills: dict[str, Skill] = {}
         self._view = View([])
+        self._building = asyncio.Lock()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -45,12 +46,14 @@ class ApprovedCatalog(Catalog):
                 self._watch = None
 
     async def view(self, caller: Caller) -> View:
-        return self._view_of(await (self._watch.registry() if self._watch else self._host.state.sync()))
+        registry = await (self._watch.registry() if self._watch else self._host.state.sync())
+        return self._view if registry is self._registry else await self._latest_view()
 
     async def changed(self) -> None:
         view = self._view
-        while self._view_of(self._host.state.registry()) is view:
-            await (self._watch.changed() if self._watch else asyncio.Event().wait())
+        while await self._latest_view() is view:
+            if self._host.state.registry() is self._registry:  # Else more was decided while the view was built.
+                await (self._watch.changed() if self._watch else asyncio.Event().wait())
 
     async def read(self, offer: Offer, path: str, caller: Caller) -> bytes:
         try:
@@ -98,15 +101,23 @@ class ApprovedCatalog(Catalog):
         await self.missed(offer.id, caller)
         raise UnknownSkill(_UNKNOWN)
 
-    def _view_of(self, registry: Registry) -> View:
-        if registry is not self._registry:
-            self._registry, old = registry, self._view.by_id
-            self._skills = {skill.id: skill for skill in registry.skills() if skill.approval}
-            tokens = {key: skill.approval.token for key, skill in self._skills.items() if skill.approval}
-            kept = {key: offer for key, offer in old.items() if tokens.get(key) == offer.approval}
-            if not len(old) == len(kept) == len(tokens):
-                self._view = View(kept.get(key) or offer_of(skill) for key, skill in self._skills.items())
-        return self._view
+    async def _latest_view(self) -> View:
+        """Built in a thread: with many skills it takes long enough to hold up calls under way and health checks."""
+        async with self._building:
+            if (registry := self._host.state.registry()) is not self._registry:
+                self._skills, self._view = await asyncio.to_thread(_view_of, registry, self._view)
+                self._registry = registry
+            return self._view
+
+
+def _view_of(registry: Registry, old: View) -> tuple[dict[str, Skill], View]:
+    """The approved skills by id, and their view, which is `old` if no approval differs."""
+    skills = {skill.id: skill for skill in registry.skills() if skill.approval}
+    tokens = {key: skill.approval.token for key, skill in skills.items() if skill.approval}
+    kept = {key: offer for key, offer in old.by_id.items() if tokens.get(key) == offer.approval}
+    if len(old.by_id) == len(kept) == len(tokens):
+        return skills, old
+    return skills, View(kept.get(key) or offer_of(skill) for key, skill in skills.items())
 
 
 def offer_of(skill: Skill) -> Offer:

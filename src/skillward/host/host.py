@@ -195,9 +195,12 @@ class Host:
         for server_id, seen in by_server.items():
             await asyncio.to_thread(self.state.store.note_shown, actor or self.actor, server_id, seen)
 
-    async def last_shown(self, label: str, *, actor: str | None = None) -> dict[str, Seen]:
-        """By id, the versions of a server's skills that were last displayed to a person."""
-        shown = await asyncio.to_thread(self.state.store.shown, actor or self.actor, self.server(label).id)
+    async def last_shown(
+        self, label: str, *, of: Iterable[Skill] | None = None, actor: str | None = None
+    ) -> dict[str, Seen]:
+        """By id, the versions of a server's skills that were last displayed to a person; at least those `of` some."""
+        keys = None if of is None else [skill.row.key for skill in of]
+        shown = await asyncio.to_thread(self.state.store.shown, actor or self.actor, self.server(label).id, keys)
         return {seen.id: seen for seen in shown.values()}
 
     async def approve(

@@ -152,9 +152,10 @@ class Registry:
         return self._skill(self.snapshot.servers[server.id], row) if row else None
 
     def at_path(self, server: ServerRow, path: str) -> Skill | None:
-        if server.id not in self._paths:
-            self._paths[server.id] = {_path(uri): uri for uri in self.snapshot.skills[server.id]}
-        return self.at(server, self._paths[server.id].get(path, ""))
+        if path.startswith("~"):
+            return self.at(server, self._uris_by_path(server).get(path, ""))
+        uri = f"skill://{path}/{SKILL_FILE}"  # The only one that can have this path, so the others are not looked at.
+        return self.at(server, uri) if _path(uri) == path else None
 
     def find(self, skill_id: str) -> Skill | None:
         """By `LABEL:PATH`, `LABEL:URI`, or `LABEL:NAME` where no path matches and one skill has that name."""
@@ -164,7 +165,7 @@ class Registry:
             return skill
         if server.id not in self._names:
             names = defaultdict(list)
-            for path in sorted(self._paths[server.id]):
+            for path in sorted(self._uris_by_path(server)):
                 names[path.rpartition("/")[2]].append(path)
             self._names[server.id] = names
         named = self._names[server.id].get(rest, [])
@@ -193,6 +194,11 @@ class Registry:
         if not held.approval or skill.approval.token != held.approval.token:
             raise ApprovalNeeded(f"The approval of {skill.id} was replaced. Load it again.", rule=REPLACED)
         return skill
+
+    def _uris_by_path(self, server: ServerRow) -> dict[str, str]:
+        if server.id not in self._paths:
+            self._paths[server.id] = {_path(uri): uri for uri in self.snapshot.skills[server.id]}
+        return self._paths[server.id]
 
     def _skill(self, server: ServerRow, row: SkillRow) -> Skill:
         if row.key not in self._skills:

@@ -1,7 +1,7 @@
 """Servers, decisions and the audit record. Every method blocks, and any thread may call it."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from skillward.store.snapshot import Snapshot, catch_up, decode_version
 from skillward.trust.approval import Seen
 from skillward.trust.versions import Version
 
+_FEW = 100  # More skills than this are found by reading all that a person was shown.
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 _NEXT_REVISION = state.update().values(revision=state.c.revision + 1).returning(state.c.revision)
 
@@ -76,16 +77,17 @@ class Store:
         with self.database.writing() as connection:
             connection.execute(servers.update().where(servers.c.id == server_id).values(contact=to_json(contact)))
 
-    def shown(self, actor: str, server_id: str) -> dict[str, Seen]:
-        """What was last displayed to `actor`, by skill key."""
+    def shown(self, actor: str, server_id: str, keys: Collection[str] | None = None) -> dict[str, Seen]:
+        """What was last displayed to `actor`, by skill key: of every skill, or at least of `keys`."""
         with self.database.reading() as connection:
-            return {key: msgspec.json.decode(seen, type=Seen) for key, seen in _shown(connection, actor, server_id)}
+            rows = _shown(connection, actor, server_id, keys)
+            return {key: msgspec.json.decode(seen, type=Seen) for key, seen in rows}
 
     def note_shown(self, actor: str, server_id: str, versions: Mapping[str, Seen]) -> None:
         with self.database.writing() as connection:
             if not connection.scalar(sa.select(servers.c.id).where(servers.c.id == server_id)):
                 return
-            old = dict(_shown(connection, actor, server_id))
+            old = dict(_shown(connection, actor, server_id, versions))
             new = {key: encoded for key, seen in versions.items() if old.get(key) != (encoded := to_json(seen))}
             if stale := [{"which": key} for key in new if key in old]:
                 mine = shown.c.actor == actor, shown.c.key == sa.bindparam("which")
@@ -94,6 +96,10 @@ class Store:
                 connection.execute(shown.insert(), rows)
 
 
-def _shown(connection: sa.Connection, actor: str, server_id: str) -> list[tuple[str, str]]:
+def _shown(
+    connection: sa.Connection, actor: str, server_id: str, keys: Collection[str] | None
+) -> list[tuple[str, str]]:
     query = sa.select(shown.c.key, shown.c.seen).where(shown.c.actor == actor, shown.c.server_id == server_id)
+    if keys is not None and len(keys) <= _FEW:
+        query = query.where(shown.c.key.in_(list(keys)))
     return [(key, seen) for key, seen in connection.execute(query)]
