@@ -1,6 +1,7 @@
 """Run suites, print their results as Markdown, and save them. Exits 1 if a target is missed or an answer is wrong."""
 
 import argparse
+import compileall
 import pkgutil
 import sys
 import tempfile
@@ -8,6 +9,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+import skillward
 from benchmarks import suites
 from benchmarks.bench import CACHE, Bench, BenchError, note
 
@@ -21,6 +23,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.suites) - set(known):
         parser.error(f"there is no suite {min(unknown)!r}; the suites are {', '.join(known)}")
+    compileall.compile_dir(Path(skillward.__file__).parent, quiet=1)  # As pip has done for the peers.
     failed = False
     for name in options.suites or known:
         start = time.monotonic()

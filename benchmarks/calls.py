@@ -2,19 +2,22 @@
 
 import random
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from benchmarks.bench import BenchError
 from benchmarks.peers import program
 from benchmarks.processes import OTHER_CORES
+
+if TYPE_CHECKING:
+    from benchmarks.corpus import Sample
 
 CONNECTIONS = 32
 _SCRIPT = Path(__file__).with_suffix(".lua")
@@ -80,6 +83,18 @@ def latency_ms(port: int, calls: Sequence[Call]) -> float:
             times.append(perf_counter() - start)
             call.result(reply)
     return median(times) * 1000
+
+
+def list_all(send: Callable[[Call], Any], files: "list[Sample]") -> float:
+    """Walk the listing, check it against the files on disk, and return the time at which its last page came."""
+    pages = [send(Call("skills/list", {}))]
+    while cursor := pages[-1].get("nextCursor"):
+        pages.append(send(Call("skills/list", {"cursor": cursor})))
+    end = perf_counter()
+    listed = [file["digest"] for page in pages for skill in page["skills"] for file in skill["resources"]]
+    if sorted(listed) != sorted(file.digest for file in files):
+        raise BenchError(f"a listing of {len(listed):,} files does not match the {len(files):,} on disk")
+    return end
 
 
 class Load:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks.bench import Bench, BenchError, Row, Samples, note
 
 _SLACK = 1.5  # For noise, and for a larger catalog fitting the processor's caches less well.
-_NOISE = {"ms": 5, "s": 0.005, "MB": 0}
+_NOISE = {"ms": 5, "s": 0.005, "µs": 0, "MB": 0}
 # A child's peak memory starts at its parent's, so a small process stands between us and the command.
 _STOPWATCH = """
 import os, sys, time
@@ -43,11 +43,11 @@ class Growth:
         self._peaks: dict[str, Samples] = {}
         bench.remarks.append(
             f"Columns are numbers of skills. Linear: from {sizes[-2]:,} to {sizes[-1]:,} skills, time and memory for "
-            f"each skill grow by at most {_SLACK:g}x. Flat: at most {_SLACK:g}x the time at {sizes[0]:,} skills, plus "
-            f"{_NOISE['ms']} ms."
+            f"each skill grow by at most {_SLACK:g}x. Flat: at most {_SLACK:g}x the time at {sizes[0]:,} skills, and "
+            f"{_NOISE['ms']} ms more where it is given in ms."
         )
 
-    def add(self, column: str, title: str, figure: float | Cost, *, unit: str = "ms", flat: bool = False) -> None:
+    def add(self, column: str, title: str, figure: float | Cost, unit: str = "ms", *, flat: bool = False) -> None:
         """`flat` is for work on one skill, or on none."""
         if column not in self._bench.columns:
             self._bench.columns.append(column)

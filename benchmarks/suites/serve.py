@@ -1,16 +1,14 @@
 """`skillward serve` against the other servers of skills: requests a second, start-up and memory."""
 
 import random
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 from benchmarks import peers
-from benchmarks.bench import OURS, Bench, BenchError
-from benchmarks.calls import CONNECTIONS, Call, Load
+from benchmarks.bench import OURS, Bench
+from benchmarks.calls import CONNECTIONS, Call, Load, list_all
 from benchmarks.corpus import SIZES, Sample, write_corpus
 from benchmarks.processes import listening, peak_megabytes, started
 from skillward.limits import LIMITS
@@ -30,7 +28,7 @@ def run(bench: Bench) -> None:
             for name in peers.SERVERS:
                 command, start = partial(peers.command, name, folder), perf_counter()
                 ports[name], process = stack.enter_context(listening(command))
-                end = _list_all(partial(Call.over_http, port=ports[name]), files)
+                end = list_all(partial(Call.over_http, port=ports[name]), files)
                 seconds[name], megabytes[name] = [end - start], [peak_megabytes(process)]
             _rates(bench, size, ports, files, spread=largest)
         if largest:
@@ -60,22 +58,10 @@ def _rates(bench: Bench, size: str, ports: dict[str, int], files: list[Sample], 
         bench.at_least(times, f"{title}, {size}", "requests/s", bench.interleave(turns))
 
 
-def _list_all(send: Callable[[Call], Any], files: list[Sample]) -> float:
-    """Walk the listing, check it against the files on disk, and return the time at which its last page came."""
-    pages = [send(Call("skills/list", {}))]
-    while cursor := pages[-1].get("nextCursor"):
-        pages.append(send(Call("skills/list", {"cursor": cursor})))
-    end = perf_counter()
-    listed = [file["digest"] for page in pages for skill in page["skills"] for file in skill["resources"]]
-    if sorted(listed) != sorted(file.digest for file in files):
-        raise BenchError(f"a listing of {len(listed):,} files does not match the {len(files):,} on disk")
-    return end
-
-
 def _start(server: str, folder: Path, files: list[Sample]) -> float:
     command, start = peers.command(server, folder), perf_counter()
     with started(command) as process:
-        return _list_all(partial(Call.over_stdio, process=process), files) - start
+        return list_all(partial(Call.over_stdio, process=process), files) - start
 
 
 def _discover(server: str, folder: Path) -> float:
