@@ -1,5 +1,6 @@
 """`skillward check` against a bare Python start, the format's reference validator, and Inspector's `--verify`."""
 
+import compileall
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
+import skillward
 from benchmarks import peers
 from benchmarks.bench import OURS, Bench, BenchError, Row
 from benchmarks.corpus import SIZES, write_corpus
@@ -54,6 +56,9 @@ def inspector(url: str, count: int, home: Path) -> Callable[[], float]:
 
 def run(bench: Bench) -> None:
     bench.remarks.append("Each figure is a whole process. skills-ref reads SKILL.md alone; Skillward reads every file.")
+    bench.remarks.append("On a server both verify every file; Skillward also checks their text, the index and tools.")
+    # An installer compiles a package, as it did the peers. An editable one may have stale bytecode, or none.
+    compileall.compile_dir(Path(skillward.__file__).parent, quiet=1)
     count = 20 if bench.quick else 1000
     write_corpus(folder := bench.scratch / "skills", count)
 
@@ -68,7 +73,7 @@ def run(bench: Bench) -> None:
 
     for extra in [path for path in folder.glob("*/*") if path.name != "SKILL.md"]:
         shutil.rmtree(extra) if extra.is_dir() else extra.unlink()
-    samples = bench.interleave({OURS: ours(folder, count), "skills-ref": reference}, rounds=5)
+    samples = bench.interleave({OURS: ours(folder, count), "skills-ref": reference}, rounds=9)
     bench.at_least(5, f"Check {count:,} skills of one file", "ms", samples, lower_is_better=True)
 
     count = 10 if bench.quick else 250  # Inspector stops at 256.

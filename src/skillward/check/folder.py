@@ -22,6 +22,8 @@ from skillward.skill.uri import SKILL_FILE
 Progress = Callable[[int, int | None], None]
 """Told how much is done, and of how much if that is known."""
 
+_NO_DIGEST = "sha256:" + "0" * 64
+
 
 class Checked(NamedTuple):
     findings: list[Finding]
@@ -30,10 +32,13 @@ class Checked(NamedTuple):
 
 
 class _SiftedTree(DiskTree):
-    """Sifts the files as the scan reads them, so that only those with a sign are read again."""
+    """Sifts the files as the scan reads them, so that only those with a sign are read again.
 
-    def __init__(self, folder: str) -> None:
-        super().__init__(existing_folder(folder), shown=folder)
+    No finding depends on a digest, so none is made, and `Scan.read` gives nothing from this tree.
+    """
+
+    def __init__(self, folder: str, *, shown: str) -> None:
+        super().__init__(folder, shown=shown)
         self.signs: dict[str, Signs] = {}
 
     def read(self, location: str, limit: int = LIMITS.skill_bytes) -> tuple[bytes, int]:
@@ -41,8 +46,11 @@ class _SiftedTree(DiskTree):
         self.signs[location] = sift(content[0])
         return content
 
+    def digest(self, data: bytes) -> str:
+        return _NO_DIGEST
 
-def scan_source(source: str, progress: Progress = lambda done, total: None) -> Scan:
+
+def scan_source(source: str, progress: Progress = lambda done, total: None, disk: type[DiskTree] = DiskTree) -> Scan:
     """`source` is a folder, or `git+URL[@REF]`."""
     folders = count()
 
@@ -50,14 +58,14 @@ def scan_source(source: str, progress: Progress = lambda done, total: None) -> S
         progress(next(folders), None)
 
     if not source.startswith("git+"):
-        return scan_tree(_SiftedTree(source), checkpoint=checkpoint)
+        return scan_tree(disk(existing_folder(source), shown=source), checkpoint=checkpoint)
     from skillward.publish.git import GitTree
 
     return scan_tree(GitTree.fetch(source, None, checkpoint), checkpoint=checkpoint)
 
 
 def check_folder(source: str, progress: Progress = lambda done, total: None) -> Checked:
-    scan = scan_source(source, progress)
+    scan = scan_source(source, progress, _SiftedTree)
     tree = scan.tree
     shown = {folder: tree.show(f"{folder}/{skill.skill_file}".lstrip("/")) for folder, skill in scan.found.items()}
     found = list(_format_findings(scan, shown))

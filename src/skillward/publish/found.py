@@ -121,7 +121,7 @@ class _Reader:
             return left_out
         for rule, message, fix, line, column, remedy in faults:
             self._note(rule, self.skill_file, f"{message}; repaired in the served copy: {remedy}", fix, line, column)
-        files = [FoundFile(SKILL_FILE, location, digest_of(data), len(data), stamp, _patch(raw, data))]
+        files = [FoundFile(SKILL_FILE, location, self.tree.digest(data), len(data), stamp, _patch(raw, data))]
         room = LIMITS.skill_bytes - len(data)
         for path, location in listing[1:]:
             if file := self._file(path, location, known.get(location), room):
@@ -163,7 +163,7 @@ class _Reader:
             self._note("file-unreadable", path, f"left out: {error.strerror}", "check its permissions")
         else:
             if not holds_private_key(location[location.rfind("/") + 1 :], data):
-                return FoundFile(served, location, digest_of(data), len(data), stamp)
+                return FoundFile(served, location, self.tree.digest(data), len(data), stamp)
             self._note("secret-file", path, "left out: it holds a private key", "move it out of the skill")
         return None
 

@@ -16,6 +16,7 @@ from skillward.errors import ServerUnreachable
 from skillward.limits import LIMITS
 from skillward.publish.ignore import IgnoreFile, Scope
 from skillward.publish.private import is_history, is_secret_name
+from skillward.skill.entry import digest_of
 
 Kind = Literal["file", "folder", "link", "submodule", "special"]
 
@@ -54,6 +55,10 @@ class Tree(ABC):
     @abstractmethod
     def stamp(self, location: str) -> int:
         """A number that changes with the file's content, or 0 if there is no telling."""
+
+    def digest(self, data: bytes) -> str:
+        """What a scan records of a file's bytes."""
+        return digest_of(data)
 
     def blocks(self, path: str, mover: str) -> bool:
         """Whether something stands at `path` that renaming `mover` would hit. Both are relative to the root."""
