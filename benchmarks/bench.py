@@ -70,7 +70,7 @@ class Bench:
 
     def record(self, row: Row) -> None:
         self.rows.append(row)
-        note(f"{row.title}: {row.result} (target {row.target})")
+        note(f"{row.title}: {row.result} (target {row.target or 'none'})")
 
     def save(self, folder: Path) -> str:
         """Write the results as JSON and as Markdown, and return the Markdown."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,15 +31,16 @@ def _last_line(skill: str, path: str) -> str:
     return f"End of {skill} {Path(path).name}."
 
 
-def write_corpus(folder: Path, count: int) -> list[Sample]:
-    """Write `count` skills under `folder`, and return their files."""
+def write_corpus(folder: Path, count: int, paths: Collection[str] = SIZES) -> list[Sample]:
+    """Write `count` skills of the files `paths` under `folder`, and return those files."""
     chance = random.Random(count)
     prose = "\n".join(" ".join(chance.choices(_WORDS, k=14)) for _ in range(2000))
     samples = []
     for number in range(count):
         skill = f"skill-{number:06}"
         opening = f"---\nname: {skill}\ndescription: Use for task {number}, to check an order and report on it.\n---\n"
-        for path, size in SIZES.items():
+        for path in paths:
+            size = SIZES[path]
             start, ending = chance.randrange(len(prose) - size), f"\n{_last_line(skill, path)}\n"
             text = (opening if path == "SKILL.md" else "") + prose[start : start + size]
             data = (text[: size - len(ending)] + ending).encode()

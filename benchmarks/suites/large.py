@@ -24,14 +24,16 @@ Add = Callable[..., None]
 def run(bench: Bench) -> None:
     sizes = (20, 40) if bench.quick else (10_000, 100_000)
     growth = Growth(bench, sizes)
-    bench.remarks.append("Each server has one core. Every skill matches every search. Load is spread over 100 skills.")
+    bench.remarks.append(
+        "Each server has one core. A skill has two files, and matches every search. Load is spread over 100 skills."
+    )
     for size in sizes:
         folder, home, add = (
             bench.scratch / f"skills-{size}",
             bench.scratch / f"{size}",
             partial(growth.add, f"{size:,}"),
         )
-        files = write_corpus(folder, size)
+        files = write_corpus(folder, size, ("SKILL.md", "notes.md"))  # Writing and deleting more takes minutes.
         hot = random.Random(0).sample([file for file in files if file.path == "SKILL.md"], min(size, 100))
         start = perf_counter()
         with listening(partial(peers.command, OURS, folder)) as (port, process):
