@@ -12,6 +12,7 @@ from skillward.errors import ServerUnreachable, UsageError
 from skillward.limits import LIMITS
 from skillward.publish.catalog import PublishedCatalog
 from skillward.publish.git import split_git_source
+from tests.support.processes import eventually
 from tests.support.publishing import commit, git, publish, served
 from tests.support.skills import skill_text, write_skill
 
@@ -22,7 +23,7 @@ def no_temporary_file_is_left(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield
-    assert list(folder.iterdir()) == []
+    eventually(lambda: not list(folder.iterdir()))  # An abandoned fetch cleans up in its own thread.
 
 
 @pytest.mark.parametrize(

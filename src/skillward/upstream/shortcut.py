@@ -24,9 +24,9 @@ from skillward.limits import KIB, Limits
 from skillward.upstream.wire import too_large, without_lone_surrogates
 
 METHOD = "resources/read"
-RUN = 32  # LIMIT: fewer reads would not repay the opening of more sockets.
-IDLE_SECONDS = 4  # LIMIT: uvicorn and Node close an idle connection after 5.
-_FRAMING_BYTES = 100 * KIB  # LIMIT: what httpx allows for a reply's headers.
+RUN = 32  # Fewer reads would not repay the opening of more sockets.
+IDLE_SECONDS = 4  # Uvicorn and Node close an idle connection after 5.
+_FRAMING_BYTES = 100 * KIB  # What httpx allows for a reply's headers.
 _STATUSES = (200, 400, 404, 500)  # Those in which a JSON-RPC message is the whole story.
 _FAILURES = (
     *(OSError, anyio.EndOfStream, anyio.BrokenResourceError),
