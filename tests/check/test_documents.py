@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from hypothesis import given
@@ -82,7 +83,7 @@ def index(*paths, description="Demo."):
     ("data", "line", "column", "cause"),
     [
         (b"", 1, 1, "empty"),
-        (b'{\n "a": 1,\n}', 3, 1, "comma"),
+        (b'{\n "a": 1,\n}', *((2, 8) if sys.version_info >= (3, 13) else (3, 1)), "comma"),
         (b"{\n // note\n}", 2, 2, "comments"),
         (b"```json\n{}\n```", 1, 1, "Markdown fence"),
         (b"{'a': 1}", 1, 2, "double quotes"),

@@ -178,6 +178,7 @@ async def test_one_scan_of_a_folder_refreshes_all_its_skills(host, tmp_path):
         write_skill(tmp_path, f"skills/{name}")
     await host.add("files", tmp_path / "skills")
     await host.approve(*await host.list("files"))
+    await host.load("files:one")  # The first time, this one is scanned alone.
     write_skill(tmp_path, "skills/two", body="Other.\n")
     await host.load("files:one")
     assert (await host.skill("files:two")).status == "changed"

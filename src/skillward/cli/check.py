@@ -1,6 +1,5 @@
 """`skillward check`. A folder check loads neither the SDK nor an event loop, so both are imported where needed."""
 
-import gc
 import os
 import sys
 import time
@@ -38,7 +37,7 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
 
 
 def finish(failed: bool) -> NoReturn:
-    gc.freeze()  # Spares the ending process a collection of all that it imported and scanned.
+
     sys.exit(int(failed))
 
 
