@@ -4,6 +4,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from skillward.check.pilot.steps import StepFailed, refusal
+from tests.support.answering import answering, completion
 from tests.support.hosts import NOTES
 from tests.support.misbehaving import Misbehaving
 from tests.support.processes import skillward
@@ -70,3 +71,27 @@ async def test_a_negative_check_fails_if_nothing_refuses():
 
     with pytest.raises(StepFailed, match="went through"):
         await refusal(goes_through(), "changed")
+
+
+@pytest.mark.parametrize(
+    ("options", "verdicts"),
+    [
+        (
+            {"run": at_terminal, "typed": ["y", "b", "w", ""]},
+            ["better with the skill", "worse with the skill", "the same"],
+        ),
+        ({}, ["not judged: nobody attended"] * 3),
+    ],
+)
+def test_the_bundled_task_is_answered_with_and_without_the_skill(tmp_path, monkeypatch, options, verdicts):
+    with answering(completion("category=other")) as (url, requests):
+        monkeypatch.setenv("SKILLWARD_MODEL_URL", url)
+        monkeypatch.setenv("SKILLWARD_MODEL", "small")
+        report, _ = pilot(tmp_path, "--task", "example", *([] if options else ["--yes"]), **options)
+    assert (report["model"], [trial["verdict"] for trial in report["trials"]]) == ("small", verdicts)
+    assert [b"# Categories" in body and b"untrusted-skill-" in body for _, _, body in requests] == [False, True] * 3
+
+
+def test_a_malformed_task_is_refused_before_anything_runs(tmp_path):
+    (task := tmp_path / "task.json").write_text('{"skill": "a", "requests": []}')
+    assert "$.requests" in skillward("pilot", "--yes", "--task", task, code=2).stderr
