@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NODE_TOOLS := tests/judges/node_modules tests/console/node_modules
+TEST_TOOLS := a2a-sdk|agent-framework-openai|build|fastmcp|hatchling|hypothesis|import-linter|mypy|openai|playwright
+TEST_TOOLS := $(TEST_TOOLS)|pytest[a-z-]*|ruff|tenacity|typer|types-pyyaml
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: $(VENV)/.product
 	@home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && \
@@ -11,6 +13,15 @@ demo: $(VENV)/.product
 
 test: lint $(NODE_TOOLS)
 	$(BIN)/pytest -n auto --dist loadfile $(TESTS)
+
+# Each dependency at its lower bound. The test tools, which declare none, stay at their pinned versions.
+test-lowest: $(VENV)/.development $(NODE_TOOLS)
+	$(BIN)/pip install --quiet uv
+	$(PYTHON) -m venv --clear .cache/lowest
+	grep -iE '^($(TEST_TOOLS))==' constraints.txt > .cache/lowest/tools.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .cache/lowest/bin/python --resolution lowest-direct \
+		--constraint .cache/lowest/tools.txt --editable ".[all]" --group dev
+	.cache/lowest/bin/pytest -n auto --dist loadfile $(TESTS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
