@@ -25,11 +25,12 @@ def chart(folder: Path) -> str:
         y = 40 + number * ROW
         bar, tick = (round(max(math.log2(float(row[key][:-1])), 0) * DOUBLING) for key in ("result", "target"))
         label = escape(f"{suite}: {row['title'].replace('`', '').split(', against')[0]}")
+        result = row["result"] + ("" if row["met"] else ", missed")
         parts += [
             f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{label}</text>',
             f'<rect x="{LEFT}" y="{y}" width="{bar}" height="17" fill="{"#4f55d9" if row["met"] else "#c2410c"}"/>',
             f'<rect x="{LEFT + tick}" y="{y - 2}" width="2" height="21"/>',
-            f'<text x="{LEFT + max(bar, tick) + 8}" y="{y + 13}">{row["result"]}{"" if row["met"] else ", missed"}</text>',
+            f'<text x="{LEFT + max(bar, tick) + 8}" y="{y + 13}">{result}</text>',
         ]
     size = f'width="920" height="{50 + len(rows) * ROW}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'

@@ -99,7 +99,7 @@ def test_offline_the_default_model_loads_only_if_it_was_downloaded_before(tmp_pa
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UsageError, match=r"needs onnxruntime.*skillward\[semantic\]"):
+    with pytest.raises(UsageError, match=r"needs onnxruntime.*'semantic' extra"):
         configured_model()
 
 

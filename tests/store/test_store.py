@@ -1,4 +1,5 @@
 import asyncio
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import timedelta
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 
 from skillward.errors import StoreError, UsageError
 from skillward.host import decisions, servers
+from skillward.store.database import driver_of
 from skillward.store.snapshot import Snapshot, catch_up
 from skillward.store.store import Store
 from skillward.store.tokens import Tokens, hash_of
@@ -117,3 +119,12 @@ def test_of_those_who_create_one_name_at_once_one_succeeds(store):
             (secret,) = filter(None, pool.map(attempt, range(6)))
             assert list(tokens.all()) == [hash_of(secret)]
             tokens.revoke("ci", actor="admin")
+
+
+def test_a_connection_that_outlasts_close_is_closed(home):
+    store = Store(home)
+    with store.database.reading() as connection:
+        driver = driver_of(connection)
+        store.database.close()
+    with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+        driver.execute("SELECT 1")

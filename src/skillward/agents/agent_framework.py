@@ -12,7 +12,7 @@ from skillward.host.run import Reply, Run, RunOptions, RunTool
 try:
     import agent_framework as framework
 except ModuleNotFoundError as missing:
-    raise ModuleNotFoundError("This adapter needs the extra: install 'skillward[agent-framework]'.") from missing
+    raise ModuleNotFoundError("This adapter needs Skillward's 'agent-framework' extra.") from missing
 
 __all__ = ["Skills"]
 

@@ -20,7 +20,7 @@ try:
     from pydantic_ai.models import ModelRequestContext
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 except ModuleNotFoundError as missing:
-    raise ModuleNotFoundError("This adapter needs the extra: install 'skillward[pydantic-ai]'.") from missing
+    raise ModuleNotFoundError("This adapter needs Skillward's 'pydantic-ai' extra.") from missing
 
 __all__ = ["Skills"]
 

@@ -55,7 +55,7 @@ def configured_model() -> str | None:
     if missing := [name for name in ("huggingface_hub", "onnxruntime", "tokenizers") if not find_spec(name)]:
         raise UsageError(
             f"SKILLWARD_SEARCH=semantic needs {' and '.join(missing)}. "
-            "Install Skillward with its extra, 'skillward[semantic]', or unset SKILLWARD_SEARCH."
+            "Install Skillward with its 'semantic' extra, or unset SKILLWARD_SEARCH."
         )
     return os.environ.get("SKILLWARD_SEARCH_MODEL", "").strip()
 

@@ -48,6 +48,7 @@ class Database:
         self._path = home / SQLITE_FILE
         self._lock_seconds: float = LIMITS.database_lock_seconds
         self._recording: sqlite3.Connection | None = None
+        self._closed = False
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             if url:
@@ -74,6 +75,7 @@ class Database:
         self._lock_seconds = _CLOSING_SECONDS
 
     def close(self) -> None:
+        self._closed = True
         if self._recording:
             self._recording.close()
             self._recording = None
@@ -87,14 +89,15 @@ class Database:
                 driver = driver_of(connection)
                 if self.sqlite:
                     self._refuse_moved(driver)
-                    yield connection
-                    return
-                driver.patience = None if urgent else LIMITS.database_lock_seconds
+                else:
+                    driver.patience = None if urgent else LIMITS.database_lock_seconds
                 try:
                     yield connection
                 finally:
-                    driver.patience = None
-                    if driver.closed:
+                    if not self.sqlite:
+                        driver.patience = None
+                    # The thread of a cancelled call may outlast `close`, and no pool would then close its connection.
+                    if self._closed or (not self.sqlite and driver.closed):
                         connection.invalidate()
         except (SQLAlchemyError, self._driver_error) as error:
             raise self._failure(error) from None
