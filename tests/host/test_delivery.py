@@ -313,3 +313,9 @@ async def test_only_a_few_short_loads_are_remembered(host, server, monkeypatch):
     assert await host.load(ID) is first
     await host.load("docs:other")
     assert await host.load(ID) is not first
+
+
+async def test_a_name_with_a_hash_sign_is_that_file_and_no_link_to_another(host, server):
+    server.skills["refunds"] |= {"a#b.md": "Whole name.", "a": "Other."}
+    await approved(host)
+    assert await host.read(ID, "./a#b.md") == b"Whole name."
