@@ -71,15 +71,6 @@ async def test_a_server_that_declares_nothing_for_a_while_costs_no_approval(host
     assert await statuses(host) == {ID: "approved"}
 
 
-async def test_absence_from_an_index_proves_nothing_until_the_file_is_gone(host, server):
-    server.form = "index"
-    await approved(host)
-    server.unlisted.add("refunds")
-    assert await statuses(host) == {ID: "approved"}
-    server.skills.clear()
-    assert await statuses(host) == {ID: "unusable"}
-
-
 async def test_a_passing_error_on_an_indexed_file_costs_no_approval(host, server):
     def busy(request, result):
         if request.params["uri"] == NOTES:

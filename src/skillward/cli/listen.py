@@ -7,10 +7,9 @@ from typing import Any
 
 import click
 
+from skillward.cli.arguments import Command
 from skillward.errors import UsageError
 from skillward.server.address import Address, host_name
-
-Command = Callable[..., None]
 
 
 def http_options(*, default: str | None = None) -> Callable[[Command], Command]:

@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 import click
 
 from skillward.catalog.access import Rules
-from skillward.cli.listen import Command, http_options, require_loopback
+from skillward.cli.arguments import Command
+from skillward.cli.listen import http_options, require_loopback
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.server.address import Address
