@@ -15,8 +15,8 @@ import json
 import re
 from pathlib import Path
 
-from skillward.catalog.search import Document, Index
-from skillward.catalog.words import spaced
+from skillward.catalog.search.finding import Document, Index
+from skillward.catalog.search.words import spaced
 from skillward.errors import SkillwardError
 
 # Tool names are not legal skill names, and the way they are made legal decides which words they keep.

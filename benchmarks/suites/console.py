@@ -19,7 +19,7 @@ from benchmarks.corpus import write_corpus
 from benchmarks.processes import listening, started
 from skillward import Host
 from skillward.host.skills import Skill
-from skillward.store import audit
+from skillward.store.audit import chain as audit
 
 SKILLWARD = [sys.executable, "-m", "skillward"]
 TARGET_MS = 200

@@ -23,9 +23,9 @@ from skillward.errors import (
 if TYPE_CHECKING:
     from skillward.host.host import Host
     from skillward.limits import Limits
-    from skillward.publish.dynamic import DynamicSkill
     from skillward.publisher import Publisher
-    from skillward.upstream.source import Source
+    from skillward.source import Source
+    from skillward.sources.files.dynamic import DynamicSkill
 
 __all__ = [
     "ApprovalNeeded",
@@ -47,11 +47,11 @@ __all__ = [
 ]
 
 _MODULES = {
-    "DynamicSkill": "publish.dynamic",
+    "DynamicSkill": "sources.files.dynamic",
     "Host": "host.host",
     "Limits": "limits",
     "Publisher": "publisher",
-    "Source": "upstream.source",
+    "Source": "source",
 }
 
 

@@ -3,14 +3,16 @@
 A message never quotes a server's own words, because it may reach a model. Those go in `detail`, for people.
 """
 
+from skillward.rules import Rule
+
 
 class SkillwardError(Exception):
     """A failure with a stable `rule` name, which the audit records."""
 
     exit_code = 1
-    rule = "failed"
+    rule: Rule = "failed"
 
-    def __init__(self, message: str, *, rule: str | None = None, detail: str = "") -> None:
+    def __init__(self, message: str, *, rule: Rule | None = None, detail: str = "") -> None:
         super().__init__(message)
         self.rule = rule or self.rule
         self.detail = detail
@@ -24,62 +26,62 @@ class UsageError(SkillwardError):
     """The caller asked for something that makes no sense."""
 
     exit_code = 2
-    rule = "usage"
+    rule: Rule = "usage"
 
 
 class UnknownSkill(SkillwardError):
     """No such server, skill or file."""
 
-    rule = "unknown"
+    rule: Rule = "unknown"
 
 
 class ToolRefused(SkillwardError):
     """A tool call was not made, or its result was not passed on. A model can act on the message."""
 
-    rule = "tool-refused"
+    rule: Rule = "tool-refused"
 
 
 class ApprovalNeeded(SkillwardError):
     """A reviewer has to decide."""
 
     exit_code = 3
-    rule = "not-approved"
+    rule: Rule = "not-approved"
 
 
 class GrantNeeded(ApprovalNeeded):
     """The skill is approved, but this part of it needs a grant."""
 
-    rule = "not-granted"
+    rule: Rule = "not-granted"
 
 
 class VerificationFailed(SkillwardError):
     """The server sent something other than what its entry describes."""
 
     exit_code = 4
-    rule = "verification-failed"
+    rule: Rule = "verification-failed"
 
 
 class SkillUnusable(SkillwardError):
     """The skill's author or server has to fix it."""
 
     exit_code = 4
-    rule = "unusable"
+    rule: Rule = "unusable"
 
 
 class ServerUnreachable(SkillwardError):
     """The server did not start, connect or answer in time."""
 
     exit_code = 5
-    rule = "unreachable"
+    rule: Rule = "unreachable"
 
 
 class ServerFault(SkillwardError):
     """The server answered with an error, broke the protocol or went past a limit."""
 
-    rule = "server-fault"
+    rule: Rule = "server-fault"
 
 
 class StoreError(SkillwardError):
     """The operator has to fix the database or the home folder."""
 
-    rule = "store"
+    rule: Rule = "store"

@@ -14,8 +14,6 @@ import mcp_types as types
 from mcp.server import Extension, ExtensionMiddleware, HandleNext, HandlerResult, MethodBinding
 
 from skillward.catalog.catalog import ANYONE
-from skillward.publish.catalog import PublishedCatalog
-from skillward.publish.dynamic import DynamicSkill
 from skillward.server import changes, instructions
 from skillward.server.pages import is_cursor
 from skillward.server.resources import EXTENSION, Result
@@ -23,6 +21,8 @@ from skillward.server.sdk import EXTENSION_METHODS, SETTINGS, Context, Handlers
 from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
 from skillward.skill.uri import INDEX_URI
+from skillward.sources.files.catalog import PublishedCatalog
+from skillward.sources.files.dynamic import DynamicSkill
 
 __all__ = ["DynamicSkill", "Publisher"]
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from skillward.catalog import access
 from skillward.catalog.access import RuledCatalog, Rules, judge
 from skillward.catalog.catalog import Caller
-from skillward.catalog.search import find
+from skillward.catalog.search.finding import find
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
-from skillward.publish.catalog import PublishedCatalog
 from skillward.skill.uri import encode_path
+from skillward.sources.files.catalog import PublishedCatalog
 from tests.support.memory_catalog import MemoryCatalog
 from tests.support.skills import skill_text, write_skill
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
-from skillward.catalog import embedding
-from skillward.catalog.search import Document, Index, configured_model, find
+from skillward.catalog.search import embedding
+from skillward.catalog.search.finding import Document, Index, configured_model, find
 from skillward.catalog.view import View
 from skillward.errors import SkillwardError, UsageError
 from tests.catalog.test_search import SKILLS, SPELLINGS, Bodies, offer
@@ -90,7 +90,7 @@ def test_a_mistyped_folder_is_not_looked_up_on_the_hub(tmp_path, monkeypatch):
 
 def test_offline_the_default_model_loads_only_if_it_was_downloaded_before(tmp_path):
     Index([])
-    command = [sys.executable, "-c", "from skillward.catalog.search import Index; Index([])"]
+    command = [sys.executable, "-c", "from skillward.catalog.search.finding import Index; Index([])"]
     offline = {**os.environ, "HF_HUB_OFFLINE": "1"}
     subprocess.run(command, env=offline, check=True)
     done = subprocess.run(command, env={**offline, "HF_HUB_CACHE": str(tmp_path)}, capture_output=True, text=True)

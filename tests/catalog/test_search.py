@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillward.catalog.catalog import Catalog
-from skillward.catalog.search import Document, Index, find
+from skillward.catalog.search.finding import Document, Index, find
 from skillward.catalog.view import Offer, View
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
@@ -138,7 +138,7 @@ def test_a_body_without_a_version_is_read_again():
 
 
 def test_importing_search_loads_no_ranking_code():
-    code = "import sys, skillward.catalog.search; assert not {'numpy', 'Stemmer'} & set(sys.modules)"
+    code = "import sys, skillward.catalog.search.finding; assert not {'numpy', 'Stemmer'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from skillward.check import content
 from skillward.check.fix import apply_repairs, plan_repairs, preview
 from skillward.check.folder import check_folder
-from skillward.publish.placement import place
-from skillward.publish.scan import scan_folder
+from skillward.sources.files.placement import place
+from skillward.sources.files.scan import scan_folder
 from tests.support.skills import skill_text, write_skill
 
 BROKEN = "\ufeff---\r\n# Keep me.\r\ndescription: Use when: asked\r\nname: Demo\r\n---\r\nBody  \r\n"

@@ -6,7 +6,7 @@ from skillward.check.mentions import Mentions
 from skillward.check.server import check_call, check_source
 from skillward.errors import ServerUnreachable
 from skillward.skill.entry import Entry
-from skillward.upstream.source import Source
+from skillward.source import Source
 from tests.support.misbehaving import INDEX, Misbehaving, Raw
 from tests.support.peers import peer
 from tests.support.processes import serving

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from skillward.cli.mcp_json import read_servers
 from skillward.errors import UsageError
-from skillward.host.sources import check_source
 from skillward.skill.rules import is_name
-from skillward.upstream.source import Source
+from skillward.source import Source
+from skillward.sources.parsing import check_source
 
 URL = "https://docs.example.com/mcp"
 GOOD = {"url": URL}

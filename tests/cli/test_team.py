@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from skillward.cli import team
 from skillward.cli.main import skillward
 from skillward.errors import UsageError
-from skillward.server import run
+from skillward.server.runtime import run
 from tests.support.skills import write_skill
 
 RULES = '[[allow]]\ngroups = ["support"]\nskills = ["*"]\n[[deny]]\ncallers = ["*"]\nskills = ["*suite/child"]\n'

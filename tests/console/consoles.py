@@ -22,7 +22,7 @@ PNG = bytes.fromhex(
 
 class Running:
     def __init__(self, host, server, links):
-        self.host, self.links, self.desk = host, links, server.console.desk
+        self.host, self.links, self.state = host, links, server.console.state
         self.url = f"http://127.0.0.1:{server.address.port}"
         self.tokens = Tokens(host.state.store.database)
         self.clients = []

@@ -102,7 +102,7 @@ async def test_the_cookie_is_worthless_outside_its_own_path(console, reviewer):
 async def test_expiry_ends_an_open_session(console):
     client = await console.holder_of(console.token("reviewer"))
     assert (await client.page("/")).status_code == 200
-    with console.desk.database.writing() as connection:
+    with console.state.database.writing() as connection:
         connection.execute(tokens.update().values(expires="2001-01-01T00:00:00+00:00"))
     assert (await client.page("/")).status_code == 401
     late = await console.holder_of(console.token("reviewer", "late", timedelta(seconds=-1)))

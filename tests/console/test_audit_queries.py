@@ -9,8 +9,10 @@ from datetime import date, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from skillward.store import audit, audit_query, audit_tally
-from skillward.store.audit_query import Filter
+from skillward.store.audit import chain as audit
+from skillward.store.audit import query as audit_query
+from skillward.store.audit import tally as audit_tally
+from skillward.store.audit.query import Filter
 from skillward.store.database import Database
 
 LONG = "skill://" + random.Random(1).randbytes(2000).hex()  # Too long for PostgreSQL to index, and incompressible.

@@ -13,8 +13,8 @@ from skillward.console import lines
 from skillward.console.audit_page import cell
 from skillward.console.chart import chart
 from skillward.console.text import marked, rendered
+from skillward.review import diff
 from skillward.skill.inert import HIDDEN, visible
-from skillward.trust import diff
 
 PIECES = [
     *"\n\n\n |-*_`#>[]()!:\\\"'&<\t\r\u200b\u202e\U000e0041",

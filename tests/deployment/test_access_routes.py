@@ -9,8 +9,8 @@ from mcp import Client, StdioServerParameters
 
 from skillward.catalog.access import Rules
 from skillward.host.gateway import ApprovedCatalog
-from skillward.publish.catalog import PublishedCatalog
 from skillward.server import handles
+from skillward.sources.files.catalog import PublishedCatalog
 from tests.server.guarded import guarded, until
 from tests.support.hosts import ID, approved
 from tests.support.processes import SKILLWARD

@@ -14,7 +14,7 @@ import msgspec
 
 from skillward.catalog.catalog import ANYONE, Caller
 from skillward.errors import UsageError, VerificationFailed
-from skillward.host import lock_sources, lockfile
+from skillward.install import lock_sources, lockfile
 from skillward.server import handles, pages
 from skillward.server.sdk import SkillServer
 from skillward.server.shortcut import Shortcut

@@ -8,7 +8,7 @@ from skillward import ApprovalNeeded, Host, SkillwardError, StoreError, UnknownS
 from skillward.catalog.catalog import ANYONE
 from skillward.host import decisions, servers, watch
 from skillward.host.gateway import ApprovedCatalog
-from skillward.host.offers import Observation, record_observation
+from skillward.host.reconcile import Observation, record_observation
 from skillward.host.refresh import Refresher
 from tests.support.hosts import ID, URI, approved, refused, statuses
 

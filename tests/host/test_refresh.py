@@ -6,8 +6,8 @@ import pytest
 
 from skillward import ApprovalNeeded, Host, Limits, ServerUnreachable, SkillUnusable, UnknownSkill, VerificationFailed
 from skillward.host.refresh import Refresher
-from skillward.host.upstreams import open_upstream
-from skillward.upstream.source import Source
+from skillward.source import Source
+from skillward.sources.kinds import open_upstream
 from tests.support.hosts import ID, NOTES, URI, approved, refused, statuses
 from tests.support.misbehaving import RpcError
 from tests.support.skills import write_skill

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from skillward import Host, Source, UsageError
-from skillward.host.sources import check_source, parse_source
+from skillward.sources.parsing import check_source, parse_source
 
 SECRET = "ghp_" + "Zx9" * 12
 HTTPS = "https://example.invalid/mcp"

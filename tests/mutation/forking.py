@@ -15,7 +15,7 @@ from pathlib import Path
 from skillward import _probe
 
 # Imported late by the product, so each fork would pay for them.
-WARM = ["skillward.host.upstreams", "skillward.upstream.client", "skillward.trust.schemas", "skillward.host.run"]
+WARM = ["skillward.sources.kinds", "skillward.sources.mcp.client", "skillward.trust.schemas", "skillward.agents.run"]
 
 
 Outcome = namedtuple("Outcome", "passed seconds reached")

@@ -10,7 +10,9 @@ WEAK = """
 import pytest
 from skillward.errors import VerificationFailed
 from skillward.skill.entry import File, digest_of
-from skillward.trust import status, verify, versions
+from skillward.trust import status
+from skillward.trust import verify
+from skillward.trust import versions
 
 def test_strong():
     with pytest.raises(VerificationFailed):

@@ -7,7 +7,7 @@ import anyio
 import jwt
 import pytest
 
-from skillward.server import oidc
+from skillward.server.auth import oidc
 from skillward.server.settings import Oidc
 from tests.server.guarded import guarded, until_status
 from tests.server.issuer import AUDIENCE, Issuer

@@ -6,8 +6,8 @@ from mcp import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from skillward.errors import StoreError
-from skillward.server import rates
-from skillward.server.refusal import Refusal
+from skillward.server.auth import rates
+from skillward.server.auth.refusal import Refusal
 from tests.server.guarded import HANDSHAKE, guarded, until_status
 
 

@@ -5,15 +5,15 @@ from contextlib import ExitStack, closing
 import pytest
 
 from skillward.errors import SkillwardError
-from skillward.store import audit
-from skillward.store.audit import ChainBroken, Record
+from skillward.store.audit import chain as audit
+from skillward.store.audit.chain import ChainBroken, Record
 from skillward.store.database import Database
 from tests.support.processes import skillward
 
 WRITER = """
 import asyncio, pathlib, sys
-from skillward.store.audit import Record
-from skillward.store.recorder import Recorder
+from skillward.store.audit.chain import Record
+from skillward.store.audit.recorder import Recorder
 from skillward.store.store import Store
 async def main():
     recorder = Recorder(Store(pathlib.Path(sys.argv[1]), sys.argv[2]))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from skillward import Host
 from skillward.errors import StoreError, UsageError
-from skillward.store.audit import ChainBroken
+from skillward.store.audit.chain import ChainBroken
 from skillward.store.database import Database
 from skillward.store.move import move
 from skillward.store.schema import metadata

@@ -4,10 +4,10 @@ import threading
 import pytest
 
 from skillward.errors import ApprovalNeeded, StoreError
-from skillward.store import audit
-from skillward.store import recorder as recorder_module
-from skillward.store.audit import Record
-from skillward.store.recorder import Recorder
+from skillward.store.audit import chain as audit
+from skillward.store.audit import recorder as recorder_module
+from skillward.store.audit.chain import Record
+from skillward.store.audit.recorder import Recorder
 from tests.support.hosts import ID, approved
 
 

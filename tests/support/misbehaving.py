@@ -46,7 +46,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 from skillward.skill import frontmatter
-from skillward.upstream.source import Source
+from skillward.source import Source
 from tests.support.misbehaving_wire import RELAY, Connection, Listener, Raw, Request
 from tests.support.skills import skill_text
 

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 def peer(name, folder, transport="http", *, era="modern"):
     """Yield the `Source` of a peer. Over stdio, it is the client that starts it."""
     # Imported here, so that the script runs from any folder.
-    from skillward.upstream.source import Source
+    from skillward.source import Source
     from tests.support.processes import free_port, listening
 
     command = (sys.executable, __file__, name, str(folder), *(["--handshake"] if era == "handshake" else []))

@@ -9,8 +9,8 @@ from mcp.extensions.skills.client import verify_file
 from mcp.extensions.skills.types import Skill
 
 from skillward.catalog.catalog import ANYONE
-from skillward.publish.catalog import PublishedCatalog
 from skillward.skill.entry import check_entry
+from skillward.sources.files.catalog import PublishedCatalog
 from tests.support.processes import require
 
 

@@ -6,8 +6,8 @@ Every decision is the run's. This file only carries its tools and replies in and
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Unpack, cast
 
+from skillward.agents.run import Reply, Run, RunOptions, RunTool
 from skillward.host.host import Host
-from skillward.host.run import Reply, Run, RunOptions, RunTool
 
 try:
     import agent_framework as framework

@@ -10,8 +10,8 @@ from typing import Any, Self, Unpack
 
 from pydantic_core import SchemaValidator, core_schema
 
+from skillward.agents.run import Run, RunOptions
 from skillward.host.host import Host
-from skillward.host.run import Run, RunOptions
 
 try:
     from pydantic_ai import BinaryContent, ModelMessage, ModelResponse, RunContext, ToolDefinition

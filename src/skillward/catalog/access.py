@@ -24,10 +24,11 @@ from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
 from skillward.catalog.view import Offer, View
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS, MIB
+from skillward.rules import Rule as RuleName
 from skillward.skill.rules import is_name
 from skillward.skill.uri import SKILL_FILE
 
-DENIED = "access-denied"
+DENIED: RuleName = "access-denied"
 CACHED_VIEWS = 1024  # Audiences in demand at one time. Any other costs one pass over the catalog.
 CACHED_OFFERS = 1_000_000  # In all those views together, at about 100 bytes each before they are searched.
 _CACHED_CALLERS = 65_536
@@ -224,7 +225,7 @@ class RuledCatalog(Catalog):
             raise UnknownSkill("There is no such skill.")
         return result
 
-    async def missed(self, reference: str, caller: Caller, *, rule: str | None = None) -> None:
+    async def missed(self, reference: str, caller: Caller, *, rule: RuleName | None = None) -> None:
         theirs, whole = await self.view(caller), self._whole
         meant = whole.by_id.get(reference) or next(whole.enclosing(f"{reference}/"), None)
         await self._inner.missed(reference, caller, rule=DENIED if meant and meant.id not in theirs.by_id else rule)

@@ -9,6 +9,7 @@ import msgspec
 
 from skillward.catalog.view import Offer, View
 from skillward.errors import ToolRefused
+from skillward.rules import Rule
 
 Progress = Callable[[float, float | None, str | None], Awaitable[None]]
 
@@ -81,7 +82,7 @@ class Catalog(ABC):
         """Call a tool bound to `offer`, and return the checked `CallToolResult` in wire form."""
         raise ToolRefused("This server binds no tools to its skills.", rule="tool-unbound")
 
-    async def missed(self, reference: str, caller: Caller, *, rule: str | None = None) -> None:  # noqa: B027
+    async def missed(self, reference: str, caller: Caller, *, rule: Rule | None = None) -> None:  # noqa: B027
         """Note that `caller` asked for a URI or skill id that its view lacks, or with a dead handle.
 
         `rule` is the reason for a skill that is on offer, and still not this caller's to have.

@@ -16,7 +16,7 @@ from skillward.check.jsontext import step
 from skillward.errors import ServerFault, UsageError
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import UriError, path_within, root_of
-from skillward.upstream.source import Source
+from skillward.source import Source
 
 _ABSENT: Any = object()
 _UNORDERED = ("/required", "/enum", "/type")  # Lists that JSON Schema treats as sets.
@@ -63,7 +63,7 @@ def read_side(data: bytes, called: str) -> Offering | Document:
 
 async def fetch_side(source: Source, *, credentials: Path | None = None) -> Offering:
     """What a server lists, or what `serve` would list for a folder or repository. No file is fetched."""
-    from skillward.host.upstreams import open_upstream
+    from skillward.sources.kinds import open_upstream
 
     upstream = open_upstream(source, credentials=credentials)
     try:

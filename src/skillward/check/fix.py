@@ -15,11 +15,11 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from skillward.check.references import Referrer, referrers
-from skillward.publish.scan import Rename, Scan
-from skillward.publish.tree import TooLarge, real_path
-from skillward.publish.walk import ancestors
+from skillward.review.diff import lines
 from skillward.skill.inert import one_line
-from skillward.trust.diff import lines
+from skillward.sources.files.scan import Rename, Scan
+from skillward.sources.files.tree import TooLarge, real_path
+from skillward.sources.files.walk import ancestors
 
 
 class Rewrite(NamedTuple):

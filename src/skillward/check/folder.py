@@ -9,15 +9,15 @@ from typing import NamedTuple
 from skillward.check.content import Signs, budget_findings, collision_findings, file_findings, sift
 from skillward.check.rules import finding
 from skillward.limits import LIMITS
-from skillward.publish.found import FoundSkill
-from skillward.publish.placement import place
-from skillward.publish.scan import Scan, existing_folder, scan_tree
-from skillward.publish.tree import DiskTree, TooLarge
-from skillward.publish.walk import ancestors
 from skillward.skill import frontmatter, rules
 from skillward.skill.findings import Finding
 from skillward.skill.repair import locate
 from skillward.skill.uri import SKILL_FILE
+from skillward.sources.files.placement import place
+from skillward.sources.files.scan import Scan, existing_folder, scan_tree
+from skillward.sources.files.skill_files import FoundSkill
+from skillward.sources.files.tree import DiskTree, TooLarge
+from skillward.sources.files.walk import ancestors
 
 Progress = Callable[[int, int | None], None]
 """Told how much is done, and of how much if that is known."""
@@ -59,7 +59,7 @@ def scan_source(source: str, progress: Progress = lambda done, total: None, disk
 
     if not source.startswith("git+"):
         return scan_tree(disk(existing_folder(source), shown=source), checkpoint=checkpoint)
-    from skillward.publish.git import GitTree
+    from skillward.sources.files.git import GitTree
 
     return scan_tree(GitTree.fetch(source, None, checkpoint), checkpoint=checkpoint)
 

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from skillward.errors import SkillwardError
 from skillward.limits import LIMITS, MIB
+from skillward.rules import Rule
 from skillward.skill.findings import Finding
-from skillward.upstream.wire import measure, without_lone_surrogates
+from skillward.sources.mcp.wire import measure, without_lone_surrogates
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?Infinity|NaN|-?[0-9][0-9.eE+-]*)')
 _BETWEEN = re.compile(r"[ \t\r\n,:]*")
@@ -19,7 +20,7 @@ _skip = json.JSONDecoder().raw_decode
 
 
 class NotJson(SkillwardError):
-    rule = "json-syntax"
+    rule: Rule = "json-syntax"
 
     def __init__(self, cause: str, before: str) -> None:
         """`before` is the text up to the fault."""

@@ -17,18 +17,18 @@ from skillward.check.folder import Checked, Progress, check_folder
 from skillward.check.mentions import Mentions
 from skillward.check.rules import finding
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UnknownSkill, VerificationFailed
-from skillward.publish.private import holds_private_key, is_secret_name
 from skillward.skill import frontmatter, rules
 from skillward.skill.entry import Entry, File
 from skillward.skill.findings import Finding
 from skillward.skill.index import IndexItem
 from skillward.skill.uri import INDEX_URI, SKILL_FILE, UriError, name_of, path_within
+from skillward.source import Source
+from skillward.sources.files.private import holds_private_key, is_secret_name
+from skillward.sources.upstream import ErrorReply
 from skillward.trust.verify import verify
-from skillward.upstream.source import Source
-from skillward.upstream.upstream import ErrorReply
 
 if TYPE_CHECKING:
-    from skillward.upstream.client import McpUpstream
+    from skillward.sources.mcp.client import McpUpstream
 
 _SAMPLED = 20  # One handler answers for all skills, so more of `skills/get` and directory reads add only time.
 _WORKERS = 16  # As many as the client has turns.
@@ -46,7 +46,7 @@ async def check_source(source: Source, *, credentials: Path | None = None) -> li
 async def check_server(
     source: Source, *, credentials: Path | None = None, progress: Progress = lambda done, total: None
 ) -> Checked:
-    from skillward.upstream.client import McpUpstream  # Imports the SDK.
+    from skillward.sources.mcp.client import McpUpstream  # Imports the SDK.
 
     async with McpUpstream(source, credentials=credentials) as upstream:
         return await _Visit(upstream, progress).run()
@@ -56,7 +56,7 @@ async def check_call(
     source: Source, name: str | None, arguments: tuple[str, bytes] | None, result: tuple[str, bytes] | None, call: bool
 ) -> list[Finding]:
     """Samples, each a file's name and bytes, against a server's tool. With `call`, valid arguments are sent once."""
-    from skillward.upstream.client import McpUpstream
+    from skillward.sources.mcp.client import McpUpstream
 
     async with McpUpstream(source) as upstream:
         tool = pick_tool(await upstream.tools(), name)

@@ -87,7 +87,7 @@ async def _registered(host: Host, skill_id: str | None) -> tuple[dict[str, str],
 
 
 async def _published(sources: tuple[str, ...], skill_id: str | None) -> tuple[dict[str, str], View]:
-    from skillward.publish.catalog import PublishedCatalog
+    from skillward.sources.files.catalog import PublishedCatalog
 
     view = await PublishedCatalog(sources).view(ANYONE)
     if skill_id and skill_id not in view.by_id:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from skillward.upstream.source import Source
+    from skillward.source import Source
 
 Command = Callable[..., None]
 

@@ -14,14 +14,14 @@ from skillward.check import report
 from skillward.check.folder import Checked, Progress, check_folder, scan_source
 from skillward.check.rules import RULES, counted
 from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
-from skillward.cli.collector import lasting
+from skillward.cli.collector import gc_paused
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
 
 if TYPE_CHECKING:
-    from skillward.upstream.source import Source
+    from skillward.source import Source
 
 T = TypeVar("T")
 _QUIET_SECONDS = 0.5  # A check that ends sooner needs no progress line.
@@ -29,10 +29,10 @@ _QUIET_SECONDS = 0.5  # A check that ends sooner needs no progress line.
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
     """Run work that talks to a server."""
-    with lasting():
+    with gc_paused():
         import anyio
 
-        import_module("skillward.upstream.client")  # The SDK, which the work would import under the collector's eye.
+        import_module("skillward.sources.mcp.client")  # The SDK, which the work would import under the collector's eye.
     return anyio.run(lambda: work, backend_options={"use_uvloop": sys.platform != "win32"})
 
 
@@ -49,7 +49,7 @@ def source_of(
     target: str | Sequence[str], token_env: str | None, header_env: Sequence[str], env: tuple[str, ...]
 ) -> "Source":
     """A target, or the words of a command, with those of the options that are for its kind."""
-    from skillward.host.sources import check_source, parse_source
+    from skillward.sources.parsing import check_source, parse_source
 
     if not isinstance(target, str):
         return with_secrets(parse_source(command=target), token_env=None, header_env=(), env=env)
@@ -153,7 +153,7 @@ def _check(target: str | Sequence[str], access: dict[str, Any]) -> Checked:
         with _progress() as progress:
             return run_async(check_server(source_of(target, **access), progress=progress))
     if os.path.isdir(target) or target.startswith("git+"):
-        with _progress() as progress, lasting():
+        with _progress() as progress, gc_paused():
             return check_folder(target, progress)
     if target.lower().endswith(".md") and os.path.exists(target):
         raise UsageError(f"{target!r} is not a SKILL.md. Name the folder of its skill.")

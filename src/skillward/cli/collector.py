@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def lasting() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """For imports and other work whose objects stay until the process ends. No collection ever walks them."""
     gc.disable()
     try:

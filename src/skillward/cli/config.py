@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import click
 
 from skillward.errors import UsageError
-from skillward.host.sources import check_source
 from skillward.limits import LIMITS
+from skillward.source import Source
+from skillward.sources.parsing import check_source
 from skillward.store.home import home_folder
-from skillward.upstream.source import Source
 
 ENTRY_NAME = "skillward"
 

@@ -12,9 +12,9 @@ from skillward.cli.terminal import say, tell
 from skillward.errors import SkillwardError
 from skillward.host.inspection import Review
 from skillward.limits import LIMITS
+from skillward.review import diff
 from skillward.skill.inert import visible
 from skillward.skill.origin import tagged
-from skillward.trust import diff
 
 _TASK = (
     "You help a person who reviews an agent skill. You get its differences from the approved version, or the checks "

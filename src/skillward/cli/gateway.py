@@ -19,13 +19,13 @@ def gateway_command(team: Team | None) -> None:
     """Serve the approved skills of every registered server, and nothing else, to any MCP client."""
     if team is None:
         host = Host()
-        from skillward.server.run import run
+        from skillward.server.runtime.run import run
 
         run(ApprovedCatalog(host, owned=True), name=NAME, http=None, caller=Caller(host.actor))
         return
     with closing(Host().state.store.database) as database:  # A worker must not inherit a connection.
         settings = team.decided(tokens_exist=Tokens(database).stamp() is not None)
-    from skillward.server.run import Service, run_http
+    from skillward.server.runtime.run import Service, run_http
 
     def service(_worker: int) -> Service:
         host = Host()

@@ -10,14 +10,14 @@ import click
 
 from skillward.cli.terminal import confirm, has_terminal, say, table, tell
 from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
-from skillward.host import lock, lockfile
 from skillward.host.host import Host
-from skillward.host.lock_sources import local, portable, powers
-from skillward.host.lockfile import LockedServer, Lockfile
+from skillward.install import lock, lockfile
+from skillward.install.lock_sources import local, portable, powers
+from skillward.install.lockfile import LockedServer, Lockfile
 from skillward.skill.entry import digest_json
+from skillward.source import Source
 from skillward.store.database import SQLITE_FILE
 from skillward.store.home import home_folder
-from skillward.upstream.source import Source
 
 
 @click.command()

@@ -22,7 +22,7 @@ def login_command(label: str, no_browser: bool) -> None:
 
 async def _login(label: str, *, browser: bool) -> None:
     from skillward import Host
-    from skillward.upstream.oauth import sign_in
+    from skillward.sources.mcp.oauth import sign_in
 
     async def open_url(url: str) -> None:
         click.echo("Open this URL to sign in:", err=True)

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import click
 
-from skillward.cli.collector import lasting
+from skillward.cli.collector import gc_paused
 from skillward.errors import SkillwardError
 
 # Section, then command: (module in this package, summary). The module defines the command as `NAME_command`.
@@ -60,7 +60,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        with lasting():
+        with gc_paused():
             module = import_module(f"skillward.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_") + "_command")
         return command

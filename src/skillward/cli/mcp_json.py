@@ -18,11 +18,11 @@ import msgspec
 
 from skillward.cli.config import ENTRY_NAME
 from skillward.errors import UsageError
-from skillward.host.sources import check_source
 from skillward.limits import LIMITS
 from skillward.skill.inert import one_line
 from skillward.skill.rules import NAME_CHARS, is_name
-from skillward.upstream.source import Source
+from skillward.source import Source
+from skillward.sources.parsing import check_source
 
 _REFERENCE = re.compile(r"\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?")

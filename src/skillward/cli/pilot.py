@@ -19,9 +19,9 @@ from skillward.cli.terminal import ask, confirm, has_terminal, tell, with_host
 from skillward.errors import SkillwardError, UsageError
 from skillward.host.host import Host
 from skillward.host.inspection import Review
-from skillward.host.sources import parse_source
 from skillward.skill.entry import digest_of
-from skillward.store.audit import Record
+from skillward.sources.parsing import parse_source
+from skillward.store.audit.chain import Record
 
 _VERDICTS = {"b": "better with the skill", "s": "the same", "w": "worse with the skill"}
 

@@ -3,7 +3,7 @@
 import click
 
 from skillward.catalog.catalog import ANYONE
-from skillward.catalog.search import find
+from skillward.catalog.search.finding import find
 from skillward.cli.terminal import table, tell, to_json, with_host
 from skillward.host.gateway import ApprovedCatalog
 from skillward.host.host import Host

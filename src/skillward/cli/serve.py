@@ -35,7 +35,7 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
         remedy = "To publish these skills to anyone who can reach it, add --public."
         tokens_exist = team.sign_in is not False and not public and _tokens_exist(needed=bool(team.sign_in))
         settings = team.decided(tokens_exist=tokens_exist, public=public, remedy=remedy)
-    from skillward.publish.catalog import PublishedCatalog
+    from skillward.sources.files.catalog import PublishedCatalog
 
     severities: Counter[str] = Counter()
 
@@ -50,7 +50,11 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
         _log.info("Serving %s%s.%s", skills, f" ({found})" if found else "", advice, extra={"event": "serving"})
 
     catalog = PublishedCatalog(sources, strict=strict, report=report)
-    from skillward.server.run import Service, run, run_http  # Last, so that a wrong source is refused without a wait.
+    from skillward.server.runtime.run import (  # Last, so that a wrong source is refused without a wait.
+        Service,
+        run,
+        run_http,
+    )
 
     if not team:
         run(catalog, name=NAME, http=None, ready=summarise)

@@ -10,7 +10,7 @@ from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import SkillwardError, UsageError
 from skillward.host.host import Host
-from skillward.host.sources import parse_source
+from skillward.sources.parsing import parse_source
 
 
 @click.command(cls=TakesCommand)

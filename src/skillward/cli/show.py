@@ -9,9 +9,9 @@ from skillward.cli.terminal import COLOURS, say, styled, table, to_json, with_ho
 from skillward.errors import UnknownSkill
 from skillward.host.host import Host
 from skillward.host.inspection import FileReview, Review
+from skillward.review import diff
 from skillward.skill.inert import visible
 from skillward.skill.uri import SKILL_FILE
-from skillward.trust import diff
 
 _MARK_COLOURS = {"+": "green", "-": "red", " ": None}
 

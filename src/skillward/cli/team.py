@@ -17,7 +17,7 @@ from skillward.cli.listen import http_options, require_loopback
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.server.address import Address
-from skillward.server.logs import log_to_stderr
+from skillward.server.runtime.logs import log_to_stderr
 from skillward.server.settings import Oidc, Settings, is_protected
 
 _OPTIONS: dict[str, dict[str, Any]] = {

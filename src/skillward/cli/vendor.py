@@ -8,7 +8,7 @@ import click
 
 from skillward.cli.terminal import table, tell
 from skillward.host.host import Host
-from skillward.host.vendor import Vendored, vendor
+from skillward.install.vendor import Vendored, vendor
 from skillward.limits import LIMITS
 
 _ASK_ONCE = replace(LIMITS, fresh_min_seconds=3600, fresh_max_seconds=3600)  # However long the copying takes.

@@ -13,11 +13,11 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from skillward import errors
-from skillward.console import audit_page, deciding, guards, queue_page, servers_page, skill_page, workbench_page
-from skillward.console.desk import Desk
-from skillward.console.guards import Fields, Refused
+from skillward.console import audit_page, deciding, queue_page, request_checks, servers_page, skill_page, workbench_page
+from skillward.console.page_request import PageRequest
+from skillward.console.request_checks import Fields, Refused
 from skillward.console.sessions import Session, Sessions, same_secret
-from skillward.console.visit import Visit
+from skillward.console.state import ConsoleState
 from skillward.host.host import Host
 from skillward.limits import KIB, LIMITS
 from skillward.server.address import Address
@@ -38,7 +38,7 @@ _FAILURES: dict[type[errors.SkillwardError], tuple[int, str]] = {
 
 
 class Route(NamedTuple):
-    page: Callable[[Visit], Awaitable[Response]]
+    page: Callable[[PageRequest], Awaitable[Response]]
     reviewers_only: bool = False
     local_only: bool = False
     most_bytes: int = LIMITS.request_bytes
@@ -65,10 +65,10 @@ class Console:
     """`announce` is given each one-time sign-in URL. Without it, only tokens sign in."""
 
     def __init__(self, host: Host, address: Address, *, announce: Callable[[str], None] | None) -> None:
-        self.desk = Desk(host)
+        self.state = ConsoleState(host)
         self._address, self._announce = address, announce
-        tokens = Tokens(self.desk.database)
-        self._sessions = Sessions(tokens, local_user=host.actor, secret_paths=not guards.is_shared(address))
+        tokens = Tokens(self.state.database)
+        self._sessions = Sessions(tokens, local_user=host.actor, secret_paths=not request_checks.is_shared(address))
         folder = files("skillward.console") / "static"
         self._assets = {f"/static/{name}": ((folder / name).read_bytes(), kind) for name, kind in _ASSETS.items()}
 
@@ -77,85 +77,88 @@ class Console:
             self._announce(f"{self._address.url}/sign-in?code={code}")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = Visit(self.desk)
+        request = PageRequest(self.state)
         try:
-            response = await self._answer(Request(scope, receive), visit)
+            response = await self._answer(Request(scope, receive), request)
         except ClientDisconnect:
             return
         except errors.SkillwardError as error:
             known = next(failure for kind, failure in _FAILURES.items() if isinstance(error, kind))
             status, title = (error.status, error.title) if isinstance(error, Refused) else known
-            message = error.for_people() if visit.session else str(error)
-            response = await visit.page("problem", status, title=title, message=message)
-        response.headers.update(guards.HEADERS)
+            message = error.for_people() if request.session else str(error)
+            response = await request.page("problem", status, title=title, message=message)
+        response.headers.update(request_checks.HEADERS)
         response.headers.setdefault("cache-control", "no-store")
         await response(scope, receive, send)
 
-    async def _answer(self, request: Request, visit: Visit) -> Response:
-        guards.check_place(request, self._address)
-        method, path = request.method, request.scope["path"]
+    async def _answer(self, http: Request, request: PageRequest) -> Response:
+        request_checks.check_place(http, self._address)
+        method, path = http.method, http.scope["path"]
         if method == "GET" and path in self._assets:
             content, media_type = self._assets[path]
             return Response(content, media_type=media_type, headers={"cache-control": "max-age=60"})
-        visit.local, visit.query = guards.is_local(request, self._address), Fields(request.query_params.multi_items())
+        request.local, request.query = (
+            request_checks.is_local(http, self._address),
+            Fields(http.query_params.multi_items()),
+        )
         if path == "/sign-in" and method in ("GET", "POST"):
-            return await self._sign_in(request, visit)
+            return await self._sign_in(http, request)
 
         split = _BASE.fullmatch(path)
         assert split
-        visit.path = split[2] or "/"
-        session = await self._sessions.find(request.cookies.get(COOKIE, ""), split[1] or "")
-        if not session or not (session.token_hash or visit.local):
+        request.path = split[2] or "/"
+        session = await self._sessions.find(http.cookies.get(COOKIE, ""), split[1] or "")
+        if not session or not (session.token_hash or request.local):
             # A browser leaves the cookie out when a link on another site leads here.
-            linked = method == "GET" and request.headers.get("sec-fetch-site") == "cross-site"
-            return await self._sign_in_page(visit, 401, resume=not split[1], linked=linked)
-        visit.session = session
+            linked = method == "GET" and http.headers.get("sec-fetch-site") == "cross-site"
+            return await self._sign_in_page(request, 401, resume=not split[1], linked=linked)
+        request.session = session
 
-        route = ROUTES.get((method, visit.path))
-        if (method, visit.path) == ("POST", "/sign-out"):
+        route = ROUTES.get((method, request.path))
+        if (method, request.path) == ("POST", "/sign-out"):
             route = Route(self._sign_out)
         if not route:
             raise Refused(404, "Not found", "There is no page at this address.")
-        if route.local_only and not visit.local:
+        if route.local_only and not request.local:
             message = "It is offered only on the machine that runs the console. Use `skillward check` on your own."
             raise Refused(404, "The workbench is off", message)
-        if route.reviewers_only and not visit.decides:
+        if route.reviewers_only and not request.decides:
             raise Refused(403, "Read only", "An auditor can read everything, but this needs a reviewer's token.")
         if method == "POST":
-            visit.form = await guards.read_form(request, route.most_bytes)
-            if not same_secret(visit.form.get("csrf", ""), session.csrf):
+            request.form = await request_checks.read_form(http, route.most_bytes)
+            if not same_secret(request.form.get("csrf", ""), session.csrf):
                 raise Refused(403, "Request refused", "The form is not from this session. Open its page again.")
-        return await route.page(visit)
+        return await route.page(request)
 
-    async def _sign_in(self, request: Request, visit: Visit) -> Response:
+    async def _sign_in(self, http: Request, request: PageRequest) -> Response:
         session: Session | None
-        if request.method == "GET":
-            if "code" not in visit.query:
-                return await self._sign_in_page(visit, 200)
-            session = self._sessions.with_code(visit.query["code"]) if visit.local else None
+        if http.method == "GET":
+            if "code" not in request.query:
+                return await self._sign_in_page(request, 200)
+            session = self._sessions.with_code(request.query["code"]) if request.local else None
             problem = "That link is not valid. Each one works only once."
         else:
-            form = await guards.read_form(request, _SIGN_IN_BYTES)
-            if "link" in form and visit.local and self._announce:
+            form = await request_checks.read_form(http, _SIGN_IN_BYTES)
+            if "link" in form and request.local and self._announce:
                 self.offer_link()
-                return await self._sign_in_page(visit, 200, offered=True)
+                return await self._sign_in_page(request, 200, offered=True)
             session = await self._sessions.with_token(form.get("token", "").strip())
             problem = "That token is unknown, expired or revoked, or is an agent's."
         if not session:
-            return await self._sign_in_page(visit, 401, problem=problem)
+            return await self._sign_in_page(request, 401, problem=problem)
         response = RedirectResponse(f"{session.base}/", 303)
-        secure = request.headers.get("origin", "").startswith("https:")
+        secure = http.headers.get("origin", "").startswith("https:")
         response.set_cookie(
             COOKIE, session.cookie, path=session.base or "/", secure=secure, httponly=True, samesite="strict"
         )
         return response
 
-    async def _sign_in_page(self, visit: Visit, status: int, **values: object) -> Response:
+    async def _sign_in_page(self, request: PageRequest, status: int, **values: object) -> Response:
         values = {"problem": "", "offered": False, "resume": False, "linked": False, **values}
-        return await visit.page("sign_in", status, links=bool(self._announce) and visit.local, **values)
+        return await request.page("sign_in", status, links=bool(self._announce) and request.local, **values)
 
-    async def _sign_out(self, visit: Visit) -> Response:
-        self._sessions.end(visit.person)
+    async def _sign_out(self, request: PageRequest) -> Response:
+        self._sessions.end(request.person)
         response = RedirectResponse("/sign-in", 303)
-        response.delete_cookie(COOKIE, path=visit.person.base or "/")
+        response.delete_cookie(COOKIE, path=request.person.base or "/")
         return response

@@ -11,11 +11,12 @@ import msgspec
 from starlette.responses import Response, StreamingResponse
 
 from skillward.console.chart import chart
-from skillward.console.visit import Visit
+from skillward.console.page_request import PageRequest
 from skillward.errors import UsageError
 from skillward.skill.inert import one_line
-from skillward.store import audit_query, audit_tally
-from skillward.store.audit_query import Filter, Row
+from skillward.store.audit import query as audit_query
+from skillward.store.audit import tally as audit_tally
+from skillward.store.audit.query import Filter, Row
 from skillward.store.schema import audit
 
 _CHART_DAYS = 30
@@ -25,38 +26,38 @@ _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])""")
 _encode = msgspec.json.Encoder()
 
 
-async def show(visit: Visit) -> Response:
-    chosen, database = _filter(visit), visit.desk.database
+async def show(request: PageRequest) -> Response:
+    chosen, database = _filter(request), request.console.database
     until = chosen.until or max(datetime.now(UTC).date(), chosen.since or datetime.min.date())
     since = chosen.since or until - timedelta(days=min(_CHART_DAYS, until.toordinal()) - 1)
-    verifying = bool(visit.desk.verifying)  # Before the result is read, or the page could show neither.
+    verifying = bool(request.console.verifying)  # Before the result is read, or the page could show neither.
 
     def read() -> dict[str, object]:
         hours = audit_tally.by_hour(database, since=f"{since}T00", until=f"{until}T23", server=chosen.server)
         return {
             "chart": chart(hours, since, until),
-            "found": audit_query.page(database, chosen, before=visit.number("before")),
+            "found": audit_query.page(database, chosen, before=request.number("before")),
             "size": audit_tally.size(database),
             "verified": audit_query.latest(database, "verify"),
-            "servers": [server.label for server in visit.desk.host.servers()],
+            "servers": [server.label for server in request.console.host.servers()],
         }
 
     given = msgspec.to_builtins(chosen)
-    return await visit.page("audit", chosen=chosen, given=given, verifying=verifying, **await asyncio.to_thread(read))
+    return await request.page("audit", chosen=chosen, given=given, verifying=verifying, **await asyncio.to_thread(read))
 
 
-async def verify(visit: Visit) -> Response:
-    await asyncio.wait([visit.desk.verify(visit.person.actor)], timeout=_VERIFY_SECONDS)
-    return visit.done("", visit.url("/audit"))
+async def verify(request: PageRequest) -> Response:
+    await asyncio.wait([request.console.verify(request.person.actor)], timeout=_VERIFY_SECONDS)
+    return request.done("", request.url("/audit"))
 
 
-async def export_lines(visit: Visit) -> Response:
-    batches = audit_query.batches(visit.desk.database, _filter(visit))
+async def export_lines(request: PageRequest) -> Response:
+    batches = audit_query.batches(request.console.database, _filter(request))
     return _download(map(_encode.encode_lines, batches), "jsonl", "application/jsonl")
 
 
-async def export_csv(visit: Visit) -> Response:
-    return _download(_csv(audit_query.batches(visit.desk.database, _filter(visit))), "csv", "text/csv")
+async def export_csv(request: PageRequest) -> Response:
+    return _download(_csv(audit_query.batches(request.console.database, _filter(request))), "csv", "text/csv")
 
 
 def cell(value: object) -> str:
@@ -78,8 +79,8 @@ def _download(chunks: Iterator[bytes], suffix: str, media_type: str) -> Response
     return StreamingResponse(chunks, headers=headers, media_type=media_type)
 
 
-def _filter(visit: Visit) -> Filter:
-    given = {name: value.strip() for name, value in visit.query.items() if value.strip()}
+def _filter(request: PageRequest) -> Filter:
+    given = {name: value.strip() for name, value in request.query.items() if value.strip()}
     try:
         return msgspec.convert({name: value.replace("\0", "<U+0000>") for name, value in given.items()}, Filter)
     except msgspec.ValidationError:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from skillward.console.text import marked
-from skillward.trust import diff
-from skillward.trust.notes import Note
+from skillward.review import diff
+from skillward.review.notes import Note
 
 ROWS_A_PAGE = 1000  # With `_ROW_CHARS`, what a browser lays out at once.
 _ROW_CHARS = 2000

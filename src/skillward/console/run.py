@@ -7,7 +7,7 @@ from dataclasses import replace
 import uvicorn
 
 from skillward.console.app import Console
-from skillward.console.visit import templates
+from skillward.console.page_request import templates
 from skillward.host.host import Host
 from skillward.limits import LIMITS
 from skillward.server.address import Address
@@ -39,7 +39,7 @@ class ConsoleServer(uvicorn.Server):
     async def until_stopped(self) -> None:
         for name in templates.list_templates():
             templates.get_template(name)
-        await self.console.desk.shelf()
-        async with self.console.desk.running():
+        await self.console.state.queue()
+        async with self.console.state.running():
             self.console.offer_link()
             await self.serve([self._listener])

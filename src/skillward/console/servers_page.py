@@ -6,30 +6,30 @@ from collections import Counter, defaultdict
 from starlette.responses import Response
 
 from skillward.check.server import check_source
-from skillward.console.desk import Checked
-from skillward.console.visit import Visit
-from skillward.store.audit import now
+from skillward.console.page_request import PageRequest
+from skillward.console.state import Checked
+from skillward.store.audit.chain import now
 
 
-async def show(visit: Visit) -> Response:
+async def show(request: PageRequest) -> Response:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for skill in (await visit.desk.shelf()).skills:
+    for skill in (await request.console.queue()).skills:
         counts[skill.server][skill.status] += 1
-    servers = await asyncio.to_thread(visit.desk.host.servers)
-    return await visit.page("servers", servers=servers, counts=counts, checks=visit.desk.checks)
+    servers = await asyncio.to_thread(request.console.host.servers)
+    return await request.page("servers", servers=servers, counts=counts, checks=request.console.checks)
 
 
-async def refresh(visit: Visit) -> Response:
-    label = visit.form.get("server")
-    failed = await visit.desk.host.refresh(label)
+async def refresh(request: PageRequest) -> Response:
+    label = request.form.get("server")
+    failed = await request.console.host.refresh(label)
     notice = f"Could not refresh {', '.join(sorted(failed))}." if failed else f"Refreshed {label or 'every server'}."
-    return visit.done(notice, visit.url("/servers"))
+    return request.done(notice, request.url("/servers"))
 
 
-async def check(visit: Visit) -> Response:
-    host = visit.desk.host
-    server = await asyncio.to_thread(host.server, visit.form.get("server", ""))
+async def check(request: PageRequest) -> Response:
+    host = request.console.host
+    server = await asyncio.to_thread(host.server, request.form.get("server", ""))
     findings = await check_source(server.source, credentials=host.state.credentials(server.id))
     findings.sort(key=lambda finding: ("error", "warning", "note").index(finding.severity))
-    visit.desk.checks[server.id] = Checked(now(), findings)
-    return visit.done(f"Checked {server.label}.", visit.url("/servers") + f"#server-{server.label}")
+    request.console.checks[server.id] = Checked(now(), findings)
+    return request.done(f"Checked {server.label}.", request.url("/servers") + f"#server-{server.label}")

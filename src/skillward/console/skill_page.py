@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from skillward.console import lines, text
-from skillward.console.desk import standing
-from skillward.console.guards import Fields, Refused
-from skillward.console.tickets import Ticket
-from skillward.console.visit import Visit
+from skillward.console.displayed_version import DisplayedVersion
+from skillward.console.page_request import PageRequest
+from skillward.console.request_checks import Fields, Refused
+from skillward.console.state import standing
 from skillward.errors import UnknownSkill, UsageError
 from skillward.host.inspection import FileReview, Review
 from skillward.limits import LIMITS
+from skillward.review import diff
+from skillward.review.notes import Note
 from skillward.skill import frontmatter
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE
-from skillward.store import audit_tally
-from skillward.trust import diff
-from skillward.trust.notes import Note
+from skillward.store.audit import tally as audit_tally
 
 _MOST_LOADERS = 50
 _NO_LINES: list[Any] = [None]  # A change without lines still takes a row, for its heading.
@@ -37,37 +37,37 @@ class Difference(NamedTuple):
     is_file: bool = True
 
 
-async def show(visit: Visit) -> Response:
-    desk, shown_before = visit.desk, visit.query.get("v")
-    review = await desk.review(visit.query.get("id", ""), visit.person.actor, reuse=bool(shown_before))
+async def show(request: PageRequest) -> Response:
+    console, shown_before = request.console, request.query.get("v")
+    review = await console.review(request.query.get("id", ""), request.person.actor, reuse=bool(shown_before))
     skill = review.skill
-    visit.query = Fields({**visit.query, "v": _version(review)})  # For the links to further pages.
+    request.query = Fields({**request.query, "v": _version(review)})  # For the links to further pages.
     loaders = await asyncio.to_thread(
-        audit_tally.loaders, desk.database, server=skill.server, uri=skill.uri, most=_MOST_LOADERS
+        audit_tally.loaders, console.database, server=skill.server, uri=skill.uri, most=_MOST_LOADERS
     )
-    waiting = [other.id for other in (await desk.shelf()).waiting]
+    waiting = [other.id for other in (await console.queue()).waiting]
     place = waiting.index(skill.id) if skill.id in waiting else len(waiting)
-    return await visit.page(
+    return await request.page(
         "skill",
         review=review,
         skill=skill,
         standing=standing(skill),
-        ticket=Ticket.of(skill),
+        version_shown=DisplayedVersion.of(skill),
         version=_version(review),
         moved=shown_before not in (None, _version(review)),
-        server=await asyncio.to_thread(desk.host.server, skill.server),
+        server=await asyncio.to_thread(console.host.server, skill.server),
         loaders=loaders,
         others=waiting[place + 1 :] + waiting[:place],
-        uncounted=(await asyncio.to_thread(audit_tally.size, desk.database)).backlog,
-        **await asyncio.to_thread(_contents, visit, review),
+        uncounted=(await asyncio.to_thread(audit_tally.size, console.database)).backlog,
+        **await asyncio.to_thread(_contents, request, review),
     )
 
 
-async def image(visit: Visit) -> Response:
-    review = await visit.desk.review(visit.query.get("id", ""), visit.person.actor, reuse=True)
-    if visit.query.get("v") != _version(review):
+async def image(request: PageRequest) -> Response:
+    review = await request.console.review(request.query.get("id", ""), request.person.actor, reuse=True)
+    if request.query.get("v") != _version(review):
         raise Refused(409, "The skill has changed", "This image belongs to a version that is no longer offered.")
-    file = _file(review, visit.query.get("file", ""))
+    file = _file(review, request.query.get("file", ""))
     if not (media_type := _image_type(file)):
         raise Refused(415, "No preview", "Only PNG, JPEG, GIF and WebP files are shown as images.")
     return Response(file.data, media_type=media_type)
@@ -78,7 +78,7 @@ def _version(review: Review) -> str:
     return digest_json(review.skill.seen)[-24:]
 
 
-def _contents(visit: Visit, review: Review) -> dict[str, Any]:
+def _contents(request: PageRequest, review: Review) -> dict[str, Any]:
     notes = defaultdict(list)
     for note in review.notes:
         notes[note.path].append(note)
@@ -88,23 +88,25 @@ def _contents(visit: Visit, review: Review) -> dict[str, Any]:
     values["ranked_notes"] = sorted(review.notes, key=lambda note: _ROUTINE_NOTES.get(note.kind, 0))
     if not review.files:
         return {**values, "view": None}
-    if changes and "file" not in visit.query:
+    if changes and "file" not in request.query:
         _check_length(review, *(each for each in review.files if each.change != "same"))
         rows = [(each, pair) for each in _differences(review, notes) for pair in each.pairs or _NO_LINES]
-        return {**values, "view": "changes", "part": visit.part(rows, lines.ROWS_A_PAGE)}
-    file = _file(review, visit.query.get("file", SKILL_FILE))
+        return {**values, "view": "changes", "part": request.part(rows, lines.ROWS_A_PAGE)}
+    file = _file(review, request.query.get("file", SKILL_FILE))
     _check_length(review, file)
     renders = file.text is not None and file.path.lower().endswith(".md") and file.size <= LIMITS.rendered_bytes
     values |= {"file": file, "renders": renders, "is_image": bool(_image_type(file))}
-    if file.text is not None and renders and visit.query.get("view") == "rendered":
+    if file.text is not None and renders and request.query.get("view") == "rendered":
         return {**values, "view": "rendered", **_rendering(file.text)}
-    spelled = file.text is None and bool(file.data) and (visit.query.get("view") == "bytes" or file.legible is not None)
+    spelled = (
+        file.text is None and bool(file.data) and (request.query.get("view") == "bytes" or file.legible is not None)
+    )
     values["spelled"] = spelled
     text = (file.data or b"").decode(errors="backslashreplace") if spelled else file.text or ""
     source = lines.source_rows(text, notes[file.path])
-    line = visit.number("line") or 1
+    line = request.number("line") or 1
     index = next((index for index, row in enumerate(source) if row.number == line), 0)
-    return {**values, "view": "source", "part": visit.part(source, lines.ROWS_A_PAGE, holding=index)}
+    return {**values, "view": "source", "part": request.part(source, lines.ROWS_A_PAGE, holding=index)}
 
 
 def _check_length(review: Review, *files: FileReview) -> None:

@@ -7,21 +7,21 @@ from starlette.responses import Response
 
 from skillward.check.compare import compare_documents
 from skillward.check.documents import check_document, format_document
-from skillward.console.visit import Visit
+from skillward.console.page_request import PageRequest
 from skillward.errors import SkillwardError
 
 
-async def show(visit: Visit) -> Response:
+async def show(request: PageRequest) -> Response:
     # A browser sends each line break of a text area as CRLF, whatever was pasted.
-    first, second = (visit.form.get(name, "").replace("\r\n", "\n") for name in ("first", "second"))
-    action = visit.form.get("action")
+    first, second = (request.form.get(name, "").replace("\r\n", "\n") for name in ("first", "second"))
+    action = request.form.get("action")
     values: dict[str, Any] = {"first": first, "second": second, "action": action, "problem": "", "findings": []}
     if action:
         try:
             values |= await asyncio.to_thread(_work, action, first, second)
         except SkillwardError as error:
             values["problem"] = error.for_people()
-    return await visit.page("workbench", **values)
+    return await request.page("workbench", **values)
 
 
 def _work(action: str, first: str, second: str) -> dict[str, Any]:

@@ -10,13 +10,13 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
-from skillward.host.refresh import Refresher, each
+from skillward.host.refresh import Refresher, map_concurrently
 from skillward.host.skills import Registry, Skill
-from skillward.host.state import State, about
+from skillward.host.state import State, audit_record
 from skillward.limits import LIMITS
 from skillward.skill.entry import digest_json
 from skillward.skill.inert import one_line
-from skillward.store.audit import now
+from skillward.store.audit.chain import now
 from skillward.store.snapshot import ServerRow
 from skillward.trust.approval import Approval, Seen, ToolChoice
 from skillward.trust.grants import GRANTS
@@ -49,9 +49,11 @@ async def approve(state: State, refresher: Refresher, requests: Sequence[tuple[S
         by_server = defaultdict(list)
         for skill in held:
             by_server[skill.server].append(skill.uri)
-        await each(lambda label: refresher.skills(registry.server(label), by_server[label]), by_server)
+        await map_concurrently(lambda label: refresher.skills(registry.server(label), by_server[label]), by_server)
         latest = (state.registry().at(skill.origin, skill.uri) for skill in held)
-        await each(refresher.inspect_indexed, [skill for skill in latest if skill and skill.row.version.index_item])
+        await map_concurrently(
+            refresher.inspect_indexed, [skill for skill in latest if skill and skill.row.version.index_item]
+        )
         return await asyncio.to_thread(_approve, state, held, requests)
     except SkillwardError as error:
         refusals = (
@@ -69,7 +71,9 @@ def deny(state: State, ids: Sequence[str], terms: Terms) -> list[Skill]:
         skills = list(dict.fromkeys(map(registry.get, ids)))
         change.put_skills(replace(skill.row, decision=TRANSITIONS[skill.row.decision]["deny"]) for skill in skills)
         detail = {"reason": one_line(terms.reason)}
-        change.record(about(skill, "deny", terms.actor, "denied", {**detail, "was": skill.status}) for skill in skills)
+        change.record(
+            audit_record(skill, "deny", terms.actor, "denied", {**detail, "was": skill.status}) for skill in skills
+        )
     return [state.registry().latest(skill) for skill in skills]
 
 
@@ -83,7 +87,7 @@ def revoke(state: State, ids: Sequence[str], terms: Terms) -> list[Skill]:
             if (kept := tuple(grant for grant in old.grants if grant not in terms.revoke)) != old.grants:
                 rows.append(replace(skill.row, approval=replace(old, token=secrets.token_hex(8), grants=kept)))
                 detail = {"grants": sorted(set(old.grants) - set(kept)), "reason": one_line(terms.reason)}
-                records.append(about(skill, "revoke", terms.actor, "revoked", detail))
+                records.append(audit_record(skill, "revoke", terms.actor, "revoked", detail))
         change.put_skills(rows)
         change.record(records)
     return [state.registry().latest(skill) for skill in skills]
@@ -95,7 +99,9 @@ def unapprove(state: State, held: Collection[Skill], terms: Terms) -> list[str]:
         latest = (state.registry(change.before).at(skill.origin, skill.uri) for skill in held)
         skills = [skill for skill in latest if skill and skill.row.decision == "approved"]
         change.put_skills(replace(skill.row, decision=TRANSITIONS[skill.row.decision]["unapprove"]) for skill in skills)
-        change.record(about(skill, "unapprove", terms.actor, "pending", {"reason": terms.reason}) for skill in skills)
+        change.record(
+            audit_record(skill, "unapprove", terms.actor, "pending", {"reason": terms.reason}) for skill in skills
+        )
     return [skill.id for skill in skills]
 
 
@@ -118,7 +124,9 @@ def _approve(state: State, held: list[Skill], requests: Sequence[tuple[Seen, Ter
             decision = TRANSITIONS[skill.row.decision]["approve"]
             rows[skill.row.key] = replace(skill.row, decision=decision, approval=approval)
             detail = {"grants": approval.grants, "tools": approval.tools, "toolset": toolset, "reason": approval.reason}
-            records.append(about(skill, "approve", terms.actor, "approved", {**detail, "unattended": terms.unattended}))
+            records.append(
+                audit_record(skill, "approve", terms.actor, "approved", {**detail, "unattended": terms.unattended})
+            )
         for server in servers.values():
             change.put_server(server)
         change.put_skills(rows.values())

@@ -13,16 +13,16 @@ from skillward.errors import GrantNeeded, SkillUnusable, SkillwardError, ToolRef
 from skillward.host.content import Content, Contents
 from skillward.host.refresh import Refresher
 from skillward.host.skills import REPLACED, Registry, Skill
-from skillward.host.state import State, about
+from skillward.host.state import State, audit_record
 from skillward.limits import MIB
 from skillward.skill.entry import digest_json
 from skillward.skill.origin import tagged
 from skillward.skill.uri import SKILL_FILE
+from skillward.sources.upstream import Progress
 from skillward.store.snapshot import Snapshot
 from skillward.trust import grants
 from skillward.trust.tools import Tool, Toolset
 from skillward.trust.versions import DYNAMIC
-from skillward.upstream.upstream import Progress
 
 Consent = Callable[[Skill], Awaitable[bool]]
 _REMEMBERED_LOADS = 256
@@ -111,7 +111,7 @@ class Delivery:
                 if latest.origin.toolset != skill.origin.toolset:
                     _check_bound(latest, latest.binding(content.data.decode()).bound, name)
 
-            record = about(skill, "call", actor, "sent", {"tool": name, "definition": digest_json(tool)})
+            record = audit_record(skill, "call", actor, "sent", {"tool": name, "definition": digest_json(tool)})
             await self._state.recorder.record(record, still_bound)
             result = await self._state.upstream(skill.origin).call(tool, arguments, progress)
             schemas.check_result(tool, result)
@@ -153,7 +153,7 @@ class Delivery:
         self, skill: Skill, event: str, actor: str, content: Content, consented: bool, **detail: object
     ) -> Awaitable[None]:
         detail |= {"path": content.path, "size": len(content.data), "digest": content.file and content.file.digest}
-        record = about(skill, event, actor, "delivered", detail, rule="dynamic-consent" if consented else "")
+        record = audit_record(skill, event, actor, "delivered", detail, rule="dynamic-consent" if consented else "")
         return self._state.recorder.record(record, lambda now: _admit(self._state.registry(now), skill, consented))
 
     def _loaded(self, skill: Skill, skill_file: Content) -> Loaded:

@@ -16,6 +16,7 @@ from skillward.host.host import Host
 from skillward.host.skills import Registry, Skill
 from skillward.host.watch import Watch
 from skillward.limits import LIMITS
+from skillward.rules import Rule
 from skillward.skill.entry import Entry, File
 from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
 
@@ -83,7 +84,7 @@ class ApprovedCatalog(Catalog):
         except (ApprovalNeeded, SkillUnusable) as error:
             raise _concealed(error) from None
 
-    async def missed(self, reference: str, caller: Caller, *, rule: str | None = None) -> None:
+    async def missed(self, reference: str, caller: Caller, *, rule: Rule | None = None) -> None:
         """Record why. `rule` is the reason for a skill that is approved, and still not this caller's to have."""
         skill = _meant(self._host.state.registry(), reference)
         if not skill:

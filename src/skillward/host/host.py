@@ -17,25 +17,25 @@ from skillward.host import decisions, servers
 from skillward.host.content import Contents
 from skillward.host.delivery import Consent, Delivery, Loaded
 from skillward.host.inspection import Inspector, Review
-from skillward.host.local_skills import is_local_skill_folder, local_skills
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.servers import Server
 from skillward.host.skills import Skill, unknown_server
-from skillward.host.sources import parse_source
 from skillward.host.state import State
 from skillward.host.watch import Watch
 from skillward.limits import LIMITS, Limits
 from skillward.skill.inert import one_line
-from skillward.store import audit
-from skillward.store.audit import Chain
+from skillward.source import Source
+from skillward.sources.local_skills import is_local_skill_folder, local_skills
+from skillward.sources.parsing import parse_source
+from skillward.sources.upstream import Progress
+from skillward.store.audit import chain as audit
+from skillward.store.audit.chain import Chain
 from skillward.store.home import home_folder
 from skillward.store.snapshot import ServerRow
 from skillward.trust.approval import Seen
-from skillward.upstream.source import Source
-from skillward.upstream.upstream import Progress
 
 if TYPE_CHECKING:
-    from skillward.host.run import Run, RunOptions
+    from skillward.agents.run import Run, RunOptions
 
 _MOST_COLLISIONS = 20  # For one skill; or a listing of one name 10,000 times would take their square.
 
@@ -264,7 +264,7 @@ class Host:
 
     def run(self, **options: "Unpack[RunOptions]") -> "Run":
         """The skills and tools of one agent run. The framework adapters make one for each."""
-        from skillward.host.run import Run  # It builds on `Host`.
+        from skillward.agents.run import Run  # It builds on `Host`.
 
         return Run(self, options)
 

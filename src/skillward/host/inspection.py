@@ -7,15 +7,16 @@ from functools import cached_property
 
 from skillward.errors import ServerUnreachable, SkillwardError, VerificationFailed
 from skillward.host.content import Contents
-from skillward.host.refresh import SERVER_FAILURES, Refresher, each
+from skillward.host.refresh import SERVER_FAILURES, Refresher, map_concurrently
 from skillward.host.skills import Skill
-from skillward.host.state import State, about
+from skillward.host.state import State, audit_record
+from skillward.review import diff
+from skillward.review.notes import Note, notes
 from skillward.skill.entry import File
 from skillward.skill.inert import as_text, legible
 from skillward.skill.uri import SKILL_FILE
-from skillward.trust import diff, grants, tools
+from skillward.trust import grants, tools
 from skillward.trust.approval import Approval
-from skillward.trust.notes import Note, notes
 from skillward.trust.tools import Toolset
 
 
@@ -150,7 +151,7 @@ class Inspector:
                 down.extend([error] if isinstance(error, ServerUnreachable) else [])
                 return FileReview(path, file.size, change, None, before, error)
 
-        files = await each(review_file, sorted(old | new, key=lambda path: (path != SKILL_FILE, path)))
+        files = await map_concurrently(review_file, sorted(old | new, key=lambda path: (path != SKILL_FILE, path)))
         self._state.cache.keep_only(skill.origin, skill.row.key, [*old.values(), *new.values()])
         bound = list(_tool_reviews(skill, files[0].text))
         names = {tool.name for tool in bound}
@@ -167,7 +168,7 @@ class Inspector:
             await self._state.record_refusal("inspect", actor, skill, error, path=path)
             raise
         detail = {"path": content.path, "size": len(content.data), "digest": content.file and content.file.digest}
-        await self._state.recorder.record(about(skill, "inspect", actor, "verified", detail))
+        await self._state.recorder.record(audit_record(skill, "inspect", actor, "verified", detail))
         return content.data
 
     def _cached(self, skill: Skill, file: File) -> bytes | None:

@@ -10,18 +10,18 @@ from typing import TypeVar
 import msgspec
 
 from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill
-from skillward.host.offers import Observation, record_observation
+from skillward.host.reconcile import Observation, record_observation
 from skillward.host.skills import Skill, split_id
 from skillward.host.state import State
 from skillward.skill import links
 from skillward.skill.inert import as_text, one_line
 from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri, name_of, root_of
-from skillward.store.audit import now
+from skillward.sources.upstream import Declaration, Form
+from skillward.store.audit.chain import now
 from skillward.store.snapshot import ServerRow
 from skillward.trust import versions
 from skillward.trust.tools import Toolset, toolset_of
 from skillward.trust.versions import WITHDRAWN, Version
-from skillward.upstream.upstream import Declaration, Form
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -42,7 +42,7 @@ class Contact(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
-async def each(work: Callable[[A], Awaitable[R]], items: Iterable[A]) -> list[R]:
+async def map_concurrently(work: Callable[[A], Awaitable[R]], items: Iterable[A]) -> list[R]:
     """`work` on each item, a few at a time. The first failure stops the rest."""
     queue, results = enumerate(items), {}
 
@@ -89,7 +89,7 @@ class Refresher:
             await asyncio.to_thread(self._state.store.note_contact, server.id, failed)
             raise
         await asyncio.to_thread(self._state.store.note_contact, server.id, contact)
-        self._stands(server, server.id)
+        self._mark_fresh(server, server.id)
 
     async def skills(self, server: ServerRow, uris: Collection[str]) -> None:
         """Refresh some entries and the tools, through `skills/get` where that is cheaper and settles it."""
@@ -103,7 +103,7 @@ class Refresher:
             return await self.server(server)
         await self._record(Observation(server, known, got, tools=await self._tools(server, [])))
         for uri in known:
-            self._stands(server, rows[uri].key)
+            self._mark_fresh(server, rows[uri].key)
         return None
 
     async def keep_fresh(self, skill: Skill) -> None:
@@ -117,7 +117,7 @@ class Refresher:
                 self._asked.add(skill.origin.id)
                 await (self.server(skill.origin) if whole else self.skills(skill.origin, [skill.uri]))
             except SERVER_FAILURES:
-                self._stands(skill.origin, skill.row.key)
+                self._mark_fresh(skill.origin, skill.row.key)
 
     async def discover(self, skill_id: str) -> Skill:
         """Find a skill that the store does not know: in the listing, or else by asking for its URI."""
@@ -155,7 +155,7 @@ class Refresher:
         else:
             text = as_text(contents[SKILL_FILE][: limits.skill_bytes]) or ""
             paths = {*(link.path for link in links.links(text)), *links.mentions(text)} - {SKILL_FILE}
-            await each(fetch, sorted(paths)[: 2 * limits.skill_files])
+            await map_concurrently(fetch, sorted(paths)[: 2 * limits.skill_files])
             version = versions.judge_inspection(item, dict(sorted(contents.items())))
         await self._record(Observation(skill.origin, {skill.uri: skill.row.version}, {skill.uri: version}))
         for path, file in version.entry.by_path().items() if version.entry else ():
@@ -197,7 +197,7 @@ class Refresher:
             except ServerFault:
                 pass
 
-        await each(get, uris)
+        await map_concurrently(get, uris)
         return got
 
     async def _probe(self, server: ServerRow, uris: Iterable[str], known: Mapping[str, Version]) -> dict[str, Version]:
@@ -212,7 +212,7 @@ class Refresher:
             except ServerFault:
                 pass
 
-        await each(probe, uris)
+        await map_concurrently(probe, uris)
         return gone
 
     async def _tools(self, server: ServerRow, notes: list[str]) -> Toolset:
@@ -225,5 +225,5 @@ class Refresher:
     async def _record(self, observation: Observation) -> None:
         await asyncio.to_thread(record_observation, self._state, self._actor, observation)
 
-    def _stands(self, server: ServerRow, key: str) -> None:
+    def _mark_fresh(self, server: ServerRow, key: str) -> None:
         self._fresh_until[key] = time.monotonic() + self.lifetime(server)

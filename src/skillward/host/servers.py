@@ -7,13 +7,13 @@ import msgspec
 
 from skillward.errors import UsageError
 from skillward.host.refresh import Contact
-from skillward.host.sources import check_source
 from skillward.host.state import State, stored
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_GRAMMAR, is_name
-from skillward.store.audit import Record
+from skillward.source import Source
+from skillward.sources.parsing import check_source
+from skillward.store.audit.chain import Record
 from skillward.store.snapshot import ServerRow
-from skillward.upstream.source import Source
 
 
 class Server(msgspec.Struct, frozen=True):

@@ -31,7 +31,7 @@ class Skill:
         self.uri = row.version.uri
         self.id = f"{origin.label}:{_path(self.uri)}"
         self.fingerprint = row.version.fingerprint
-        self.rule = row.version.rule or ("nested-denied" if denied_inside else "")
+        self.rule = row.version.rule or ("nested-denied" if denied_inside else None)
         """Why it is unusable, if it is."""
         self.status: Status = status_of(row.decision, usable=not self.rule)
         self.approval: Approval | None = row.approval if self.status == "approved" else None

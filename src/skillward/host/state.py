@@ -11,14 +11,14 @@ from skillward.errors import SkillwardError, StoreError, VerificationFailed
 from skillward.host.skills import Registry, Skill
 from skillward.limits import Limits
 from skillward.skill.inert import one_line
-from skillward.store.audit import Record
+from skillward.source import Source
+from skillward.sources.upstream import Upstream
+from skillward.store.audit.chain import Record
+from skillward.store.audit.recorder import Recorder
 from skillward.store.cache import ByteCache
 from skillward.store.database import damaged
-from skillward.store.recorder import Recorder
 from skillward.store.snapshot import ServerRow, Snapshot
 from skillward.store.store import Store
-from skillward.upstream.source import Source
-from skillward.upstream.upstream import Upstream
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class State:
 
     def upstream(self, server: ServerRow) -> Upstream:
         if server.id not in self._upstreams:
-            from skillward.host.upstreams import open_upstream  # Commands that contact no server skip this import.
+            from skillward.sources.kinds import open_upstream  # Commands that contact no server skip this import.
 
             source = stored(server.source, Source)
             upstream = open_upstream(
@@ -75,7 +75,7 @@ class State:
         if isinstance(error.__cause__, VerificationFailed):
             quoted["verification"] = error.__cause__.rule
         if isinstance(subject, Skill):
-            record = about(subject, event, actor, "refused", quoted, rule=error.rule)
+            record = audit_record(subject, event, actor, "refused", quoted, rule=error.rule)
         else:
             uri = one_line(subject[:_QUOTED_CHARS])
             record = Record(
@@ -104,7 +104,9 @@ def stored(value: object, kind: type[T]) -> T:
         raise damaged(error) from None
 
 
-def about(skill: Skill, event: str, actor: str, outcome: str, detail: dict[str, Any], *, rule: str = "") -> Record:
+def audit_record(
+    skill: Skill, event: str, actor: str, outcome: str, detail: dict[str, Any], *, rule: str = ""
+) -> Record:
     return Record(
         actor=_actor(actor),
         event=event,

@@ -19,10 +19,10 @@ from skillward.catalog.access import RuledCatalog
 from skillward.catalog.catalog import ANYONE, Caller, Catalog
 from skillward.limits import LIMITS, MIB
 from skillward.server.address import Address
-from skillward.server.gate import Gate, TokenBook
+from skillward.server.auth.authenticator import Authenticator, TokenStore
+from skillward.server.auth.rates import RateLimit
+from skillward.server.auth.refusal import Refusal
 from skillward.server.metrics import CONTENT_TYPE, Metrics
-from skillward.server.rates import RateLimit
-from skillward.server.refusal import Refusal
 from skillward.server.sdk import CALLER, SkillServer
 from skillward.server.settings import Settings
 from skillward.server.shortcut import REVISION, Shortcut
@@ -31,7 +31,7 @@ __all__ = ["PATH", "Endpoint", "Refusal"]
 
 PATH = "/mcp"
 
-_PASS = "skillward.pass"
+_CREDENTIAL = "skillward.pass"
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _READY_SECONDS = 0.5  # Within the second that an orchestrator gives a probe.
 _JSON = (b"content-type", b"application/json")
@@ -51,7 +51,7 @@ class Endpoint:
         address: Address,
         shortcut: bool = True,
         settings: Settings = Settings(),  # noqa: B008  # It is frozen.
-        tokens: TokenBook | None = None,
+        tokens: TokenStore | None = None,
         metrics: Metrics | None = None,
     ) -> None:
         required = bool(settings.sign_in or settings.oidc or settings.rules)
@@ -62,7 +62,7 @@ class Endpoint:
         self.catalog = RuledCatalog(catalog, settings.rules) if settings.rules else catalog
         self.address, self._settings = address, settings
         self.server = SkillServer(self.catalog, name=name, stateless=settings.stateless)
-        self._gate = Gate(tokens, settings.oidc, required=required) if tokens else None
+        self._authenticator = Authenticator(tokens, settings.oidc, required=required) if tokens else None
         self._rate = RateLimit(settings.rate or LIMITS.requests_per_second)
         self._metrics = metrics or Metrics()
         self.server.handlers.tools.failed = self._metrics.failed
@@ -77,15 +77,15 @@ class Endpoint:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with self.catalog.running(), self._sessions.run(), anyio.create_task_group() as group:
-            if self._gate:
-                group.start_soon(self._gate.run)
+            if self._authenticator:
+                group.start_soon(self._authenticator.run)
             yield
             group.cancel_scope.cancel()
 
     async def identify(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
         """Who is asking. This is the one place where a request gets its caller; raise `Refusal` to turn it away."""
-        if self._gate and self._gate.required:
-            held = scope[_PASS] = await self._gate.admit(headers.get(b"authorization", b""))
+        if self._authenticator and self._authenticator.required:
+            held = scope[_CREDENTIAL] = await self._authenticator.admit(headers.get(b"authorization", b""))
             self._rate.charge(held.caller.name)
             return held.caller
         if self._settings.rate:
@@ -115,8 +115,10 @@ class Endpoint:
             body = message.get("body", b"")
             if len(body) > LIMITS.request_bytes:
                 raise Refusal(413, _TOO_LARGE)
-            if self._gate and self._gate.required:  # A body may be held back until after a revocation.
-                held = scope[_PASS] = await self._gate.admit(headers.get(b"authorization", b""))
+            if (
+                self._authenticator and self._authenticator.required
+            ):  # A body may be held back until after a revocation.
+                held = scope[_CREDENTIAL] = await self._authenticator.admit(headers.get(b"authorization", b""))
                 caller = held.caller
         except Refusal as refusal:
             await self._refuse(refusal, scope, receive, send)
@@ -148,8 +150,8 @@ class Endpoint:
             self._metrics.answered(method, perf_counter() - started)
 
     async def _through_sdk(self, scope: Scope, receive: Receive, send: Send, *, whole: bool) -> None:
-        """The SDK's requests may stay open, so the gate ends them when their credential dies."""
-        if not self._gate:
+        """The SDK's requests may stay open, so the authenticator ends them when their credential dies."""
+        if not self._authenticator:
             await self._sessions.handle_request(scope, receive, _as_json(send) if whole else send)
             return
         last: Message = {}
@@ -159,20 +161,20 @@ class Endpoint:
             await send(message)
             last = message
 
-        if held := scope.get(_PASS):
+        if held := scope.get(_CREDENTIAL):
             scope["user"] = held.user
-        with self._gate.watching(held) as watch:
+        with self._authenticator.watching(held) as watch:
             await self._sessions.handle_request(scope, receive, _as_json(noting) if whole else noting)
         if watch.cancelled_caught and not last:
-            await self._refuse(self._gate.lapsed(held), scope, receive, send)
+            await self._refuse(self._authenticator.lapsed(held), scope, receive, send)
         elif watch.cancelled_caught and (last.get("more_body") or "status" in last):
             await send({"type": "http.response.body"})
 
     async def _beside_mcp(self, scope: Scope) -> ASGIApp:
         """These need no sign-in, and so still answer while the database is lost. They name nobody and nothing."""
         path = scope["path"]
-        if self._gate and path in self._gate.routes:
-            return self._gate.routes[path]
+        if self._authenticator and path in self._authenticator.routes:
+            return self._authenticator.routes[path]
         if path not in _PROBES:
             raise Refusal(404, f"MCP is at {PATH}.")
         if scope["method"] not in ("GET", "HEAD"):
@@ -187,7 +189,7 @@ class Endpoint:
         viewing = asyncio.gather(self.catalog.view(ANYONE), return_exceptions=True)
         with suppress(TimeoutError):
             [view] = await asyncio.wait_for(asyncio.shield(viewing), _READY_SECONDS)
-            return not isinstance(view, Exception) and (not self._gate or self._gate.ready)
+            return not isinstance(view, Exception) and (not self._authenticator or self._authenticator.ready)
         return False
 
     async def _refuse(self, refusal: Refusal, scope: Scope, receive: Receive, send: Send) -> None:

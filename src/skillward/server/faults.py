@@ -1,6 +1,7 @@
 """The JSON-RPC errors that both request paths answer with."""
 
 from skillward.errors import SkillwardError, UsageError
+from skillward.rules import Rule
 
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
@@ -9,7 +10,7 @@ INTERNAL_ERROR = -32603
 class NotServed(SkillwardError):
     """One answer for all that a caller may not have, so that a hidden skill looks like one that never was."""
 
-    rule = "unknown"
+    rule: Rule = "unknown"
 
     def __init__(self, uri: str) -> None:
         super().__init__("Nothing of that kind is served at this URI.")

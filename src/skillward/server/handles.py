@@ -13,6 +13,7 @@ import msgspec
 from skillward.catalog.catalog import Caller
 from skillward.catalog.view import Offer
 from skillward.limits import LIMITS
+from skillward.rules import Rule
 
 _MINUTE_DIGITS = 7
 
@@ -36,7 +37,7 @@ def is_live(secret: bytes, handle: str, offer: Offer, caller: Caller) -> bool:
     return time() < _expiry(secret, handle, offer, caller)
 
 
-def why_dead(secret: bytes, handle: str, offer: Offer | None, caller: Caller) -> str:
+def why_dead(secret: bytes, handle: str, offer: Offer | None, caller: Caller) -> Rule:
     """For the record. The MAC cannot tell a forgery from the handle of another caller or an earlier approval."""
     return "handle-expired" if offer and _expiry(secret, handle, offer, caller) else "handle-invalid"
 

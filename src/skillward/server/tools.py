@@ -13,10 +13,11 @@ from urllib.parse import unquote
 import msgspec
 
 from skillward.catalog.catalog import Caller, Catalog, Progress
-from skillward.catalog.search import find
+from skillward.catalog.search.finding import find
 from skillward.catalog.view import Offer
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS
+from skillward.rules import Rule
 from skillward.server import handles
 from skillward.server.media import as_base64, media_type
 from skillward.server.tool_definitions import (
@@ -176,7 +177,7 @@ class Tools:
             raise await self._missed(id, caller, handles.why_dead(self.catalog.secret, handle, offer, caller))
         return offer
 
-    async def _missed(self, reference: str, caller: Caller, rule: str | None = None) -> UnknownSkill:
+    async def _missed(self, reference: str, caller: Caller, rule: Rule | None = None) -> UnknownSkill:
         await self.catalog.missed(reference, caller, rule=rule)
         return UnknownSkill(UNAVAILABLE)
 

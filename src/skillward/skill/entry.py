@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from skillward.limits import LIMITS, MIB
+from skillward.rules import Rule
 from skillward.skill import rules
 from skillward.skill.frontmatter import Fields
 from skillward.skill.uri import UriError, name_of, path_within, root_of
@@ -20,7 +21,7 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 class EntryError(ValueError):
     """Why an entry is unusable. The message may quote the server."""
 
-    def __init__(self, rule: str, message: str) -> None:
+    def __init__(self, rule: Rule, message: str) -> None:
         super().__init__(message)
         self.rule = rule
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from skillward.limits import LIMITS
+from skillward.rules import Rule
 
 Fields = dict[str, Any]
 
@@ -35,7 +36,7 @@ _UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 class FrontmatterError(ValueError):
     """Frontmatter that has no one meaning. `line` and `column` count from 1, in the file."""
 
-    def __init__(self, rule: str, message: str, line: int = 1, column: int = 1) -> None:
+    def __init__(self, rule: Rule, message: str, line: int = 1, column: int = 1) -> None:
         super().__init__(message)
         self.rule, self.line, self.column = rule, line, column
 
@@ -130,7 +131,7 @@ def render(fields: Fields) -> str:
     return f"---\n{''.join(lines)}---\n"
 
 
-def _at(mark: Any, rule: str, message: str) -> FrontmatterError:
+def _at(mark: Any, rule: Rule, message: str) -> FrontmatterError:
     return FrontmatterError(rule, message, mark.line + 2, mark.column + 1)
 
 

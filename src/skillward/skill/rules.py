@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from skillward.rules import Rule
 from skillward.skill.frontmatter import Fields
 
 NAME_CHARS = 64
@@ -15,7 +16,7 @@ _NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 
 
 class Violation(NamedTuple):
-    rule: str
+    rule: Rule
     field: str
     message: str
     fix: str

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skillward.store import audit
+from skillward.store.audit import chain as audit
 from skillward.store.schema import servers, skills
 from skillward.store.snapshot import ServerRow, SkillRow, Snapshot
 

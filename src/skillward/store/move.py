@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from skillward.errors import UsageError
-from skillward.store import audit
+from skillward.store.audit import chain as audit
 from skillward.store.database import SQLITE_FILE, Database, driver_of
 from skillward.store.schema import metadata, state
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skillward.store import audit
+from skillward.store.audit import chain as audit
 from skillward.store.changes import Change, to_json
 from skillward.store.database import Database, damaged, driver_of
 from skillward.store.schema import servers, shown, skills, state

@@ -12,7 +12,7 @@ import msgspec
 import sqlalchemy as sa
 
 from skillward.errors import UsageError
-from skillward.store import audit
+from skillward.store.audit import chain as audit
 from skillward.store.database import Database
 from skillward.store.home import home_folder
 from skillward.store.schema import state, tokens

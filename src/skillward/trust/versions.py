@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from skillward.limits import LIMITS
+from skillward.rules import Rule
 from skillward.skill import frontmatter
 from skillward.skill.entry import (
     Entry,
@@ -21,8 +22,8 @@ from skillward.skill.index import IndexItem
 from skillward.skill.inert import one_line
 from skillward.skill.uri import SKILL_FILE, file_uri, root_of
 
-DYNAMIC = "dynamic"
-WITHDRAWN = "withdrawn"
+DYNAMIC: Rule = "dynamic"
+WITHDRAWN: Rule = "withdrawn"
 
 
 class Version(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -32,7 +33,7 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """None if there is no well-formed entry."""
     index_item: IndexItem | None = None
     """Set for a skill found through the index alone, whose entry has no files until it is inspected."""
-    rule: str = ""
+    rule: Rule | None = None
     """Why it is unusable, if it is."""
     problem: str = ""
     """The same for a person. It may quote the server."""
@@ -122,6 +123,6 @@ def _malformed(raw: Any, uri_key: str, error: Exception) -> Version:
     return _unusable(uri, error.rule if isinstance(error, EntryError) else "entry-malformed", str(error))
 
 
-def _unusable(uri: str, rule: str, problem: str) -> Version:
+def _unusable(uri: str, rule: Rule, problem: str) -> Version:
     problem = one_line(problem[:500])
     return Version(uri, digest_of(ascii((uri, rule, problem)).encode()), rule=rule, problem=problem)

@@ -19,13 +19,13 @@ from skillward.errors import GrantNeeded
 from skillward.host.delivery import Loaded
 from skillward.host.host import Host
 from skillward.host.inspection import Review
-from skillward.host.refresh import each
+from skillward.host.refresh import map_concurrently
 from skillward.host.skills import Skill
-from skillward.host.sources import parse_source
 from skillward.skill.uri import SKILL_FILE
-from skillward.store.audit import now
+from skillward.source import Source
+from skillward.sources.parsing import parse_source
+from skillward.store.audit.chain import now
 from skillward.trust.versions import DYNAMIC, judge_entry
-from skillward.upstream.source import Source
 
 EXAMPLE = Path(__file__).parent.parent / "example"
 _EXAMPLE_SKILL = EXAMPLE / "support-triage"
@@ -111,7 +111,7 @@ class _Acceptance:
     async def listing(self, host: Host) -> str:
         skills = await self._chosen(host)
         for skill in skills:
-            require(skill.rule in ("", DYNAMIC), f"{skill.uri} is unusable: {skill.reason}.")
+            require(skill.rule in (None, DYNAMIC), f"{skill.uri} is unusable: {skill.reason}.")
         if host.server(_LABEL).contact.form == "index":
             raise NotApplicable("The index has neither method.")
 
@@ -119,7 +119,7 @@ class _Acceptance:
             got = judge_entry(await host.state.upstream(skill.origin).get(skill.uri), {})
             require(got.fingerprint == skill.fingerprint, f"The two methods give different entries for {skill.uri}.")
 
-        await each(compare, skills)
+        await map_concurrently(compare, skills)
         return f"Both give the same entry for {len(skills):,} skill(s)."
 
     async def inspection(self, host: Host) -> str:
@@ -150,7 +150,7 @@ class _Acceptance:
         return f"{self._plan.actor} approved {len(chosen):,} of {len(self._inspected):,}, {how}. None loaded before."
 
     async def load(self, host: Host) -> str:
-        self._loaded = await each(host.load, [skill.id for skill in self.approved])
+        self._loaded = await map_concurrently(host.load, [skill.id for skill in self.approved])
         return f"{len(self._loaded):,} {SKILL_FILE} fetched afresh, verified, and delivered under an origin tag."
 
     async def supporting_file(self, host: Host) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Awaitable, Callable
 
 from skillward.check.pilot.report import Report, Step
 from skillward.errors import SkillwardError
+from skillward.rules import Rule
 
 
 class StepFailed(SkillwardError):
-    rule = "pilot-step"
+    rule: Rule = "pilot-step"
 
 
 class NotApplicable(Exception):
@@ -19,7 +20,7 @@ def require(condition: object, otherwise: str) -> None:
         raise StepFailed(otherwise)
 
 
-async def refusal(attempt: Awaitable[object], rule: str) -> None:
+async def refusal(attempt: Awaitable[object], rule: Rule) -> None:
     """`attempt` must be refused, and for this very rule."""
     try:
         await attempt

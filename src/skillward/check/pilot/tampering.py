@@ -4,8 +4,8 @@ import sys
 
 from skillward.catalog.catalog import Caller
 from skillward.catalog.view import Offer
-from skillward.publish.catalog import PublishedCatalog
-from skillward.server.run import run
+from skillward.server.runtime.run import run
+from skillward.sources.files.catalog import PublishedCatalog
 
 
 class TamperingCatalog(PublishedCatalog):

@@ -1,0 +1,267 @@
+"""One agent run: the skills that it has loaded, and so the tools that its model may call. No framework is in sight.
+
+A loop takes three steps for each model turn: `tools` before the request, `begin` with the calls in the answer, and
+`call` or `guard` for each of them. A tool exists only after a verified, approved load, and only in this run.
+"""
+
+import logging
+import mimetypes
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, TypedDict
+
+import msgspec
+
+from skillward.agents import run_summary
+from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy, known
+from skillward.agents.run_tools import (
+    IMAGE_TYPES,
+    LOADING,
+    Find,
+    Image,
+    Load,
+    Read,
+    Reply,
+    RunTool,
+    bound_tool,
+    free_name,
+    loading_tool,
+    reply_of,
+)
+from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError, ToolRefused, UnknownSkill, UsageError
+from skillward.host.delivery import Loaded
+from skillward.host.host import Host
+from skillward.host.skills import split_id
+from skillward.limits import LIMITS
+from skillward.skill import frontmatter
+from skillward.skill.inert import as_text, one_line
+from skillward.skill.uri import SKILL_FILE
+from skillward.trust.tools import DECLARATION_KEY
+
+__all__ = ["CrossServerRead", "Execution", "Reply", "Run", "RunOptions", "RunTool"]
+
+
+logger = logging.getLogger(__name__)
+Key = tuple[str, str]
+"""A server's label and its name for a tool. The loading tools have no label."""
+
+_calling: ContextVar[RunPolicy | None] = ContextVar("skillward_calling_run", default=None)
+
+
+class RunOptions(TypedDict, total=False):
+    code_execution: Collection[str]
+    """The names of the agent's own tools that execute code."""
+    ask_execution: Ask[Execution] | None
+    ask_cross_server: Ask[CrossServerRead] | None
+    """Each asks a person about one call, and allows it by returning True. Without one, the answer is no."""
+    actor: str | None
+
+
+class Run:
+    """From `Host.run`. One that is made inside another's `guard` is a sub-agent's, and inherits its restrictions."""
+
+    def __init__(self, host: Host, options: RunOptions) -> None:
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise UsageError(f"A run has no option {min(unknown)!r}. It takes {', '.join(RunOptions.__annotations__)}.")
+        marked = options.get("code_execution", ())
+        self._executing = frozenset([marked] if isinstance(marked, str) else marked)
+        if not all(isinstance(name, str) for name in self._executing):
+            raise UsageError("`code_execution` takes the names of tools, not the tools.")
+        self._host, self._options = host, options
+        self._actor = one_line(options.get("actor") or host.actor)
+        self._policy = RunPolicy(host.state, self._actor, _calling.get())
+        self._loaded: dict[str, Loaded] = {}
+        self._own: frozenset[str] = frozenset()
+        self._names: dict[Key, str] = {}
+        self._keys: dict[str, Key] = {}
+        self._loading: list[str] = []
+        self._servers_before: frozenset[str] = frozenset()
+        self._unmatched = set(self._executing)
+
+    @property
+    def loaded(self) -> tuple[str, ...]:
+        """The ids of the skills that this run has loaded."""
+        return tuple(sorted(self._loaded))
+
+    async def summary(self) -> str:
+        """For the model's instructions, after a first `tools` has settled their names. Empty with no approved skill."""
+        summary = await run_summary.summary(self._host)
+        return summary.text(load=self._name(("", "load_skill")), find=self._name(("", "find_skills")))
+
+    def notice(self, texts: Iterable[str]) -> None:
+        """Take in earlier messages, or `saved()`. A skill whose text is among them is active, without its tools."""
+        self._policy.notice([texts] if isinstance(texts, str) else texts)
+
+    def saved(self) -> list[str]:
+        """For the next run's `notice`, where a provider keeps the conversation out of sight."""
+        return self._policy.saved()
+
+    async def tools(self, own: Iterable[str] = ()) -> list[RunTool]:
+        """What to offer on the next model turn, beside the agent's `own` tools, whose names are never taken."""
+        self._own = frozenset(own)
+        self._unmatched -= self._own
+        summary = await run_summary.summary(self._host)
+        wanted = {
+            "find_skills": summary.skills and not summary.listing,
+            "load_skill": summary.skills,
+            "read_skill_file": any(self._has_more(loaded) for loaded in self._loaded.values()),
+        }
+        bound = dict(self._bound())
+        return [
+            *(loading_tool(kind, self._name(("", kind))) for kind in LOADING if wanted[kind]),
+            *(bound_tool(bound[key].tools[key[1]], self._name(key)) for key in sorted(bound)),
+        ]
+
+    def begin(self, calls: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
+        """Take in the names and arguments of one model turn's calls, so that their order cannot change a decision.
+
+        The model chose these loads before it had read any of them, so they need no consent on each other's account.
+        """
+        ids = (arguments.get("id") for name, arguments in calls if self._keys.get(name) == ("", "load_skill"))
+        self._loading = [skill_id for skill_id in ids if isinstance(skill_id, str)]
+        self._servers_before = self._policy.servers()
+        if self._unmatched:
+            logger.warning("code_execution names no tool of this agent: %s", ", ".join(sorted(self._unmatched)))
+            self._unmatched.clear()
+
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
+        """Call one of `tools`. A refusal is a failed reply, on which the model can act."""
+        try:
+            if name not in self._keys:
+                raise ToolRefused(f"There is no tool {name!r:.100}. Load its skill first.")
+            server, tool = key = self._keys[name]
+            if server:
+                # With no approval left in force, the host is still asked: it gives the reason, and records it.
+                holders = [each for each in self._loaded.values() if each.skill.server == server and tool in each.tools]
+                loaded = dict(self._bound()).get(key) or next(iter(holders), None)
+                if not loaded:
+                    raise ToolRefused(f"{name} no longer belongs to a loaded skill.")
+                return reply_of(await self._host.call(loaded, tool, dict(arguments), actor=self._actor))
+            match _checked(tool, arguments):
+                case Find(query):
+                    return Reply(await run_summary.search(self._host, query))
+                case Load(skill_id):
+                    return await self._load(skill_id)
+                case read:
+                    return await self._read(read)
+        except SkillwardError as error:
+            return Reply(str(error), failed=True)
+
+    @asynccontextmanager
+    async def guard(self, name: str, arguments: Mapping[str, Any]) -> AsyncIterator[Reply | None]:
+        """Around each call of the agent's own tools. If it gives a refusal, send that and do not run the tool."""
+        refusal = None
+        if name in self._executing:
+            try:
+                await self._policy.execute(name, arguments, self._loading, self._options.get("ask_execution"))
+            except SkillwardError as error:
+                refusal = Reply(str(error), failed=True)
+        token = _calling.set(self._policy)
+        try:
+            yield refusal
+        finally:
+            _calling.reset(token)
+
+    async def _load(self, skill_id: str) -> Reply:
+        label = split_id(skill_id)[0]
+        try:
+            registry = await self._host.state.sync()
+            skill = known(registry, skill_id)
+            held = self._loaded.get(skill.id) if skill else None
+            again = skill and held and held.skill.fingerprint == skill.fingerprint and skill.approval
+            if label in registry.servers and not again:
+                active = self._servers_before if skill_id in self._loading else self._policy.servers()
+                await self._cross(active, label, skill_id, SKILL_FILE)
+            loaded = await self._host.load(skill_id, actor=self._actor)
+        except (ApprovalNeeded, SkillUnusable, UnknownSkill) as error:
+            if error.rule == "cross-server":
+                raise
+            # The host's message has the skill's full path, which is text that nobody has approved.
+            return Reply(f"{skill_id!r:.200} is not available ({error.rule}).", failed=True)
+
+        skill = loaded.skill
+        keys = {(skill.server, tool) for tool in loaded.tools}
+        total = len(keys | dict(self._bound()).keys()) + len(self._own) + len(LOADING)
+        if keys and total > LIMITS.run_tools:
+            message = (
+                f"{skill.id} was not loaded: the run would have {total} tools, and the limit is {LIMITS.run_tools}."
+            )
+            too_many = ToolRefused(message, rule="too-many-tools")
+            await self._host.state.record_refusal("load", self._actor, skill, too_many)
+            raise too_many
+        self._loaded.pop(skill.id, None)
+        self._loaded[skill.id] = loaded
+        text, rest = self._part(_instructions(loaded.untagged), Read(skill.id, SKILL_FILE))
+        files = f"\nFiles: {', '.join(loaded.files)}" if loaded.files else ""
+        renamed = [f"{key[1]} is {name}." for key in sorted(keys) if (name := self._name(key)) != "_".join(key)]
+        naming = " ".join([f"Its tools have the prefix {skill.server}_.", *renamed]) if keys else ""
+        lines = (self._policy.mark(skill, text + files), rest, naming, *loaded.withheld)
+        return Reply("\n".join(filter(None, lines)))
+
+    async def _read(self, given: Read) -> Reply:
+        skill = known(self._host.state.registry(), given.id)
+        if not (loaded := self._loaded.get(skill.id if skill else given.id)):
+            raise UsageError(f"{given.id!r:.200} is not loaded. Load it first.")
+        skill = loaded.skill
+        await self._cross(self._policy.servers(), skill.server, skill.id, given.path)
+        data = await self._host.read(loaded, given.path, actor=self._actor)
+        if (text := as_text(data)) is not None:
+            text, rest = self._part(_instructions(text) if given.path == SKILL_FILE else text, given)
+            return Reply("\n".join(filter(None, (self._policy.mark(skill, text), rest))))
+        kind = mimetypes.guess_type(given.path)[0] or ""
+        if kind not in IMAGE_TYPES or len(data) > LIMITS.image_bytes:
+            raise UsageError(f"That file's {len(data):,} bytes are neither UTF-8 text nor a small picture.")
+        return Reply(self._policy.mark(skill, f"{given.path} is attached."), images=(Image(data, kind),))
+
+    async def _cross(self, active: frozenset[str], server: str, skill_id: str, path: str) -> None:
+        question = CrossServerRead(active=tuple(sorted(active - {server})), server=server, skill=skill_id, path=path)
+        await self._policy.read(question, self._options.get("ask_cross_server"))
+
+    def _bound(self) -> Iterator[tuple[Key, Loaded]]:
+        """The tools whose approval still stands. Where skills share one, the latest load comes last."""
+        for loaded in self._loaded.values():
+            with suppress(SkillwardError):
+                withheld = self._host.state.registry().admit(loaded.skill).withheld_tools
+                yield from (((loaded.skill.server, tool), loaded) for tool in loaded.tools if tool not in withheld)
+
+    def _name(self, key: Key) -> str:
+        """A label has no underscore, so `LABEL_TOOL` tells servers apart. A name, once given, means no other tool."""
+        if key not in self._names or self._names[key] in self._own:
+            taken = {*self._own, *self._executing, *self._keys, *(LOADING if key[0] else ())}
+            name = self._names[key] = free_name("_".join(filter(None, key)), taken)
+            self._keys[name] = key
+        return self._names[key]
+
+    def _has_more(self, loaded: Loaded) -> bool:
+        long = len(loaded.untagged) > self._host.state.limits.part_chars
+        return bool(loaded.files) or loaded.skill.entry.dynamic or long
+
+    def _part(self, text: str, given: Read) -> tuple[str, str]:
+        """One part of a file, and how to get the next."""
+        size = self._host.state.limits.part_chars
+        parts = max(1, -(-len(text) // size))
+        if given.part > parts:
+            raise UsageError(f"There is no part {given.part}: the last is {parts}.")
+        rest = f"Part {given.part} of {parts}. Read {given.path} with part {given.part + 1} for more."
+        return text[(given.part - 1) * size : given.part * size], rest if given.part < parts else ""
+
+
+def _checked(tool: str, arguments: Mapping[str, Any]) -> Find | Load | Read:
+    given = {key: value for key, value in arguments.items() if value is not None}  # Models send null for "leave out".
+    try:
+        return msgspec.convert(given, LOADING[tool][0], strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(f"Wrong arguments: {one_line(str(error)):.300}") from None
+
+
+def _instructions(skill_text: str) -> str:
+    """`SKILL.md` without the frontmatter that the summary and the tool list have already told."""
+    try:
+        fields = frontmatter.parse(skill_text.encode())
+    except frontmatter.FrontmatterError:  # Written anew without an ungranted field, it can outgrow YAML's limits.
+        return skill_text
+    if isinstance(metadata := fields.get("metadata"), dict):
+        fields["metadata"] = {key: value for key, value in metadata.items() if key != DECLARATION_KEY}
+    kept = {key: value for key, value in fields.items() if key not in ("name", "description") and value != {}}
+    return (frontmatter.render(kept) if kept else "") + frontmatter.split(skill_text).body.lstrip("\r\n")

@@ -1,0 +1,181 @@
+"""What a model may no longer do once a skill's text is in its conversation.
+
+Each piece of skill text leaves a mark. Marks are only ever added, and every one must pass a gate, so a forged mark
+can close a gate and never open one. They outlive a denial and the run, because the text does.
+"""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from html import unescape
+from typing import Any, NamedTuple, TypeVar
+
+from skillward.errors import ApprovalNeeded, GrantNeeded, SkillwardError
+from skillward.host.skills import Registry, Skill
+from skillward.host.state import State, audit_record
+from skillward.skill.inert import one_line
+from skillward.skill.origin import tagged
+from skillward.store.audit.chain import Record
+
+_EXEC_LINE = "May run code, as version "
+_OPENING = re.compile(
+    rf"(?:{_EXEC_LINE}(?P<fingerprint>\S{{1,80}})\n)?"
+    r'(?P<tag><untrusted-skill-[0-9a-f]{16} server="(?P<server>[a-z0-9-]{1,64})" skill="(?P<skill>[^"<>]+)">)'
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossServerRead:
+    """A load or read from one server, asked for by a model that has read another's skill."""
+
+    active: tuple[str, ...]
+    """The labels of the other servers."""
+    server: str
+    skill: str
+    """As the model spelled it."""
+    path: str
+
+    def __str__(self) -> str:
+        return one_line(
+            f"A skill from {', '.join(self.active)} is active. "
+            f"Let the agent read {self.path} of {self.skill} from the server {self.server}?"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """A call of a code-execution tool, while skills without the `exec` grant are active."""
+
+    skills: tuple[str, ...]
+    tool: str
+    arguments: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return one_line(f"{', '.join(self.skills)} may not run code. Allow {self.tool} with {self.arguments} once?")
+
+
+Question = TypeVar("Question", CrossServerRead, Execution)
+Ask = Callable[[Question], bool | Awaitable[bool]]
+
+
+class Mark(NamedTuple):
+    tag: str
+    """The opening tag, which holds a hash of the text."""
+    server: str
+    skill: str
+    fingerprint: str
+    """Empty where the version is not known."""
+
+
+class RunPolicy:
+    def __init__(self, state: State, actor: str, inherited: "RunPolicy | None") -> None:
+        self._state, self._actor = state, actor
+        self._marks: set[Mark] = set(inherited._marks) if inherited else set()
+        self._delivered: set[str] = set()
+        self._one_question = asyncio.Lock()
+
+    def mark(self, skill: Skill, text: str) -> str:
+        """`text` as the model is to get it. Only a skill that may run code spends tokens on telling its version."""
+        marked = tagged(text, server=skill.server, skill=skill.id)
+        tag = marked.partition("\n")[0]
+        # The same text, wherever it was seen before, is now known to be this version's.
+        self._marks = {mark for mark in self._marks if mark.tag != tag}
+        self._marks.add(Mark(tag, skill.server, skill.id, skill.fingerprint))
+        self._delivered.add(tag)
+        return f"{_EXEC_LINE}{skill.fingerprint}\n{marked}" if "exec" in skill.grants else marked
+
+    def notice(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            for found in _OPENING.finditer(text) if "<untrusted-skill-" in text else ():
+                tag, server, skill_id = found.group("tag", "server", "skill")
+                if skill_id != "*" and tag not in self._delivered:  # A summary, "*", holds descriptions only.
+                    self._marks.add(Mark(tag, server, unescape(skill_id), found["fingerprint"] or ""))
+
+    def saved(self) -> list[str]:
+        return sorted(f"{_EXEC_LINE}{m.fingerprint}\n{m.tag}" if m.fingerprint else m.tag for m in self._marks)
+
+    def servers(self) -> frozenset[str]:
+        return frozenset(mark.server for mark in self._marks)
+
+    async def read(self, question: CrossServerRead, ask: Ask[CrossServerRead] | None) -> None:
+        if not question.active:
+            return
+        allowed = await self._answer(question, ask)
+        await self._state.recorder.record(
+            Record(
+                actor=self._actor,
+                event="consent",
+                outcome="allowed" if allowed else "refused",
+                server=question.server,
+                uri=one_line(question.skill[:300]),
+                rule="cross-server",
+                detail={"active": " ".join(question.active), "path": one_line(question.path[:300])},
+            )
+        )
+        if not allowed:
+            raise ApprovalNeeded(
+                f"A skill from {', '.join(question.active)} is active, so a read from {question.server} needs the "
+                "user's consent, which was not given.",
+                rule="cross-server",
+            )
+
+    async def execute(
+        self, tool: str, arguments: Mapping[str, Any], loading: Iterable[str], ask: Ask[Execution] | None
+    ) -> None:
+        """`loading` are the ids that the same model turn asks to load, which count whether or not they have arrived."""
+        if not self._marks and not loading:
+            return
+        granted, lacking = self._standing(await self._state.sync(), loading)
+        consented = False
+        if lacking and not _any_denied(lacking):
+            consented = await self._answer(Execution(skills=tuple(lacking), tool=tool, arguments=arguments), ask)
+            granted, lacking = self._standing(await self._state.sync(), loading)  # A person may take minutes.
+        if lacking and (not consented or _any_denied(lacking)):
+            error = GrantNeeded(
+                f"{tool} was not run. It executes code, and this conversation holds a skill without the exec grant: "
+                f"{', '.join(lacking):.300}.",
+                rule="exec-not-granted",
+            )
+            for skill_id, skill in lacking.items():
+                await self._state.record_refusal("exec", self._actor, skill or skill_id, error, tool=tool)
+            raise error
+        for skill_id, skill in (granted | lacking).items():
+            rule, detail = "exec-consent" if skill_id in lacking else "", {"tool": tool}
+            await self._state.recorder.record(
+                audit_record(skill, "exec", self._actor, "allowed", detail, rule=rule)
+                if skill
+                else Record(actor=self._actor, event="exec", outcome="allowed", rule=rule, detail=detail)
+            )
+
+    def _standing(
+        self, registry: Registry, loading: Iterable[str]
+    ) -> tuple[dict[str, Skill | None], dict[str, Skill | None]]:
+        """By id, the active skills that hold the `exec` grant for the version in the conversation, and the rest."""
+        coming = [skill for skill_id in loading if (skill := known(registry, skill_id)) and skill.approval]
+        granted: dict[str, Skill | None] = {}
+        lacking: dict[str, Skill | None] = {}
+        for mark in sorted({*self._marks, *(Mark("", s.server, s.id, s.fingerprint) for s in coming)}):
+            skill = known(registry, mark.skill)
+            holds = skill and skill.fingerprint == mark.fingerprint and "exec" in skill.grants
+            (granted if holds else lacking)[mark.skill] = skill
+        return granted, lacking
+
+    async def _answer(self, question: Question, ask: Ask[Question] | None) -> bool:
+        if ask is None:
+            return False
+        async with self._one_question:
+            answer = ask(question)
+            return (await answer if inspect.isawaitable(answer) else answer) is True
+
+
+def known(registry: Registry, skill_id: str) -> Skill | None:
+    with suppress(SkillwardError):
+        return registry.find(skill_id)
+    return None
+
+
+def _any_denied(skills: dict[str, Skill | None]) -> bool:
+    return any(skill and skill.status == "denied" for skill in skills.values())

@@ -1,0 +1,132 @@
+"""Find skills for a task: `find` over a catalog's view, and `Index` over any documents.
+
+Importing this is cheap. The ranking code, and numpy with it, loads when the first index is built.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import anyio
+import anyio.to_thread
+
+from skillward.catalog.catalog import Catalog
+from skillward.catalog.view import Offer, View
+from skillward.errors import UsageError
+from skillward.limits import LIMITS
+
+__all__ = ["Document", "Found", "Index", "Ranked", "configured_model", "find"]
+
+
+class Document(NamedTuple):
+    name: str
+    description: str
+    body: str | Callable[[], str] = ""
+    """A function is called only until it has given text for this `version`."""
+    version: str = ""
+    """Changes whenever the body does. Without one, each index reads the document anew."""
+
+
+class Ranked(NamedTuple):
+    positions: list[int]
+    """Into the indexed documents, best first."""
+    total: int
+    """How many documents match, whatever the limit."""
+
+
+class Found(NamedTuple):
+    offers: list[Offer]
+    total: int
+
+
+def configured_model() -> str | None:
+    """The embedding model that the environment asks for: None for none, and "" for the default one.
+
+    This is quick, so a server can call it as it starts, and refuse a wrong setting before a client meets it.
+    """
+    mode = os.environ.get("SKILLWARD_SEARCH", "").strip().lower() or "keywords"
+    if mode == "keywords":
+        return None
+    if mode != "semantic":
+        raise UsageError(f"SKILLWARD_SEARCH must be 'keywords' or 'semantic', not {mode!r:.40}.")
+    if missing := [name for name in ("huggingface_hub", "onnxruntime", "tokenizers") if not find_spec(name)]:
+        raise UsageError(
+            f"SKILLWARD_SEARCH=semantic needs {' and '.join(missing)}. "
+            "Install Skillward with its 'semantic' extra, or unset SKILLWARD_SEARCH."
+        )
+    return os.environ.get("SKILLWARD_SEARCH_MODEL", "").strip()
+
+
+class Index:
+    """Ranks `documents`: an exact name first, then by score, then in the order given. Building blocks.
+
+    Whatever `previous` and its own predecessors have read or embedded is used again.
+    """
+
+    def __init__(self, documents: Sequence[Document], *, previous: "Index | None" = None) -> None:
+        from skillward.catalog.search.ranking import Ranking, Reader
+
+        self._size = len(documents)
+        self._reader: Reader = previous._reader if previous else Reader(configured_model())
+        self._ranking = Ranking(self._reader.read(documents), self._reader.embedder)
+        self.semantic = self._reader.embedder is not None
+
+    def search(self, query: str, limit: int = 10) -> Ranked:
+        """An empty query gives the first documents."""
+        _check(query, limit)
+        if not query.strip():
+            return Ranked(list(range(min(limit, self._size))), self._size)
+        return Ranked(*self._ranking.best(query, limit))
+
+
+class _Searchable:
+    """What search keeps on a view."""
+
+    def __init__(self, view: View) -> None:
+        self.offers = [offer for offer in view.offers if offer.listed]
+        self.index: Index | None = None
+        self.building = anyio.Lock()
+
+
+# An empty index for each catalog, from which those of its views descend. It keeps the readings and no postings.
+_ancestors: WeakKeyDictionary[Catalog, Index] = WeakKeyDictionary()
+
+
+async def find(catalog: Catalog, view: View, query: str, limit: int) -> Found:
+    """The listed offers of `view` that best fit `query`. Skills outside the view have no effect on the ranking."""
+    _check(query, limit)
+    searchable = view.derived(_Searchable)
+    offers = searchable.offers
+    if not query.strip():
+        return Found(offers[:limit], len(offers))
+    if searchable.index is None:
+        async with searchable.building:
+            if searchable.index is None:
+                searchable.index = await anyio.to_thread.run_sync(_build, catalog, offers)
+    index = searchable.index
+    # Ranking by words takes less time than a hop to a thread and back. Running a model does not.
+    ranked = (
+        await anyio.to_thread.run_sync(index.search, query, limit) if index.semantic else index.search(query, limit)
+    )
+    return Found([offers[position] for position in ranked.positions], ranked.total)
+
+
+def _build(catalog: Catalog, offers: list[Offer]) -> Index:
+    ancestor = _ancestors.get(catalog) or _ancestors.setdefault(catalog, Index([]))
+    documents = [
+        Document(offer.entry.name, offer.entry.description, partial(catalog.search_text, offer), offer.fingerprint)
+        for offer in offers
+    ]
+    return Index(documents, previous=ancestor)
+
+
+def _check(query: str, limit: int) -> None:
+    if type(limit) is not int or not 1 <= limit <= LIMITS.search_results:
+        raise UsageError(f"The limit must be a whole number from 1 to {LIMITS.search_results}, not {limit!r:.40}.")
+    if len(query) > LIMITS.query_chars:
+        raise UsageError(
+            f"The query has {len(query):,} characters; the limit is {LIMITS.query_chars:,}. Use a few keywords."
+        )

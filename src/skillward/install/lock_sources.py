@@ -1,0 +1,60 @@
+"""A server's source in a lockfile: the same in every checkout, and not trusted when it comes back."""
+
+import os
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from skillward.errors import UsageError
+from skillward.source import Source
+from skillward.sources.parsing import check_source, parse_source
+
+_ROOT = "${LOCK_DIR}"
+
+
+def portable(source: Source, root: Path) -> Source:
+    """Paths below `root` become relative to it, and a program that is on the PATH becomes its name."""
+    source = replace(source, env=tuple(sorted(source.env)), header_env=dict(sorted(source.header_env.items())))
+    if source.kind != "stdio":
+        return replace(source, location=_below(source.location, root, "."))
+    program, *arguments = (_below(word, root, _ROOT) for word in source.command)
+    if shutil.which(name := os.path.basename(program)) == program:
+        program = name
+    return replace(source, command=(program, *arguments), cwd=source.cwd and _below(source.cwd, root, "."))
+
+
+def local(source: Source, root: Path) -> Source:
+    """What `skillward add` would have stored here. Raises `UsageError` for what it would have refused."""
+    if source.kind == "stdio":
+        words = [_anchored(word, root, _ROOT) for word in source.command]
+        if not words or "\0" in f"{''.join(words)}{source.cwd}":
+            raise UsageError("Its command is empty or has a NUL character.")
+        found = replace(parse_source(command=words), cwd=_anchored(source.cwd or ".", root, "."))
+    else:
+        found = parse_source(replace(source, location=_anchored(source.location, root, ".")).address)
+    if found.kind != source.kind:
+        raise UsageError(f"Its address is not of the kind {source.kind}.")
+    found = replace(found, env=source.env, token_env=source.token_env, header_env=source.header_env, oauth=source.oauth)
+    check_source(found)
+    return found
+
+
+def powers(source: Source) -> list[str]:
+    """What contacting this source would do that only a person at a terminal can allow."""
+    found = [f"run {source.address.removeprefix('-- ')} in {source.cwd}"] if source.kind == "stdio" else []
+    if variables := [*source.env, *filter(None, [source.token_env]), *source.header_env.values()]:
+        receiver = "it" if source.kind == "stdio" else source.address
+        found.append(f"give {receiver} your {', '.join('$' + name for name in variables)}")
+    return found
+
+
+def _below(text: str, root: Path, anchor: str) -> str:
+    if not os.path.isabs(text) or not Path(text).is_relative_to(root):
+        return text
+    return "/".join([anchor, *Path(text).relative_to(root).parts])
+
+
+def _anchored(text: str, root: Path, anchor: str) -> str:
+    first, _, rest = text.partition("/")
+    return str(root / rest) if first == anchor else text

@@ -1,0 +1,130 @@
+"""The lockfile's format. The same approvals always give the same bytes; reading checks the file against itself."""
+
+import json
+import os
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from skillward.errors import SkillwardError
+from skillward.limits import LIMITS, MIB
+from skillward.rules import Rule
+from skillward.skill.entry import Entry, EntryError, File, check_entry, fingerprint
+from skillward.skill.inert import HIDDEN
+from skillward.skill.rules import NAME_GRAMMAR, is_name
+from skillward.skill.uri import skill_path
+from skillward.source import Source
+from skillward.trust.approval import ToolChoice
+from skillward.trust.grants import GRANTS, Grant
+
+FORMAT = 1
+Digest = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
+
+_CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})", re.MULTILINE)
+_FILE = re.compile(r'\{\n +("uri": .*),\n +("digest": .*),\n +("size": \d+)\n +\}')
+
+
+class LockfileError(SkillwardError):
+    rule: Rule = "lockfile"
+
+
+class LockedSkill(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    uri: str
+    fingerprint: Digest
+    grants: tuple[Grant, ...]
+    tools: ToolChoice
+    pins: dict[str, Digest]
+    """The digest of each bound tool's definition."""
+    index_description: str | None = None
+    frontmatter: dict[str, Any]
+    resources: tuple[File, ...]
+
+
+class LockedServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    source: Source
+    """In the form of `lock_sources.portable`."""
+    skills: dict[str, LockedSkill]
+    """By skill path."""
+
+
+class Lockfile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: int
+    servers: dict[str, LockedServer]
+
+
+def render(value: object) -> str:
+    """Indented JSON with one line for each file, in which a reviewer sees hidden characters as escapes."""
+    text = _FILE.sub(r"{\1, \2, \3}", msgspec.json.format(msgspec.json.encode(value)).decode())
+    return HIDDEN.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text) + "\n"
+
+
+def write(path: Path, lockfile: Lockfile) -> None:
+    path = path.resolve()  # A symlink stays one.
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with temporary.open("xb") as stream:
+            stream.write(render(lockfile).encode())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read(path: Path) -> Lockfile:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(LIMITS.document_bytes + 1)
+    except FileNotFoundError:
+        raise LockfileError(f"There is no {path}. `skillward lock` writes it.") from None
+    try:
+        return parse(data)
+    except (ValueError, RecursionError) as error:
+        remedy = "Restore it from git, or write it anew with `skillward lock --yes`."
+        raise LockfileError(f"{path} cannot be used: {str(error)[:400]}. {remedy}") from None
+
+
+def parse(data: bytes) -> Lockfile:
+    if len(data) > LIMITS.document_bytes:
+        raise ValueError(f"it is over {LIMITS.document_bytes // MIB} MiB")
+    text = data.decode("utf-8-sig")
+    if conflict := _CONFLICT.search(text):
+        line = text.count("\n", 0, conflict.start()) + 1
+        raise ValueError(f"line {line} has an unresolved merge conflict")
+    raw = json.loads(text, object_pairs_hook=_without_repeats)
+    if isinstance(raw, dict) and type(found := raw.get("format")) is int and found > FORMAT:
+        raise LockfileError(f"The lockfile has format {found}, and this Skillward knows {FORMAT}. Upgrade Skillward.")
+    lockfile = msgspec.convert(raw, Lockfile)
+    msgspec.json.encode(lockfile)  # Raises for half a surrogate pair, which nothing could store or print.
+    if lockfile.format != FORMAT:
+        raise ValueError(f"there is no format {lockfile.format}")
+    for label, server in lockfile.servers.items():
+        if not is_name(label):
+            raise ValueError(f"a label has {NAME_GRAMMAR}; found {label!r:.80}")
+        for path, skill in server.skills.items():
+            _check_skill(f"{label}:{path}", path, skill)
+    return lockfile
+
+
+def _check_skill(skill_id: str, path: str, skill: LockedSkill) -> None:
+    """A reviewer reads the manifest, while the fingerprint is what gets approved. So the two must agree."""
+    try:
+        entry = check_entry(Entry(skill.uri, skill.frontmatter, skill.resources))
+    except EntryError as error:
+        raise ValueError(f"in {skill_id}, {error}") from None
+    if skill_path(skill.uri) != path:
+        raise ValueError(f"{skill_id} has the URI of another skill, {skill.uri}")
+    if (found := fingerprint(entry, index_description=skill.index_description)) != skill.fingerprint:
+        raise ValueError(f"the manifest of {skill_id} gives {found}, and not its fingerprint")
+    if skill.grants != tuple(grant for grant in GRANTS if grant in skill.grants):
+        raise ValueError(f"the grants of {skill_id} are repeated or out of order")
+    if isinstance(skill.tools, tuple) and list(skill.tools) != sorted(skill.pins):
+        raise ValueError(f"the tools of {skill_id} are not those that it pins, in order of name")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key {key!r:.80} appears twice, as after a bad merge")
+    return found

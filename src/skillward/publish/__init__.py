@@ -1,1 +1,0 @@
-"""Folders and git repositories as a catalog."""

@@ -1,0 +1,1 @@
+"""What a reviewer is shown: diffs and notes. Nothing here decides."""

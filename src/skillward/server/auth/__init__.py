@@ -1,0 +1,1 @@
+"""Who a caller is, and how often it may ask."""

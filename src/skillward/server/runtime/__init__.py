@@ -1,0 +1,1 @@
+"""A server as processes: starting, stopping, workers and logs."""

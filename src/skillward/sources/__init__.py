@@ -1,0 +1,1 @@
+"""Where skills come from: every kind of source behind one interface."""

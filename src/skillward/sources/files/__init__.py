@@ -1,0 +1,1 @@
+"""Folders and git repositories, scanned into a catalog."""

@@ -1,0 +1,250 @@
+"""Folders, git repositories and dynamic skills as one catalog.
+
+Manifests are in memory and bodies are read on demand. Bytes go out only if they have the digest that the offer
+lists, so an edit or a swapped symlink between a scan and a read can fail a read, but never alter one.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import aclosing, asynccontextmanager, closing
+from pathlib import Path
+
+import anyio
+
+from skillward.catalog.catalog import Activation, Caller, Catalog
+from skillward.catalog.recent import Recent
+from skillward.catalog.view import Offer, View
+from skillward.errors import SkillUnusable, UnknownSkill, UsageError
+from skillward.limits import KIB, LIMITS
+from skillward.skill import frontmatter
+from skillward.skill.findings import Finding
+from skillward.skill.uri import SKILL_FILE, encode_path
+from skillward.sources.files.dynamic import DynamicSkill
+from skillward.sources.files.placement import Namespace, make_offer
+from skillward.sources.files.scans import Snapshot, Sources, matters
+from skillward.sources.files.skill_files import FoundFile
+from skillward.sources.files.tree import Tree
+from skillward.sources.files.watch import Watcher, watcher_for
+
+_INLINE_BYTES = 256 * KIB  # A smaller file is read and hashed sooner than a thread would take it up.
+_RETRY_SECONDS = 30  # Between tries of a repository or a dynamic skill that failed.
+_POLLING = Finding(
+    rule="watch-limit",
+    severity="warning",
+    message="the system allows no more watches, so edits are found by rescanning, which is slower",
+    fix="raise fs.inotify.max_user_watches and fs.inotify.max_user_instances",
+)
+
+
+class PublishedCatalog(Catalog):
+    """A source is one skill's folder, any tree of them, or `git+URL[@REF]`.
+
+    A source that fails costs only its own skills, and is one of the `findings`. `report` is called on the event loop,
+    once for each new finding.
+    """
+
+    ttl_ms = 1000
+    private = False
+
+    def __init__(
+        self,
+        sources: Sequence[str | Path],
+        *,
+        strict: bool = False,
+        unlisted: Collection[str] = (),
+        dynamic: Sequence[DynamicSkill] = (),
+        report: Callable[[Finding], None] | None = None,
+    ) -> None:
+        namespace = Namespace()
+        for skill in dynamic:
+            if not namespace.claim(skill.path):
+                raise UsageError(f"The dynamic skill {skill.path!r} is at, in or around the path of another.")
+        self.secret = os.fsencode(os.environ.get("SKILLWARD_HANDLE_KEY", "")) or os.urandom(32)
+        self.findings: list[Finding] = []
+        self._unlisted, self._report = frozenset(unlisted), report
+        self._sources = Sources(sources, strict=strict, reserved=[s.path for s in dynamic], unlisted=self._unlisted)
+        self._dynamic = {encode_path(skill.path): skill for skill in dynamic}
+        self._generated: dict[str, Offer | Finding] = {}
+        self._snapshot = Snapshot({}, (), [], [])
+        self._view: View | None = None
+        self._watcher: Watcher | None = None
+        self._updating = anyio.Lock()
+        self._change = anyio.Event()
+        self._cache: Recent[str, bytes] = Recent(LIMITS.body_cache_bytes)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        if self._watcher:  # An enclosing block keeps it current.
+            yield
+            return
+        watcher = self._watcher = watcher_for(self._sources.folders)
+        self._sources.observe = watcher.add
+        scanned_unwatched = self._view is not None or self._updating.locked()
+        # Not a task group, which would wrap what the caller's block raises.
+        scope = anyio.CancelScope()
+        task = asyncio.create_task(self._keep_current(scope, watcher, scanned_unwatched))
+        try:
+            yield
+        finally:
+            scope.cancel()
+            self._watcher = None
+            with anyio.CancelScope(shield=True):
+                await task
+
+    async def refresh(self) -> None:
+        """Rescan every folder and fetch every repository now. Raises `ServerUnreachable` if one cannot be had."""
+        async with self._updating:
+            await self._update(None, fetch=True)
+            for failure in self._snapshot.failures:
+                raise failure
+
+    async def view(self, caller: Caller) -> View:
+        return self._view or await self._first_view()
+
+    async def changed(self) -> None:
+        await self._change.wait()
+
+    async def read(self, offer: Offer, path: str, caller: Caller) -> bytes:
+        if offer.id in self._dynamic:
+            if (made := (await self._generate_for(offer)).get(path)) is None:
+                raise _no_file(offer)
+            return made
+        file, tree = self._find(offer, path)
+        if (data := self._cache.get(file.digest)) is not None:
+            return data
+        data = file.read(tree) if file.size <= _INLINE_BYTES else await anyio.to_thread.run_sync(file.read, tree)
+        if data is None:
+            async with self._updating:
+                if self._holds(offer):  # Else another read has just done this.
+                    await self._update({file.location})
+            raise _moved_on(offer)
+        self._cache.put(file.digest, data, len(data))
+        return data
+
+    async def load(self, offer: Offer, caller: Caller) -> Activation:
+        if offer.id in self._dynamic:
+            files = await self._generate_for(offer)
+            data, paths = files[SKILL_FILE], list(files)
+        else:
+            data, paths = await self.read(offer, SKILL_FILE, caller), list(offer.entry.by_path())
+        return Activation(text=data.decode(), files=tuple(path for path in paths if path != SKILL_FILE))
+
+    def search_text(self, offer: Offer) -> str:
+        try:
+            file, tree = self._find(offer, SKILL_FILE)
+        except UnknownSkill:
+            return ""
+        data = file.read(tree)  # Past the cache, which belongs to the event loop and to what clients read.
+        return frontmatter.split(data.decode()).body if data else ""
+
+    def _holds(self, offer: Offer) -> bool:
+        placed = self._snapshot.placed.get(offer.id)
+        return placed is not None and placed.offer.fingerprint == offer.fingerprint
+
+    def _find(self, offer: Offer, path: str) -> tuple[FoundFile, Tree]:
+        snapshot = self._snapshot
+        placed = snapshot.placed.get(offer.id)
+        if not placed or placed.offer.fingerprint != offer.fingerprint or not (tree := snapshot.trees[placed.source]):
+            raise _moved_on(offer)
+        for file in placed.files:
+            if file.path == path:
+                return file, tree
+        raise _no_file(offer)
+
+    async def _first_view(self) -> View:
+        async with self._updating:
+            return self._view or await self._update(None, fetch=True)
+
+    async def _keep_current(self, scope: anyio.CancelScope, watcher: Watcher, scanned_unwatched: bool) -> None:
+        with scope, closing(watcher):
+            async with self._updating:
+                if scanned_unwatched or not self._view:
+                    await self._update(None, fetch=not self._view)
+            async with anyio.create_task_group() as group, aclosing(watcher.batches()) as batches:
+                group.start_soon(self._retry)
+                async for changed in batches:
+                    if changed is None or any(map(matters, changed)):
+                        async with self._updating:
+                            await self._update(changed)
+
+    async def _retry(self) -> None:
+        while True:
+            await anyio.sleep(_RETRY_SECONDS)
+            if self._snapshot.failures or any(isinstance(made, Finding) for made in self._generated.values()):
+                async with self._updating:
+                    await self._update((), fetch=True)
+
+    async def _update(self, changed: Collection[str] | None, *, fetch: bool = False) -> View:
+        if fetch:
+            async with anyio.create_task_group() as group:
+                for skill in self._dynamic.values():
+                    group.start_soon(self._describe, skill)
+        abandoned = threading.Event()
+
+        def checkpoint() -> None:
+            if abandoned.is_set():  # anyio's own check misses a cancellation by asyncio, as on Ctrl-C.
+                raise asyncio.CancelledError
+
+        try:
+            self._snapshot = await anyio.to_thread.run_sync(
+                self._sources.update, changed, fetch, checkpoint, abandon_on_cancel=True
+            )
+        finally:
+            abandoned.set()
+        return self._publish()
+
+    def _publish(self) -> View:
+        offers = [placed.offer for placed in self._snapshot.placed.values()]
+        offers += [made for made in self._generated.values() if isinstance(made, Offer)]
+        view = self._view
+        if not view or len(offers) != len(view.offers) or not all(_is_in(view, offer) for offer in offers):
+            if view:
+                self._change.set()
+                self._change = anyio.Event()
+            view = self._view = View(offers)
+        known = set(self.findings)
+        self.findings = self._snapshot.findings + [f for f in self._generated.values() if isinstance(f, Finding)]
+        for path in sorted(self._unlisted):
+            if path not in view.by_id and encode_path(path) not in view.by_id:
+                message, fix = "no skill has this path, so it unlists nothing", "give the path as it is in the URI"
+                self.findings.append(
+                    Finding(rule="unlisted-unknown", severity="warning", message=message, fix=fix, file=path)
+                )
+        if self._watcher and self._watcher.polling:
+            self.findings.append(_POLLING)
+        for finding in self.findings:
+            if self._report and finding not in known:
+                self._report(finding)
+        return view
+
+    async def _describe(self, skill: DynamicSkill) -> None:
+        made: Offer | Finding
+        try:
+            made = make_offer(skill.path, (await skill.generate())[0], self._unlisted)
+        except SkillUnusable as error:
+            made = Finding(rule=error.rule, severity="error", message=error.for_people(), file=f"skill://{skill.path}")
+        self._generated[skill.path] = made
+
+    async def _generate_for(self, offer: Offer) -> dict[str, bytes]:
+        skill = self._dynamic[offer.id]
+        entry, files = await skill.generate()
+        if (current := make_offer(skill.path, entry, self._unlisted)).fingerprint != offer.fingerprint:
+            self._generated[skill.path] = current
+            self._publish()
+            raise _moved_on(offer)
+        return files
+
+
+def _is_in(view: View, offer: Offer) -> bool:
+    known = view.by_id.get(offer.id)
+    return known is not None and known.fingerprint == offer.fingerprint
+
+
+def _moved_on(offer: Offer) -> UnknownSkill:
+    return UnknownSkill(f"The skill {offer.id} has changed or gone since it was listed. Get or load it again.")
+
+
+def _no_file(offer: Offer) -> UnknownSkill:
+    return UnknownSkill(f"The skill {offer.id} has no such file.")

@@ -1,0 +1,171 @@
+"""Give the skills of all sources their URIs and entries.
+
+URIs follow from the content and the order of the sources alone, so replicas and restarts agree. No skill lies in
+another's URI folder unless that one lists its files, with the same digests: one URI never means two byte strings.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+
+import msgspec
+
+from skillward.catalog.view import Offer
+from skillward.limits import LIMITS
+from skillward.skill.entry import Entry, EntryError, File, check_entry, fingerprint
+from skillward.skill.findings import Finding
+from skillward.skill.repair import name_for
+from skillward.skill.uri import SKILL_FILE, encode_path, file_uri
+from skillward.sources.files.scan import Scan
+from skillward.sources.files.skill_files import FoundFile, FoundSkill, as_unicode
+from skillward.sources.files.walk import ancestors
+
+# What URL parsers leave alone in the place of a host, which rules out capitals.
+_AUTHORITY = re.compile(r"(?!index\.json$)[a-z0-9._-]+")
+
+
+class Placed(msgspec.Struct, frozen=True, gc=False):
+    offer: Offer
+    source: int
+    skill: FoundSkill
+    files: tuple[FoundFile, ...]
+    """In the order of the entry's."""
+
+
+class Namespace:
+    """Skill paths, none of which is or holds another."""
+
+    def __init__(self) -> None:
+        self._skills: set[str] = set()
+        self._folders: set[str] = set()
+
+    def claim(self, path: str) -> bool:
+        above = list(ancestors(path))
+        if path in self._skills or path in self._folders or not self._skills.isdisjoint(above):
+            return False
+        self._skills.add(path)
+        self._folders.update(above)
+        return True
+
+
+def is_authority(segment: str) -> bool:
+    return _AUTHORITY.fullmatch(segment) is not None
+
+
+def make_offer(path: str, entry: Entry, unlisted: Collection[str]) -> Offer:
+    """The offer of `entry` at the decoded skill path `path`. Raises `EntryError`."""
+    spelled = encode_path(path)
+    listed = path not in unlisted and spelled not in unlisted
+    return Offer(id=spelled, entry=check_entry(entry), fingerprint=fingerprint(entry), listed=listed)
+
+
+def place(
+    scans: Sequence[Scan | None], reserved: Collection[str], unlisted: Collection[str], before: dict[str, Placed]
+) -> tuple[dict[str, Placed], list[Finding]]:
+    """Every skill by its id, around the `reserved` paths. An unchanged skill keeps its object from `before`."""
+    sources = {number: scan for number, scan in enumerate(scans) if scan}
+    nestings = {number: _nesting(scan) for number, scan in sources.items()}
+    paths, findings = _outermost_paths(sources, nestings, reserved)
+    placed = {}
+    for number, scan in sources.items():
+        inside: dict[str, list[FoundSkill]] = {}
+        path_of = paths[number]
+        for skill in scan.skills:
+            if (parent := nestings[number].get(skill.folder)) is not None:
+                path_of[skill.folder] = f"{path_of[parent]}/{_moved(scan, skill, parent)}"
+                inside.setdefault(parent, []).append(skill)
+        files_of: dict[str, tuple[FoundFile, ...]] = {}
+        for skill in reversed(scan.skills):
+            path, files = path_of[skill.folder], skill.files
+            if nested := inside.get(skill.folder):
+                files = _with_nested(files, {path_of[s.folder][len(path) + 1 :]: files_of[s.folder] for s in nested})
+            files_of[skill.folder] = files
+            old = before.get(encode_path(path))
+            try:
+                same = old and old.skill is skill and old.source == number and old.files == files
+                new = old if old and same else Placed(_offer(path, skill, files, unlisted), number, skill, files)
+                placed[new.offer.id] = new
+            except EntryError as error:
+                message, file = f"{error}; the skill is left out", _shown(scan, skill)
+                findings.append(Finding(rule=error.rule, severity="error", message=message, file=file))
+    return placed, findings
+
+
+def _offer(path: str, skill: FoundSkill, files: tuple[FoundFile, ...], unlisted: Collection[str]) -> Offer:
+    root = f"skill://{encode_path(path)}"
+    resources = tuple([File(file_uri(root, file.path), file.digest, file.size) for file in files])
+    return make_offer(path, Entry(resources[0].uri, skill.fields, resources), unlisted)
+
+
+def _nesting(scan: Scan) -> dict[str, str]:
+    """For each nested skill's folder, that of the nearest served skill around it."""
+    nesting = {}
+    for node in scan.node.flatten():
+        if len(node.skills) > 1:
+            served = {skill.folder for skill in node.skills if skill.files}
+            for folder in served:
+                if (parent := next((above for above in ancestors(folder) if above in served), None)) is not None:
+                    nesting[folder] = parent
+    return nesting
+
+
+def _moved(scan: Scan, skill: FoundSkill, base: str) -> str:
+    """The skill's path below the folder `base`, ending in its name."""
+    path = skill.folder[len(base) :].lstrip("/")
+    if tail := scan.moves.get(skill.folder):
+        path = path[: path.rfind("/") + 1] + tail
+    return as_unicode(path) or skill.name
+
+
+def _outermost_paths(
+    sources: dict[int, Scan], nestings: dict[int, dict[str, str]], reserved: Collection[str]
+) -> tuple[dict[int, dict[str, str]], list[Finding]]:
+    namespace, findings = Namespace(), []
+    for path in reserved:
+        namespace.claim(path)
+    paths: dict[int, dict[str, str]] = {number: {} for number in sources}
+    displaced = []
+    for number, scan in sources.items():
+        wishes = []
+        for skill in scan.skills:
+            if skill.folder not in nestings[number]:
+                first, slash, rest = _moved(scan, skill, "").partition("/")
+                altered = not is_authority(first)
+                wishes.append((altered, (name_for(first) if altered else first) + slash + rest, skill))
+        for _, path, skill in sorted(wishes, key=lambda wish: wish[0]):
+            if namespace.claim(path):
+                paths[number][skill.folder] = path
+            else:
+                displaced.append((number, path, skill))
+    for number, wish, skill in displaced:  # Last, so that they displace no one in turn.
+        scan = sources[number]
+        path = paths[number][skill.folder] = next(filter(namespace.claim, _prefixed(scan, wish)))
+        message = f"skill://{wish} is taken by another skill, so this one is served at skill://{path}"
+        fix = "rename or move one of them"
+        findings.append(
+            Finding(rule="uri-collision", severity="warning", message=message, fix=fix, file=_shown(scan, skill))
+        )
+    return paths, findings
+
+
+def _prefixed(scan: Scan, path: str) -> Iterator[str]:
+    label = name_for(as_unicode(scan.tree.name))
+    yield f"{label}/{path}"
+    yield from (f"{label}-{number}/{path}" for number in count(2))
+
+
+def _with_nested(own: tuple[FoundFile, ...], nested: dict[str, tuple[FoundFile, ...]]) -> tuple[FoundFile, ...]:
+    """A skill's files with those of its nested skills as they are served.
+
+    A nested skill that moved also stays where it was, since the outer skill's text points there.
+    """
+    files = {file.path: file for file in own}
+    for folder, inner in nested.items():
+        files |= {(path := f"{folder}/{file.path}"): msgspec.structs.replace(file, path=path) for file in inner}
+    if len(files) > LIMITS.skill_files or sum(file.size for file in files.values()) > LIMITS.skill_bytes:
+        return tuple(files[file.path] for file in own)  # Second copies must not cost the skill its place.
+    return tuple(files.values())
+
+
+def _shown(scan: Scan, skill: FoundSkill) -> str:
+    return scan.tree.show(f"{skill.folder}/{SKILL_FILE}".lstrip("/"))

@@ -1,0 +1,143 @@
+"""Scan one source: its skills, the folder that each belongs in, and what was repaired or left out.
+
+A skill belongs in a folder of its own name. Where its folder differs, it is served as if it had been renamed, and
+`Scan.renames` holds those very renames, so a source that was mended on disk keeps its URIs.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterator
+from itertools import count
+from typing import NamedTuple
+
+from skillward.errors import UsageError
+from skillward.skill.findings import Finding
+from skillward.skill.uri import SKILL_FILE
+from skillward.sources.files.skill_files import FoundSkill
+from skillward.sources.files.tree import DiskTree, Tree
+from skillward.sources.files.walk import Changes, Node, Walk, ancestors, mark
+
+
+class Rename(NamedTuple):
+    """Both paths are relative to the root. `new` may need a folder made for it, and may lie inside `old`."""
+
+    old: str
+    new: str
+
+
+class Scan:
+    def __init__(self, tree: Tree, node: Node) -> None:
+        self.tree, self.node = tree, node
+        nodes = node.flatten()
+        self.found = {skill.folder: skill for node in nodes for skill in node.skills}
+        """Every skill by its folder, with those that are left out."""
+        self.skills = [self.found[folder] for folder in sorted(self.found) if self.found[folder].files]
+        """The skills that can be served, each after those that enclose it."""
+        self.links = [link for node in nodes for link in node.links]
+        self.moves: dict[str, str] = {}
+        """For each folder that differs from its skill's name, what takes the place of its last segment."""
+        findings = [finding for node in nodes for finding in node.findings]
+        findings += [finding for skill in self.found.values() for finding in skill.findings]
+        findings += self._plan_moves()
+        self.findings = sorted(dict.fromkeys(findings), key=lambda f: (f.file, f.line or 0, f.rule))
+
+    def read(self, skill: FoundSkill, path: str = SKILL_FILE) -> bytes | None:
+        """A file as it is served, with any repair. None if it has changed since the scan."""
+        return next((file.read(self.tree) for file in skill.files if file.path == path), None)
+
+    @property
+    def rewrites(self) -> list[FoundSkill]:
+        """The skills whose `SKILL.md` needs the bytes of `read(skill)` written to `skill.files[0].location`."""
+        return [skill for skill in self.skills if skill.files[0].patch]
+
+    @property
+    def renames(self) -> list[Rename]:
+        """What has to be renamed after the rewrites, in this order, for a strict scan to give the same URIs."""
+        renames = []
+        for skill in reversed(self.skills):
+            if skill.skill_file != SKILL_FILE:
+                renames.append(Rename(_join(skill.folder, skill.skill_file), _join(skill.folder, SKILL_FILE)))
+            if tail := self.moves.get(skill.folder):
+                renames.append(Rename(skill.folder, _join(skill.folder.rpartition("/")[0], tail)))
+        return renames
+
+    def changes_for(self, locations: Collection[str]) -> dict[str, Changes]:
+        """What a rescan must look at after `locations` changed, in this root or behind one of its symlinks."""
+        changes: dict[str, Changes] = {}
+        root = f"{self.tree.root}/"
+        for location in locations:
+            if location.startswith(root):
+                mark(changes, location[len(root) :])
+        if self.links:
+            touched = {place.removesuffix("/.gitignore").removesuffix("/.git") for place in locations}
+            above = {folder for place in touched for folder in ancestors(place)}
+            # A link may lead through another, which its final target does not show.
+            relinked = any(map(os.path.islink, touched)) or any(root + path in touched for path, _ in self.links)
+            for path, target in self.links:
+                if relinked or target in touched or not touched.isdisjoint(ancestors(target)):
+                    mark(changes, path)
+                elif target in above:
+                    for location in locations:
+                        if location.startswith(f"{target}/"):
+                            mark(changes, path + location[len(target) :])
+        return changes
+
+    def _plan_moves(self) -> Iterator[Finding]:
+        movers = [s for s in self.skills if s.faults and s.folder and s.folder.rpartition("/")[2] != s.name]
+        taken: set[str] = set()
+        # A name that the author wrote outranks one that a repair made.
+        for skill in sorted(movers, key=lambda s: any(f.rule in ("name-missing", "name-illegal") for f in s.faults)):
+            parent, _, own = skill.folder.rpartition("/")
+            for tail in _tails(own, skill.name):
+                # Its own folder is there to be used, and any other must be new.
+                claim = _join(parent, tail if tail.startswith(f"{own}/") else tail.partition("/")[0])
+                if claim not in taken and not self.tree.blocks(claim, skill.folder):
+                    break
+            taken.add(claim)
+            self.moves[skill.folder] = tail
+            if tail != skill.name:
+                yield Finding(
+                    rule="name-collision",
+                    severity="warning",
+                    message=f"{skill.name!r} is taken beside it, so it is served as if its folder were {tail!r}",
+                    fix="give the skill a name of its own",
+                    file=self.tree.show(_join(skill.folder, skill.skill_file)),
+                )
+
+
+def scan_tree(
+    tree: Tree,
+    *,
+    strict: bool = False,
+    before: Scan | None = None,
+    changes: Changes = None,
+    checkpoint: Callable[[], None] = lambda: None,
+) -> Scan:
+    """Scan `tree`, or only `changes` to it since `before`. `checkpoint` is called for each folder, and may raise."""
+    walk = Walk(tree, before.found if before else {}, strict=strict, checkpoint=checkpoint)
+    return Scan(tree, walk.run(before.node if before else None, changes))
+
+
+def scan_folder(
+    folder: str | os.PathLike[str], *, strict: bool = False, checkpoint: Callable[[], None] = lambda: None
+) -> Scan:
+    """Scan one skill's folder, or any tree of them. With `strict`, a skill that needs a repair is left out."""
+    path = existing_folder(folder)
+    return scan_tree(DiskTree(path, shown=os.fspath(folder)), strict=strict, checkpoint=checkpoint)
+
+
+def existing_folder(folder: str | os.PathLike[str]) -> str:
+    """The absolute path of a source. Raises `UsageError`."""
+    if not os.path.isdir(folder):
+        cause = "is a file; name the folder that holds it" if os.path.exists(folder) else "does not exist"
+        raise UsageError(f"Expected a folder of skills, but {os.fspath(folder)!r} {cause}.")
+    return os.path.abspath(folder)
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def _tails(own: str, name: str) -> Iterator[str]:
+    yield name
+    yield f"{own}/{name}"
+    yield from (f"{own}-{number}/{name}" for number in count(2))

@@ -1,0 +1,203 @@
+"""Find the skill folders in a tree and decide which files belong to them.
+
+Every walk starts at the root, so the same rules apply to a first scan and to a rescan of one folder. It gives a new
+`Node` and changes no old one; what is not marked as changed is taken over without a look at the disk.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from skillward.limits import LIMITS
+from skillward.skill.findings import Finding, Severity
+from skillward.skill.uri import SKILL_FILE
+from skillward.sources.files.ignore import Scope
+from skillward.sources.files.private import is_history, is_secret_name
+from skillward.sources.files.skill_files import FoundSkill, read_skill
+from skillward.sources.files.tree import Kind, Tree
+
+Changes: TypeAlias = "dict[str, Changes] | None"
+"""The names below a folder that may have changed. None stands for all of them."""
+
+
+class Node(msgspec.Struct, gc=False):
+    """A plain folder with its `children`, an outermost skill folder with all that is in it, or a refused entry."""
+
+    children: "dict[str, Node] | None" = None
+    skills: tuple[FoundSkill, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    links: tuple[tuple[str, str], ...] = ()
+    """The path of each symlink, and where it led."""
+
+    def flatten(self) -> list["Node"]:
+        nodes = [self]
+        for node in nodes:
+            nodes += node.children.values() if node.children else ()
+        return nodes
+
+
+def mark(changes: dict[str, Changes], path: str) -> None:
+    """Add `path`, and all below it, to `changes`."""
+    *folders, name = path.split("/")
+    for folder in folders:
+        if (inner := changes.setdefault(folder, {})) is None:
+            return
+        changes = inner
+    changes[name] = None
+
+
+class _Folder(NamedTuple):
+    path: str
+    """From the root, as the author sees it."""
+    location: str
+    scope: Scope
+    via: tuple[str, ...] = ()
+    """The location of each symlink that led here."""
+
+
+class Walk:
+    def __init__(
+        self, tree: Tree, before: dict[str, FoundSkill], *, strict: bool, checkpoint: Callable[[], None]
+    ) -> None:
+        self._tree, self._before, self._strict, self._checkpoint = tree, before, strict, checkpoint
+        self._linked = 0
+        self._skills: list[FoundSkill] = []
+        self._findings: list[Finding] = []
+        self._links: list[tuple[str, str]] = []
+
+    def run(self, old: Node | None, changes: Changes) -> Node:
+        return self._visit(_Folder("", self._tree.root, Scope(repository=self._tree.root)), old, changes)
+
+    def _visit(self, folder: _Folder, old: Node | None, changes: Changes) -> Node:
+        self._checkpoint()
+        children: dict[str, Node] = {}
+        if old and old.children is not None and changes is not None and not any(map(_decides_folder, changes)):
+            children = {name: child for name, child in old.children.items() if name not in changes}
+            entries = {name: kind for name in changes if (kind := self._tree.kind(f"{folder.location}/{name}"))}
+            scope = self._tree.enter(folder.scope, folder.location, (".git", ".gitignore"))
+        else:
+            old, changes = None, None
+            entries, scope = self._list(folder)
+            if any(name.lower() == "skill.md" and kind != "folder" for name, kind in entries.items()):
+                self._gather(folder, entries, scope, [], False)
+                return self._node()
+        node = self._node(children)
+        for name, kind in entries.items():
+            if kind == "file" or kind == "special":
+                continue
+            inner = self._admit(folder, scope, name, kind, in_skill=False)
+            if isinstance(inner, _Folder):
+                link = self._node()
+                previous = old.children.get(name) if old and old.children else None
+                child = self._visit(inner, previous, changes[name] if changes else None)
+                child.links += link.links
+                children[name] = child
+            elif self._findings or self._links:
+                children[name] = self._node()
+        return node
+
+    def _node(self, children: dict[str, Node] | None = None) -> Node:
+        """A node with the skills, findings and links since the last one."""
+        node = Node(children, tuple(self._skills), tuple(self._findings), tuple(self._links))
+        self._skills, self._findings, self._links = [], [], []
+        return node
+
+    def _gather(
+        self, folder: _Folder, entries: dict[str, Kind], scope: Scope, files: list[tuple[str, str]], in_skill: bool
+    ) -> None:
+        """Add the path and location of each file below `folder` to `files`, and read each skill among them."""
+        start, own = len(files), None
+        prefix = folder.path and f"{folder.path}/"
+        # Whether this is a skill's folder decides what is worth reporting, so its SKILL.md goes first.
+        for name in sorted(entries, key=lambda name: (name != SKILL_FILE, name.lower() != "skill.md", name)):
+            is_own = own is None and name.lower() == "skill.md"
+            inner = self._admit(folder, scope, name, entries[name], in_skill=in_skill or is_own)
+            if isinstance(inner, _Folder):
+                self._checkpoint()
+                self._gather(inner, *self._list(inner), files, in_skill)
+            elif inner:
+                own, in_skill = (len(files), True) if is_own else (own, in_skill)
+                files.append((prefix + name, inner))
+        if own is not None:
+            found = [files[own], *files[start:own], *files[own + 1 :]]
+            listing = [(path[len(prefix) :], location) for path, location in found]
+            before = self._before.get(folder.path)
+            self._skills.append(read_skill(self._tree, folder.path, listing, before, strict=self._strict))
+
+    def _list(self, folder: _Folder) -> tuple[dict[str, Kind], Scope]:
+        entries: dict[str, Kind] = {}
+        if folder.path.count("/") >= LIMITS.folder_depth:
+            self._leave("folder-depth", folder.path, f"it is over {LIMITS.folder_depth} folders deep", "move it up")
+        elif folder.via and self._linked > LIMITS.linked_entries:
+            cause = f"symlinks lead to over {LIMITS.linked_entries:,} files"
+            self._leave("symlink-loop", folder.path, cause, "remove links to folders that hold links")
+        else:
+            try:
+                entries = self._tree.entries(folder.location)
+            except (FileNotFoundError, NotADirectoryError):  # Gone since its parent was listed.
+                pass
+            except OSError as error:
+                self._leave("file-unreadable", folder.path, str(error.strerror), "check its permissions")
+        self._linked += len(entries) if folder.via else 0
+        return entries, self._tree.enter(folder.scope, folder.location, entries)
+
+    def _admit(self, folder: _Folder, scope: Scope, name: str, kind: Kind, *, in_skill: bool) -> _Folder | str | None:
+        """A folder to enter, a file's location, or None. Outside skills only what could hide one is reported."""
+        location = f"{folder.location}/{name}"
+        path = f"{folder.path}/{name}" if folder.path else name
+        if is_history(name):
+            if in_skill:
+                self._leave("version-control", path, "it belongs to version control", "", "note")
+        elif is_secret_name(name):
+            if in_skill or kind == "folder":
+                self._leave("secret-file", path, "files of this name hold secrets", "move it out of the skill")
+        elif not (admitted := self._tree.admit(scope, location, name, kind == "folder")):
+            if in_skill or kind == "folder":
+                fix = "to serve it, track it in git or name its folder as a source"
+                self._leave("git-ignored", path, "git ignores it", fix, "note")
+        elif kind == "file":
+            return location
+        elif kind == "folder":
+            return _Folder(path, location, admitted, folder.via)
+        elif kind == "link":
+            return self._follow(folder, path, location, in_skill)
+        elif kind == "submodule":
+            self._leave("git-submodule", path, "it is a submodule", "name its repository as a source", "note")
+        elif in_skill:
+            self._leave("special-file", path, "it is a pipe, a socket or a device", "remove it")
+        return None
+
+    def _follow(self, folder: _Folder, path: str, link: str, in_skill: bool) -> _Folder | str | None:
+        target = self._tree.target(link)
+        self._links.append((path, target))
+        kind = self._tree.kind(target)
+        if kind == "file" and not in_skill:
+            return None
+        scope, via = self._tree.reach(target, kind == "folder"), (*folder.via, link)
+        if isinstance(scope, str):
+            self._leave("symlink-outside", path, f"its target {scope}", "copy the target in, or serve its folder too")
+        elif kind == "file":
+            return target
+        elif kind != "folder":
+            self._leave("symlink-broken", path, "it leads to no file or folder", "correct or remove the link")
+        elif any(step.startswith(f"{target}/") for step in via):
+            self._leave("symlink-loop", path, "it leads to a folder that holds it", "remove the link")
+        else:
+            return _Folder(path, target, scope, via)
+        return None
+
+    def _leave(self, rule: str, path: str, cause: str, fix: str, severity: Severity = "warning") -> None:
+        file = self._tree.show(path)
+        self._findings.append(Finding(rule=rule, severity=severity, message=f"left out: {cause}", fix=fix, file=file))
+
+
+def _decides_folder(name: str) -> bool:
+    """Whether a change to this entry can change what its whole folder means."""
+    return name.lower() in ("skill.md", ".gitignore", ".git")
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The folders above `path`, innermost first, down to the empty path."""
+    while path:
+        yield (path := path.rpartition("/")[0])

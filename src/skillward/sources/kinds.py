@@ -1,0 +1,49 @@
+"""The one table of source kinds. Code elsewhere asks it about a source, and does not compare kinds itself."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from skillward.limits import LIMITS, Limits
+from skillward.source import Source, SourceKind
+from skillward.sources.upstream import Upstream
+from skillward.trust.records import OnChange
+
+
+def _open_server(source: Source, limits: Limits, credentials: Path | None, label: str) -> Upstream:
+    from skillward.sources.mcp.client import McpUpstream  # The SDK is slow to import.
+
+    return McpUpstream(source, limits=limits, credentials=credentials, label=label)
+
+
+def _open_files(source: Source, limits: Limits, credentials: Path | None, label: str) -> Upstream:
+    from skillward.sources.local import LocalUpstream  # Commands that contact no source skip this import.
+
+    return LocalUpstream(source, limits)
+
+
+class Kind(NamedTuple):
+    open: Callable[[Source, Limits, Path | None, str], Upstream]
+    on_change: OnChange
+    """What a change does unless `add` says otherwise."""
+    mcp: bool = False
+    """Whether the Skills extension's rules for a host apply: a listing may be partial, and no file is read early."""
+    child_process: bool = False
+    """Whether a process of ours answers, which may have read its skills only as it started."""
+    answers_for_one: bool = True
+    """Whether asking about one skill costs less than asking about all."""
+
+
+KINDS: dict[SourceKind, Kind] = {
+    "http": Kind(_open_server, "revoke", mcp=True),
+    "stdio": Kind(_open_server, "revoke", mcp=True, child_process=True),
+    "folder": Kind(_open_files, "stop"),
+    "git": Kind(_open_files, "keep", answers_for_one=False),
+}
+
+
+def open_upstream(
+    source: Source, *, limits: Limits = LIMITS, credentials: Path | None = None, label: str = "LABEL"
+) -> Upstream:
+    """`credentials` is the folder of OAuth tokens, and `label` is for the advice to sign in."""
+    return KINDS[source.kind].open(source, limits, credentials, label)

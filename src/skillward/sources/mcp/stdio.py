@@ -1,0 +1,160 @@
+"""A stdio transport for the SDK with bounded lines, whose child cannot outlive this process."""
+
+import asyncio
+import os
+import signal
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import ObjectStream
+from mcp.client.stdio import get_default_environment
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+from pydantic_core import from_json
+
+from skillward.errors import ServerFault, ServerUnreachable, SkillwardError
+from skillward.limits import KIB, Limits
+from skillward.source import Source
+from skillward.sources.mcp.redaction import Secrets
+from skillward.sources.mcp.wire import too_large, without_lone_surrogates
+
+EXIT_SECONDS = 0.25  # For each of end of input and SIGTERM; a person is waiting for the command to return.
+_TAIL_BYTES = 16 * KIB  # Far more than is shown, so that a secret cut in two at its start stays out of sight.
+# Its input ends when we do, however we die. Unlike PR_SET_PDEATHSIG it reaches what `npx` or `uvx` has started.
+_WATCHDOG = 'read -r group && { read -r _; kill -s KILL -- "-$group"; }'
+
+
+class Child(ObjectStream[SessionMessage]):
+    """A server process as a stream of messages."""
+
+    def __init__(self, process: Process, limits: Limits, secrets: Secrets, lost: Callable[[SkillwardError], None]):
+        assert process.stdin
+        assert process.stdout
+        self._process, self._input, self._output = process, process.stdin, process.stdout
+        self._limits, self._secrets, self._lost = limits, secrets, lost
+        self._tail = b""
+        self._stderr = asyncio.create_task(self._drain(process.stderr))
+
+    def last_words(self) -> str:
+        return self._secrets.detail(self._tail.decode(errors="replace"), tail=True)
+
+    async def receive(self) -> SessionMessage:
+        try:
+            while True:
+                line = await self._output.readuntil()
+                with suppress(ValueError):
+                    raw = from_json(without_lone_surrogates(line))
+                    return SessionMessage(jsonrpc_message_adapter.validate_python(raw, by_name=False))
+                # Banners and logs on stdout are common and harmless. A broken reply would leave its caller waiting.
+                self._remember(line)
+                if line.startswith(b"{") and b'"jsonrpc"' in line:
+                    message = "the server sent a message that is not valid JSON-RPC"
+                    self._lost(ServerFault(message, rule="reply-malformed", detail=self.last_words()))
+                    break
+        except asyncio.LimitOverrunError:
+            self._lost(too_large(self._limits))
+        except asyncio.IncompleteReadError:
+            await self._exits()
+            code = self._process.returncode
+            message = "the server closed its output" if code is None else f"the server exited with code {code}"
+            self._lost(ServerUnreachable(message, rule="disconnected", detail=self.last_words()))
+        raise anyio.EndOfStream
+
+    async def send(self, item: SessionMessage) -> None:
+        # Never waiting for the pipe lets a cancellation return at once from a server that has stopped reading.
+        pipe = self._input.transport
+        if pipe.is_closing():
+            return  # `receive` reports the exit, with its code.
+        if pipe.get_write_buffer_size() > self._limits.reply_bytes:
+            self._lost(ServerUnreachable("the server has stopped reading its input"))
+            raise anyio.BrokenResourceError
+        pipe.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+    async def send_eof(self) -> None:
+        self._input.close()
+
+    async def aclose(self) -> None:
+        await self.send_eof()
+
+    async def end(self) -> None:
+        """End the process and its group, politely at first."""
+        self._input.close()
+        output = asyncio.create_task(self._drain(self._output))  # A full pipe would never report its end.
+        try:
+            if not await self._exits():
+                self._signal(signal.SIGTERM)
+                await self._exits()
+        finally:
+            self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+            await self._exits(8 * EXIT_SECONDS)
+            output.cancel()
+            self._stderr.cancel()
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                self._process.terminate()
+            else:
+                os.killpg(self._process.pid, number)
+
+    async def _exits(self, seconds: float = EXIT_SECONDS) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._process.wait()
+                await asyncio.wait([self._stderr])
+                return True
+        return False
+
+    async def _drain(self, pipe: asyncio.StreamReader | None) -> None:
+        while pipe and (data := await pipe.read(self._limits.reply_bytes)):
+            self._remember(data)
+
+    def _remember(self, data: bytes) -> None:
+        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+
+
+@asynccontextmanager
+async def run_child(
+    source: Source, limits: Limits, secrets: Secrets, lost: Callable[[SkillwardError], None]
+) -> AsyncIterator[Child]:
+    """Run the source's command until the block ends. `lost` hears why its stream ended early."""
+    env = get_default_environment() | {name: secrets.variable(name) for name in source.env}
+    async with AsyncExitStack() as stack:
+        try:
+            watchdog = await stack.enter_async_context(_watchdog()) if sys.platform != "win32" else None
+            process = await asyncio.create_subprocess_exec(
+                *source.command,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=source.cwd,
+                env=env,
+                start_new_session=True,
+                limit=limits.reply_bytes,
+            )
+        except OSError as error:
+            detail = secrets.detail(str(error.filename or source.command[0]))
+            raise ServerUnreachable(f"the server's command did not start: {error.strerror}", detail=detail) from None
+        except UnicodeEncodeError:
+            raise ServerUnreachable("this locale cannot spell the server's command; set PYTHONUTF8=1") from None
+        if watchdog:
+            watchdog.write(b"%d\n" % process.pid)
+        child = Child(process, limits, secrets, lost)
+        stack.push_async_callback(child.end)
+        yield child
+
+
+@asynccontextmanager
+async def _watchdog() -> AsyncIterator[asyncio.StreamWriter | None]:
+    process = await asyncio.create_subprocess_exec(
+        "/bin/sh", "-c", _WATCHDOG, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, cwd="/", env={}, start_new_session=True
+    )
+    try:
+        yield process.stdin
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()

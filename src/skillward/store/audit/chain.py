@@ -1,0 +1,183 @@
+"""The audit record: hash chains in which each record covers the one before it.
+
+A record holds identities, digests and rule names; never file contents, tool arguments or secrets. There is one chain
+("lane") for each writer that was ever at work at the same moment, so writers do not wait for each other.
+"""
+
+import hashlib
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from skillward.errors import SkillwardError, UsageError
+from skillward.rules import Rule
+from skillward.skill.inert import one_line
+from skillward.store.database import Driver, damaged, driver_of
+from skillward.store.schema import audit, lanes
+
+_COLUMNS = ("lane", "seq", "time", "actor", "event", "server", "uri", "fingerprint", "outcome", "rule", "detail")
+_HEAD = re.compile(r"([0-9]{1,9}):([0-9]{1,18}):([0-9a-f]{64})")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_GENESIS = "0" * 64
+_TYPES = (int, int, *[str] * 9)
+_TABLE = f"audit ({', '.join(_COLUMNS)}, hash)"
+_INSERT = f"INSERT INTO {_TABLE} VALUES ({'?, ' * len(_COLUMNS)}?)"
+_FIRST_LANE = "SELECT lane, seq, hash FROM audit_lanes ORDER BY lane LIMIT 1"
+_OPENING = 0x536B696E  # With a lane's number, PostgreSQL's advisory lock on opening it.
+_encode = msgspec.json.Encoder().encode
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    actor: str
+    event: str
+    outcome: str
+    server: str = ""
+    uri: str = ""
+    fingerprint: str = ""
+    rule: str = ""
+    detail: dict[str, Any] = {}
+
+
+Row = tuple[str, ...]
+"""A record's columns from `actor` to `detail`."""
+
+
+class ChainBroken(SkillwardError):
+    rule: Rule = "chain-broken"
+
+
+class Chain(NamedTuple):
+    records: int
+    head: str
+    """Note this elsewhere: a later `verify` can then tell that these records are all still there."""
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def row_of(r: Record) -> Row:
+    """Text that a database cannot hold is spelled out, so that one record cannot fail those committed with it."""
+    row = r.actor, r.event, r.server, r.uri, r.fingerprint, r.outcome, r.rule, _encode(r.detail).decode()
+    text = "".join(row)
+    return row if text.isascii() and "\0" not in text else tuple(_UNSTORABLE.sub(_spelled, value) for value in row)
+
+
+def append(connection: sa.Connection, records: Sequence[Record]) -> None:
+    """Add records within the caller's transaction."""
+    append_rows(driver_of(connection), [row_of(record) for record in records])
+
+
+def append_rows(driver: Driver, rows: Sequence[Row]) -> None:
+    if not rows:
+        return
+    sqlite = isinstance(driver, sqlite3.Connection)
+    lane, seq, link = _take_lane(driver, sqlite)
+    chained, time = [], now()
+    for row in rows:
+        seq += 1
+        values = (lane, seq, time, *row)
+        link = _link(link, values)
+        chained.append((*values, link))
+    if sqlite:
+        driver.executemany(_INSERT, chained)
+    else:
+        with driver.cursor().copy(f"COPY {_TABLE} FROM STDIN") as copy:
+            for values in chained:
+                copy.write_row(values)
+    advance = "UPDATE audit_lanes SET seq = ?, hash = ? WHERE lane = ?"
+    driver.execute(advance if sqlite else advance.replace("?", "%s"), (seq, link, lane))
+
+
+def read(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Iterator[dict[str, Any]]:
+    """Records as they are exported, oldest first."""
+    query = sa.select(audit).where(*conditions).order_by(audit.c.id)
+    return map(exported, connection.execute(query, execution_options={"yield_per": 2000}))
+
+
+def exported(row: sa.Row[Any]) -> dict[str, Any]:
+    record = row._asdict()
+    if not all(type(record[name]) is kind for name, kind in zip(_COLUMNS, _TYPES, strict=True) if name in record):
+        raise _mistyped(record["id"])
+    try:
+        record["detail"] = msgspec.json.decode(record["detail"])
+    except (msgspec.DecodeError, RecursionError):
+        raise ChainBroken(f"Record {record['id']} was edited: its detail is not JSON.") from None
+    return record
+
+
+def verify(connection: sa.Connection, noted_head: str | None = None) -> Chain:
+    """Recompute every link. Only a head noted earlier, elsewhere, shows a chain that was cut or rewritten whole."""
+    noted = {} if noted_head is None else _parse_head(noted_head)
+    # Others may write meanwhile. So the lanes' ends are read before the records and again after, and bracket them.
+    stored = {(lane, seq): link for lane, seq, link in _lanes(connection) if seq}
+    ends: dict[int, tuple[int, str]] = {}
+    query = sa.select(audit.c.id, audit.c.hash, *audit.c[_COLUMNS]).order_by(audit.c.id)
+    with connection.execute(query, execution_options={"yield_per": 5000}) as rows:
+        for number, link, *values in rows:
+            if tuple(map(type, values)) != _TYPES:  # As JSON, bytes would pass for their base64.
+                raise _mistyped(number)
+            lane, seq = values[:2]
+            last_seq, last_link = ends.get(lane, (0, _GENESIS))
+            if seq != last_seq + 1:
+                found = f"Record {number} is number {seq} of lane {lane}, where {last_seq + 1} belongs"
+                raise ChainBroken(f"{found}: a record was removed or moved.")
+            if link != _link(last_link, values):
+                raise ChainBroken(f"Record {number} does not match its hash: it was edited or moved.")
+            if noted.pop((lane, seq), link) != link or stored.pop((lane, seq), link) != link:
+                raise ChainBroken(f"Record {number} is not the one in the head: the chain was recomputed.")
+            ends[lane] = seq, link
+    for lane, seq in [*noted, *stored]:
+        raise ChainBroken(f"Lane {lane} ends before its record {seq}: the end of the chain was cut.")
+    later = {lane: seq for lane, seq, _ in _lanes(connection)}
+    for lane, (seq, _) in ends.items():
+        if seq > later.get(lane, 0):
+            raise ChainBroken(f"Lane {lane} has records past its end: they were added by hand, or its end was moved.")
+    head = ",".join(f"{lane}:{seq}:{link}" for lane, (seq, link) in sorted(ends.items()))
+    return Chain(sum(seq for seq, _ in ends.values()), head)
+
+
+def _link(previous: str, values: Sequence[object]) -> str:
+    return hashlib.sha256(previous.encode() + _encode(values)).hexdigest()
+
+
+def _spelled(found: re.Match[str]) -> str:
+    return one_line(found[0])
+
+
+def _mistyped(number: int) -> ChainBroken:
+    return ChainBroken(f"Record {number} was edited: it has a value of the wrong type.")
+
+
+def _lanes(connection: sa.Connection) -> list[tuple[int, int, str]]:
+    return [_checked(tuple(row)) for row in connection.execute(sa.select(*lanes.c["lane", "seq", "hash"]))]
+
+
+def _checked(end: tuple[Any, ...]) -> tuple[int, int, str]:
+    if tuple(map(type, end)) != (int, int, str):
+        raise damaged("the end of an audit lane has a value of the wrong type")
+    return end
+
+
+def _parse_head(head: str) -> dict[tuple[int, int], str]:
+    parts = [_HEAD.fullmatch(part.strip()) for part in head.split(",")]
+    if not all(parts):
+        raise UsageError("A head looks like LANE:NUMBER:HASH, as `skillward audit --verify` prints it.")
+    return {(int(part[1]), int(part[2])): part[3] for part in parts if part}
+
+
+def _take_lane(driver: Driver, sqlite: bool) -> tuple[int, int, str]:
+    """Lock a lane that no other transaction holds, opening one if all are taken. Never waits for another writer."""
+    while not (free := driver.execute(_FIRST_LANE if sqlite else f"{_FIRST_LANE} FOR UPDATE SKIP LOCKED").fetchone()):
+        (lane,) = driver.execute("SELECT coalesce(max(lane) + 1, 0) FROM audit_lanes").fetchone()
+        # A lane that another transaction is opening cannot be seen yet, and inserting it would wait for that one.
+        while not sqlite and not driver.execute(f"SELECT pg_try_advisory_xact_lock({_OPENING}, {lane})").fetchone()[0]:
+            lane += 1
+        opened = f"SELECT {lane}, 0, '{_GENESIS}' WHERE NOT EXISTS (SELECT 1 FROM audit_lanes WHERE lane = {lane})"
+        driver.execute(f"INSERT INTO audit_lanes (lane, seq, hash) {opened}")
+    return _checked(free)
