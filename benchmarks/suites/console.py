@@ -124,7 +124,7 @@ async def _fill(home: Path, folder: Path, url: str, count: int) -> None:
             group = [
                 _delivery(chance.choice([approved[0], *chance.choices(approved, k=2)]), chance) for _ in range(GROUP)
             ]
-            with patch.object(audit, "now", lambda done=done: stamp(done)), host.state.store.database.writing() as db:
+            with patch.object(audit, "now", lambda done=done: stamp(done)), host._state.store.database.writing() as db:
                 audit.append(db, group)
     with open(folder / approved[2].name / "SKILL.md", "a", encoding="utf-8") as file:
         file.write("A new last line.\n")

@@ -1,61 +1,113 @@
 """Publish Agent Skills over MCP, and admit them into agents verified, approved and on the record.
 
-Names load on first use, because the MCP SDK takes about a second to import and most commands never need it.
+Every type in a public signature is here. Names load on first use, because the MCP SDK takes about a second to import
+and most commands never need it.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from skillward.errors import (
-    ApprovalNeeded,
-    GrantNeeded,
-    ServerFault,
-    ServerUnreachable,
-    SkillUnusable,
-    SkillwardError,
-    StoreError,
-    ToolRefused,
-    UnknownSkill,
-    UsageError,
-    VerificationFailed,
-)
-
 if TYPE_CHECKING:
-    from skillward.host.host import Host
-    from skillward.limits import Limits
-    from skillward.publisher import Publisher
-    from skillward.source import Source
-    from skillward.sources.files.dynamic import DynamicSkill
+    from skillward.agents.run import Run as Run, RunOptions as RunOptions
+    from skillward.agents.run_policy import CrossServerRead as CrossServerRead, Execution as Execution
+    from skillward.agents.run_tools import Image as Image, Reply as Reply, RunTool as RunTool
+    from skillward.api import Host as Host
+    from skillward.errors import (
+        ApprovalNeeded as ApprovalNeeded,
+        GrantNeeded as GrantNeeded,
+        ServerFault as ServerFault,
+        ServerUnreachable as ServerUnreachable,
+        SkillUnusable as SkillUnusable,
+        SkillwardError as SkillwardError,
+        StoreError as StoreError,
+        ToolRefused as ToolRefused,
+        UnknownSkill as UnknownSkill,
+        UsageError as UsageError,
+        VerificationFailed as VerificationFailed,
+    )
+    from skillward.host.delivery import Consent as Consent, Loaded as Loaded
+    from skillward.host.host import BaseHost as BaseHost
+    from skillward.host.inspection import Review as Review
+    from skillward.host.registry import Registry as Registry
+    from skillward.host.servers import Contact as Contact, Server as Server
+    from skillward.host.shown import Waiting as Waiting
+    from skillward.host.skills import Skill as Skill
+    from skillward.limits import Limits as Limits
+    from skillward.publisher import Publisher as Publisher
+    from skillward.review.changes import FileReview as FileReview, ToolReview as ToolReview
+    from skillward.review.diff import Hunk as Hunk, Line as Line
+    from skillward.review.notes import Note as Note
+    from skillward.rules import Rule as Rule
+    from skillward.skill.entry import Entry as Entry, File as File
+    from skillward.skill.findings import Finding as Finding
+    from skillward.skill.index import IndexItem as IndexItem
+    from skillward.source import Source as Source, SourceKind as SourceKind
+    from skillward.sources.files.dynamic import DynamicSkill as DynamicSkill
+    from skillward.sources.upstream import Declaration as Declaration, Progress as Progress
+    from skillward.store.audit.chain import Chain as Chain, Record as Record
+    from skillward.store.audit.query import AuditSearch as AuditSearch, Filter as Filter, Page as Page
+    from skillward.store.audit.tally import AuditTally as AuditTally, Loader as Loader, Size as Size
+    from skillward.store.tokens import Token as Token, Tokens as Tokens
+    from skillward.trust.admission import Admitted as Admitted
+    from skillward.trust.decisions import Terms as Terms
+    from skillward.trust.records import (
+        Approval as Approval,
+        Approver as Approver,
+        Denial as Denial,
+        Grant as Grant,
+        OnChange as OnChange,
+        ServerRecord as ServerRecord,
+        Tool as Tool,
+        ToolChoice as ToolChoice,
+        Toolset as Toolset,
+        Traits as Traits,
+        Version as Version,
+    )
+    from skillward.trust.seen import Seen as Seen
+    from skillward.trust.standing import Status as Status
 
-__all__ = [
-    "ApprovalNeeded",
-    "DynamicSkill",
-    "GrantNeeded",
-    "Host",
-    "Limits",
-    "Publisher",
-    "ServerFault",
-    "ServerUnreachable",
-    "SkillUnusable",
-    "SkillwardError",
-    "Source",
-    "StoreError",
-    "ToolRefused",
-    "UnknownSkill",
-    "UsageError",
-    "VerificationFailed",
-]
-
-_MODULES = {
-    "DynamicSkill": "sources.files.dynamic",
-    "Host": "host.host",
-    "Limits": "limits",
-    "Publisher": "publisher",
-    "Source": "source",
+_NAMES = {
+    "agents.run": "Run RunOptions",
+    "agents.run_policy": "CrossServerRead Execution",
+    "agents.run_tools": "Image Reply RunTool",
+    "api": "Host",
+    "errors": "ApprovalNeeded GrantNeeded ServerFault ServerUnreachable SkillUnusable SkillwardError "
+    "StoreError ToolRefused UnknownSkill UsageError VerificationFailed",
+    "host.delivery": "Consent Loaded",
+    "host.host": "BaseHost",
+    "host.inspection": "Review",
+    "host.registry": "Registry",
+    "host.servers": "Contact Server",
+    "host.shown": "Waiting",
+    "host.skills": "Skill",
+    "limits": "Limits",
+    "publisher": "Publisher",
+    "review.changes": "FileReview ToolReview",
+    "review.diff": "Hunk Line",
+    "review.notes": "Note",
+    "rules": "Rule",
+    "skill.entry": "Entry File",
+    "skill.findings": "Finding",
+    "skill.index": "IndexItem",
+    "source": "Source SourceKind",
+    "sources.files.dynamic": "DynamicSkill",
+    "sources.upstream": "Declaration Progress",
+    "store.audit.chain": "Chain Record",
+    "store.audit.query": "AuditSearch Filter Page",
+    "store.audit.tally": "AuditTally Loader Size",
+    "store.tokens": "Token Tokens",
+    "trust.admission": "Admitted",
+    "trust.decisions": "Terms",
+    "trust.records": "Approval Approver Denial Grant OnChange ServerRecord Tool ToolChoice Toolset Traits Version",
+    "trust.seen": "Seen",
+    "trust.standing": "Status",
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
+if not TYPE_CHECKING:  # A type checker goes by the imports above, and so can tell a misspelled name.
+    __all__ = sorted(_MODULES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'skillward' has no attribute {name!r}")
-    return getattr(import_module(f"skillward.{_MODULES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'skillward' has no attribute {name!r}")
+        return getattr(import_module(f"skillward.{_MODULES[name]}"), name)

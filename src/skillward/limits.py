@@ -1,6 +1,8 @@
 """Every limit that input can meet, with its unit and the reason for its value. `docs/limits.md` has the same table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+
+from skillward.errors import UsageError
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -79,3 +81,29 @@ class Limits:
 
 
 LIMITS = Limits()
+
+# The limits that one `Host` can have values of its own for. The others belong to a front, or to every process alike.
+_ONLY_LOWER = ("skill_files", "skill_bytes")
+_OF_A_HOST = (
+    *_ONLY_LOWER,
+    *("repository_bytes", "repository_paths_bytes", "git_seconds", "body_cache_bytes"),
+    *("reply_bytes", "reply_depth", "listing_pages", "listing_entries", "listing_bytes", "server_tools"),
+    *("connect_seconds", "request_seconds", "listing_seconds", "tool_call_seconds"),
+    *("fresh_min_seconds", "fresh_max_seconds", "part_chars", "instructions_chars", "image_bytes", "run_tools"),
+    "reason_chars",
+)
+
+
+def check_host_limits(limits: Limits) -> None:
+    """Refuse a value that a host would not apply."""
+    for field in fields(Limits):
+        name, value, default = field.name, getattr(limits, field.name), field.default
+        if value == default:
+            continue
+        if name not in _OF_A_HOST:
+            raise UsageError(f"A Host cannot apply the limit {name}. It takes {', '.join(_OF_A_HOST)}.")
+        kinds, may_be_zero = (int, float) if field.type is float else (int,), name.startswith("fresh_")
+        if type(value) not in kinds or not (value > 0 or (may_be_zero and value == 0)):
+            raise UsageError(f"The limit {name} must be a positive {kinds[-1].__name__}; found {value!r:.40}.")
+        if name in _ONLY_LOWER and value > getattr(LIMITS, name):
+            raise UsageError(f"The Skills extension sets {name} at {default:,}, so it can only be lowered.")

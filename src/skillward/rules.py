@@ -8,7 +8,7 @@ Rule = Literal[
     "failed", "usage", "unknown", "tool-refused", "not-approved", "not-granted", "verification-failed", "unusable",
     "unreachable", "server-fault", "store",
     # Decisions.
-    "pending", "changed", "denied", "nested-denied", "resembles-denied", "withdrawn", "moved", "not-shown",
+    "pending", "changed", "denied", "nested-denied", "resembles-denied", "withdrawn", "moved",
     "approval-replaced", "exec-not-granted", "exec-consent", "dynamic", "dynamic-consent", "cross-server",
     # Names and callers.
     "ambiguous", "unknown-server", "not-served", "access-denied", "access-rules-broken",

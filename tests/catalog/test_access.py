@@ -6,8 +6,7 @@ from itertools import count
 
 import anyio
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from skillward.catalog import access
 from skillward.catalog.access import RuledCatalog, Rules, judge

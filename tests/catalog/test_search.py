@@ -4,8 +4,7 @@ import threading
 
 import anyio
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from skillward.catalog.catalog import Catalog
 from skillward.catalog.search.finding import Document, Index, find

@@ -2,8 +2,7 @@ import os
 import stat
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from skillward.check import content
 from skillward.check.fix import apply_repairs, plan_repairs, preview

@@ -4,8 +4,7 @@ import shutil
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from skillward.cli.mcp_json import read_servers
 from skillward.errors import UsageError

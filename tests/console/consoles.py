@@ -24,7 +24,7 @@ class Running:
     def __init__(self, host, server, links):
         self.host, self.links, self.state = host, links, server.console.state
         self.url = f"http://127.0.0.1:{server.address.port}"
-        self.tokens = Tokens(host.state.store.database)
+        self.tokens = Tokens(host._state.store.database)
         self.clients = []
 
     def token(self, role, name=None, lifetime=timedelta(days=1)):

@@ -9,9 +9,7 @@ from datetime import date, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from skillward.store.audit import chain as audit
-from skillward.store.audit import query as audit_query
-from skillward.store.audit import tally as audit_tally
+from skillward.store.audit import chain as audit, query as audit_query, tally as audit_tally
 from skillward.store.audit.query import Filter
 from skillward.store.database import Database
 

@@ -93,7 +93,7 @@ class Load:
 
 
 def mint(host, name):
-    tokens = Tokens(host.state.store.database)
+    tokens = Tokens(host._state.store.database)
     return tokens.create(name, role="agent", groups=("fleet",), lifetime=timedelta(hours=1), actor="admin")
 
 
@@ -150,7 +150,7 @@ async def test_no_fault_delivers_an_unapproved_byte_or_loses_a_record(postgres, 
                 agent.result()
 
             assert [rpc(port, tokens["agent-0"], "skills/list")[0] for port in ports] == [200, 200]
-            Tokens(host.state.store.database).revoke("agent-0", actor="admin")
+            Tokens(host._state.store.database).revoke("agent-0", actor="admin")
             await asyncio.sleep(1)
             assert [rpc(port, tokens["agent-0"], "skills/list")[0] for port in ports] == [401, 401]
         records = list(host.audit())
@@ -183,4 +183,4 @@ async def test_a_postgresql_backup_restores_decisions_tokens_and_the_chain(postg
     async with Host(tmp_path / "new", database_url=restored) as host:
         assert "See [notes]" in (await host.load("docs:refunds")).text
         assert host.verify_audit(head).head != head
-        assert Tokens(host.state.store.database).by_hash(Tokens.hash_of(token))
+        assert Tokens(host._state.store.database).by_hash(Tokens.hash_of(token))

@@ -28,13 +28,13 @@ _LAZY = (
     "anyio._backends._asyncio",
 )
 _OURS = (
-    "host.upstreams",
-    "upstream.client",
-    "server.run",
-    "trust.schemas",
+    "sources.local",
+    "sources.mcp.client",
+    "server.runtime.run",
+    "trust.tool_calls",
     "check.server",
     "check.folder",
-    "catalog.bm25",
+    "catalog.search.bm25",
 )
 
 

@@ -9,8 +9,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 
 import msgspec
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from skillward import ApprovalNeeded, Host, SkillUnusable, SkillwardError
@@ -43,7 +42,7 @@ class Admission(RuleBasedStateMachine):
 
     def teardown(self):
         for host in (self.reviewer, self.agent):
-            self.run(host.state.close())
+            self.run(host._state.close())
         self.stack.close()
 
     def observed(self, skill):

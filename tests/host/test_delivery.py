@@ -167,7 +167,7 @@ def test_the_cache_cannot_be_put_among_local_skills(tmp_path):
 async def test_no_record_means_no_delivery(host):
     await approved(host)
     await host.load(ID)
-    with host.state.store.database.writing() as connection:
+    with host._state.store.database.writing() as connection:
         connection.exec_driver_sql("ALTER TABLE audit RENAME TO elsewhere")
     with pytest.raises(StoreError):
         await host.load(ID)

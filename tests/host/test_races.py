@@ -17,7 +17,7 @@ PATH = "references/notes.md"
 
 def deny_during(host, server, method):
     def deny(request, result):
-        decisions.deny(host.state, [ID], decisions.Terms(actor="second"))
+        decisions.deny(host._state, [ID], decisions.Terms(actor="second"))
 
     server.replies[method] = deny
 
@@ -73,7 +73,7 @@ async def test_a_skill_held_from_before_its_approval_or_under_an_earlier_one_doe
 
 async def test_a_server_removed_during_a_read_leaves_nothing_in_the_cache(host, server, home):
     await approved(host)
-    server.replies["resources/read"] = lambda request, result: servers.remove(host.state, "docs", "second")
+    server.replies["resources/read"] = lambda request, result: servers.remove(host._state, "docs", "second")
     with pytest.raises(SkillwardError, match="is gone"):
         await host.read(ID, PATH)
     assert not [path for path in (home / "cache").rglob("*") if path.is_file()]
@@ -85,17 +85,17 @@ async def test_a_late_answer_does_not_undo_later_news(host, server, knew_it):
     server.skills["refunds"][PATH] = "Ninety days.\n"
     await approved(host)
     answer = {URI: old.row.version}
-    record_observation(host.state, "slow", Observation(old.origin, answer if knew_it else {}, answer))
+    record_observation(host._state, "slow", Observation(old.origin, answer if knew_it else {}, answer))
     assert await statuses(host, refresh=False) == {ID: "approved"}
 
 
 async def test_a_lockfile_withdraws_nothing_that_was_denied_or_removed_meanwhile(host):
     held = await approved(host)
     await host.deny(ID)
-    assert decisions.unapprove(host.state, [held], decisions.Terms(actor="ci")) == []
+    assert decisions.unapprove(host._state, [held], decisions.Terms(actor="ci")) == []
     assert await statuses(host) == {ID: "denied"}
     await host.remove("docs")
-    assert decisions.unapprove(host.state, [held], decisions.Terms(actor="ci")) == []
+    assert decisions.unapprove(host._state, [held], decisions.Terms(actor="ci")) == []
 
 
 @pytest.mark.parametrize("decision", ["denied", "replaced"])
@@ -112,19 +112,19 @@ async def test_a_gateway_offer_dies_with_its_approval_and_reads_as_unknown(host,
 
 
 async def test_a_watch_tells_no_decisions_while_the_database_fails_or_hangs(host, monkeypatch):
-    watching, asked, answer = watch.Watch(host.state, Refresher(host.state, "")), asyncio.Event(), asyncio.Event()
+    watching, asked, answer = watch.Watch(host._state, Refresher(host._state, "")), asyncio.Event(), asyncio.Event()
 
     async def sync():
         asked.set()
         await answer.wait()
         raise StoreError("down")
 
-    monkeypatch.setattr(host.state, "sync", sync)
+    monkeypatch.setattr(host._state, "sync", sync)
     watching._ready.set()
     poll = asyncio.create_task(watching._poll())
     await asked.wait()
     monkeypatch.setattr(watch, "_STALE_SECONDS", 3600)
-    assert await watching.registry() is host.state.registry()
+    assert await watching.registry() is host._state.registry()
     monkeypatch.setattr(watch, "_STALE_SECONDS", -1)
     with pytest.raises(StoreError):
         await watching.registry()

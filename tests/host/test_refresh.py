@@ -44,7 +44,7 @@ async def test_a_fresh_or_denied_skill_costs_no_request(host, server):
 
 
 async def test_a_watched_server_s_skills_are_fresh(host):
-    skill, refresher = await approved(host), Refresher(host.state, "")
+    skill, refresher = await approved(host), Refresher(host._state, "")
     assert not refresher.is_fresh(skill)
     refresher.watched.add(skill.origin.id)
     assert refresher.is_fresh(skill)
@@ -80,9 +80,9 @@ async def test_a_missing_file_is_told_from_a_failing_server(host, server, code, 
 
 async def test_an_unchanged_refresh_writes_nothing(host):
     await host.refresh()
-    before = host.state.store.snapshot
+    before = host._state.store.snapshot
     await host.refresh()
-    assert host.state.store.snapshot is before
+    assert host._state.store.snapshot is before
     assert host.server("docs").contact.notes == ()
 
 

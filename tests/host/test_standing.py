@@ -11,7 +11,7 @@ from skillward import (
     UsageError,
     VerificationFailed,
 )
-from skillward.trust.approval import Seen
+from skillward.trust.seen import Seen
 from tests.support.hosts import ID, NOTES, URI, approved, refused, statuses
 from tests.support.misbehaving import RpcError
 from tests.support.skills import write_skill

@@ -2,7 +2,7 @@ import pytest
 
 from skillward import ApprovalNeeded, ToolRefused, UsageError
 from skillward.skill.entry import digest_json
-from skillward.trust.approval import Seen
+from skillward.trust.seen import Seen
 from tests.support.hosts import ID, approved, refused
 from tests.support.misbehaving import Misbehaving
 

@@ -3,13 +3,12 @@ import json
 from functools import cache
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
+from skillward.trust.status import TRANSITIONS
 
 from skillward.review import diff
 from skillward.review.notes import notes
 from skillward.trust import tools
-from skillward.trust.status import TRANSITIONS
 from skillward.trust.versions import judge_entry, judge_listing
 
 JSON = st.recursive(

@@ -7,8 +7,7 @@ import sys
 import anyio
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from mcp import Client
 
 from skillward.catalog.catalog import ANYONE, Caller

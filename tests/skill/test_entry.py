@@ -2,8 +2,7 @@ import hashlib
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from skillward.limits import LIMITS
 from skillward.skill.entry import EntryError, check_entry, convert_entry, digest_of, fingerprint

@@ -1,8 +1,7 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 from mcp.extensions.skills.client import SkillVerificationError, verify_file
 from mcp.extensions.skills.types import Skill
 

@@ -1,8 +1,7 @@
 from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from skillward.skill.uri import UriError, check_path, file_uri, name_of, path_within, skill_path
 

@@ -13,7 +13,7 @@ from tests.support.processes import skillward
 WRITER = """
 import asyncio, pathlib, sys
 from skillward.store.audit.chain import Record
-from skillward.store.audit.recorder import Recorder
+from skillward.store.recorder import Recorder
 from skillward.store.store import Store
 async def main():
     recorder = Recorder(Store(pathlib.Path(sys.argv[1]), sys.argv[2]))

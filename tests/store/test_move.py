@@ -29,8 +29,8 @@ def contents(database):
 
 async def test_every_table_arrives_and_the_chain_goes_on(host, home, postgres_url):
     await host.note_shown([await approved(host, reason="Tab\t, \\N and я")])
-    Tokens(host.state.store.database).create("ci", role="agent", groups=(), lifetime=timedelta(1), actor="admin")
-    before, chain = contents(host.state.store.database), host.verify_audit()
+    Tokens(host._state.store.database).create("ci", role="agent", groups=(), lifetime=timedelta(1), actor="admin")
+    before, chain = contents(host._state.store.database), host.verify_audit()
     done = skillward("move", postgres_url)
     assert chain.head in done.stdout
     assert PASSWORD not in done.stdout + done.stderr
@@ -67,7 +67,7 @@ async def test_a_database_in_use_is_refused(host, home, postgres_url, server):
 
 
 async def test_a_broken_chain_moves_nothing(host, home, postgres_url):
-    with host.state.store.database.writing() as connection:
+    with host._state.store.database.writing() as connection:
         connection.exec_driver_sql("UPDATE audit SET actor = 'another'")
     with closing(Database(home, postgres_url)) as target:
         empty = contents(target)

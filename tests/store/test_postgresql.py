@@ -69,7 +69,7 @@ def test_a_hang_inside_a_transaction_ends_it(store, postgres, monkeypatch, caplo
 
 async def test_a_replica_that_freezes_while_recording_cannot_block_a_denial(host, replica):
     await approved(host)
-    with pytest.raises(StoreError), host.state.store.database.recording():
+    with pytest.raises(StoreError), host._state.store.database.recording():
         await asyncio.wait_for(replica.deny(ID), 30)
     assert (await host.skill(ID)).status == "denied"
 

@@ -4,10 +4,9 @@ import threading
 import pytest
 
 from skillward.errors import ApprovalNeeded, StoreError
-from skillward.store.audit import chain as audit
-from skillward.store.audit import recorder as recorder_module
+from skillward.store.audit import chain as audit, recorder as recorder_module
 from skillward.store.audit.chain import Record
-from skillward.store.audit.recorder import Recorder
+from skillward.store.recorder import Recorder
 from tests.support.hosts import ID, approved
 
 
@@ -93,7 +92,7 @@ async def test_a_denial_elsewhere_stops_the_very_next_delivery(host, replica):
 
 async def test_a_denial_waits_for_a_delivery_that_is_being_recorded(host, replica):
     await approved(host)
-    with host.state.store.database.recording() as driver:
+    with host._state.store.database.recording() as driver:
         denial = asyncio.create_task(replica.deny(ID))
         assert not (await asyncio.wait([denial], timeout=0.3))[0]
         audit.append_rows(driver, [audit.row_of(record("agent"))])

@@ -31,7 +31,7 @@ async def test_decisions_reach_a_replica(host, replica, server):
     assert await statuses(host, refresh=False) == {ID: "denied"}
     await host.remove("docs")
     assert await statuses(replica) == {}
-    assert host.state.store.secret() == replica.state.store.secret()
+    assert host._state.store.secret() == replica.state.store.secret()
     assert replica.verify_audit().records == len(list(host.audit())) == 8
 
 
@@ -46,7 +46,7 @@ async def test_catching_up_step_by_step_equals_reading_afresh(host, replica, ser
         step()
         await host.refresh()
         stepwise = replica.state.store.sync()
-        with host.state.store.database.reading() as connection:
+        with host._state.store.database.reading() as connection:
             fresh = catch_up(connection, Snapshot())
         assert (stepwise.servers, stepwise.skills) == (fresh.servers, fresh.skills)
     assert replica.state.store.sync() is stepwise
@@ -55,11 +55,11 @@ async def test_catching_up_step_by_step_equals_reading_afresh(host, replica, ser
 async def test_a_change_between_two_statements_does_not_tear_a_snapshot(host, replica):
     await approved(host)
     old = replica.state.store.sync()
-    decisions.deny(host.state, [ID], decisions.Terms(actor="a"))
+    decisions.deny(host._state, [ID], decisions.Terms(actor="a"))
 
     def remove_before_the_skills_are_read(_connection, _cursor, statement, *_):
         if "FROM skills" in statement and host.servers():
-            servers.remove(host.state, "docs", "a")
+            servers.remove(host._state, "docs", "a")
 
     with replica.state.store.database.reading() as connection:
         sa.event.listen(connection, "before_cursor_execute", remove_before_the_skills_are_read)
@@ -67,11 +67,11 @@ async def test_a_change_between_two_statements_does_not_tear_a_snapshot(host, re
 
 
 async def test_a_change_that_fails_leaves_nothing(host):
-    before = host.state.store.sync()
-    with suppress(ZeroDivisionError), host.state.store.changing() as change:
+    before = host._state.store.sync()
+    with suppress(ZeroDivisionError), host._state.store.changing() as change:
         change.drop_server(*before.servers.values())
         raise ZeroDivisionError
-    assert host.state.store.sync() is before
+    assert host._state.store.sync() is before
     assert len(host.servers()) == 1
 
 
@@ -91,7 +91,7 @@ async def test_replicas_that_refresh_and_show_at_once_record_each_offer_once(hos
 )
 async def test_values_of_the_wrong_type_get_a_message(host, home, change):
     await host.refresh()
-    with host.state.store.database.writing() as connection:
+    with host._state.store.database.writing() as connection:
         connection.exec_driver_sql(f"UPDATE {change}")
     store = Store(home)
     with closing(store.database), pytest.raises(StoreError, match="damaged"):

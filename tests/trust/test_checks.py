@@ -1,12 +1,12 @@
 """The rarer turns of each check, without a server."""
 
 import pytest
+from skillward.trust.status import TRANSITIONS
 
 from skillward import ToolRefused, VerificationFailed
 from skillward.limits import LIMITS
 from skillward.skill.entry import Entry, File, digest_of
 from skillward.trust import schemas, tools, verify
-from skillward.trust.status import TRANSITIONS
 from skillward.trust.versions import judge_entry, judge_listing
 
 URI = "skill://a/SKILL.md"

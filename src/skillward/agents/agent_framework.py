@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Unpack, cast
 
 from skillward.agents.run import Reply, Run, RunOptions, RunTool
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 
 try:
     import agent_framework as framework
@@ -22,10 +22,10 @@ Next = Callable[[], Awaitable[None]]
 class Skills(framework.ContextProvider):
     """Gives each run of an agent a `Host.run(**options)` of its own."""
 
-    def __init__(self, host: Host, **options: Unpack[RunOptions]) -> None:
+    def __init__(self, host: BaseHost, **options: Unpack[RunOptions]) -> None:
         super().__init__("skillward")
         self._host, self._options = host, options
-        host.run(**options)  # A wrong option fails on the program's line.
+        Run(host, options)  # A wrong option fails on the program's line.
 
     async def before_run(
         self,
@@ -35,7 +35,7 @@ class Skills(framework.ContextProvider):
         context: framework.SessionContext,
         state: dict[str, Any],
     ) -> None:
-        run = self._host.run(**self._options)
+        run = Run(self._host, self._options)
         # A run that resumes after a tool approval calls tools before its first model turn.
         run.notice([*state.get("active", ()), *_texts(context.get_messages(include_input=True))])
         own = [*getattr(agent, "default_options", {}).get("tools", ()), *context.tools]

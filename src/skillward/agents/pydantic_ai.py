@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack
 from pydantic_core import SchemaValidator, core_schema
 
 from skillward.agents.run import Run, RunOptions
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 
 try:
     from pydantic_ai import BinaryContent, ModelMessage, ModelResponse, RunContext, ToolDefinition
@@ -31,9 +31,9 @@ _OUTPUT_TOOL = "final_result"  # A toolset does not see the output tools, whose 
 class Skills(AbstractCapability[Any]):
     """Gives each run of an agent a `Host.run(**options)` of its own."""
 
-    def __init__(self, host: Host, **options: Unpack[RunOptions]) -> None:
+    def __init__(self, host: BaseHost, **options: Unpack[RunOptions]) -> None:
         self._host, self._options = host, options
-        self._run = host.run(**options)
+        self._run = Run(host, options)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -41,7 +41,7 @@ class Skills(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         fresh = copy(self)
-        fresh._run = self._host.run(**self._options)
+        fresh._run = Run(self._host, self._options)
         return fresh
 
     def get_instructions(self) -> Callable[[], Awaitable[str]]:

@@ -14,7 +14,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from skillward.agents import run_summary
-from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy, known
+from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy
 from skillward.agents.run_tools import (
     IMAGE_TYPES,
     LOADING,
@@ -31,12 +31,12 @@ from skillward.agents.run_tools import (
 )
 from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError, ToolRefused, UnknownSkill, UsageError
 from skillward.host.delivery import Loaded
-from skillward.host.host import Host
-from skillward.host.skills import split_id
-from skillward.limits import LIMITS
+from skillward.host.host import BaseHost
+from skillward.host.registry import split_id
 from skillward.skill import frontmatter
 from skillward.skill.inert import as_text, one_line
 from skillward.skill.uri import SKILL_FILE
+from skillward.trust.conversation import crossing
 from skillward.trust.tools import DECLARATION_KEY
 
 __all__ = ["CrossServerRead", "Execution", "Reply", "Run", "RunOptions", "RunTool"]
@@ -61,7 +61,7 @@ class RunOptions(TypedDict, total=False):
 class Run:
     """From `Host.run`. One that is made inside another's `guard` is a sub-agent's, and inherits its restrictions."""
 
-    def __init__(self, host: Host, options: RunOptions) -> None:
+    def __init__(self, host: BaseHost, options: RunOptions) -> None:
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise UsageError(f"A run has no option {min(unknown)!r}. It takes {', '.join(RunOptions.__annotations__)}.")
         marked = options.get("code_execution", ())
@@ -70,7 +70,7 @@ class Run:
             raise UsageError("`code_execution` takes the names of tools, not the tools.")
         self._host, self._options = host, options
         self._actor = one_line(options.get("actor") or host.actor)
-        self._policy = RunPolicy(host.state, self._actor, _calling.get())
+        self._policy = RunPolicy(host, self._actor, _calling.get())
         self._loaded: dict[str, Loaded] = {}
         self._own: frozenset[str] = frozenset()
         self._names: dict[Key, str] = {}
@@ -137,7 +137,9 @@ class Run:
                 loaded = dict(self._bound()).get(key) or next(iter(holders), None)
                 if not loaded:
                     raise ToolRefused(f"{name} no longer belongs to a loaded skill.")
-                return reply_of(await self._host.call(loaded, tool, dict(arguments), actor=self._actor))
+                return reply_of(
+                    await self._host.call(loaded, tool, dict(arguments), actor=self._actor), self._host.limits
+                )
             match _checked(tool, arguments):
                 case Find(query):
                     return Reply(await run_summary.search(self._host, query))
@@ -166,8 +168,8 @@ class Run:
     async def _load(self, skill_id: str) -> Reply:
         label = split_id(skill_id)[0]
         try:
-            registry = await self._host.state.sync()
-            skill = known(registry, skill_id)
+            registry = await self._host.registry()
+            skill = registry.known(skill_id)
             held = self._loaded.get(skill.id) if skill else None
             again = skill and held and held.skill.fingerprint == skill.fingerprint and skill.approval
             if label in registry.servers and not again:
@@ -183,12 +185,10 @@ class Run:
         skill = loaded.skill
         keys = {(skill.server, tool) for tool in loaded.tools}
         total = len(keys | dict(self._bound()).keys()) + len(self._own) + len(LOADING)
-        if keys and total > LIMITS.run_tools:
-            message = (
-                f"{skill.id} was not loaded: the run would have {total} tools, and the limit is {LIMITS.run_tools}."
-            )
+        if keys and total > (most := self._host.limits.run_tools):
+            message = f"{skill.id} was not loaded: the run would have {total} tools, and the limit is {most}."
             too_many = ToolRefused(message, rule="too-many-tools")
-            await self._host.state.record_refusal("load", self._actor, skill, too_many)
+            await self._host.record_refusal("load", skill, too_many, actor=self._actor)
             raise too_many
         self._loaded.pop(skill.id, None)
         self._loaded[skill.id] = loaded
@@ -200,7 +200,7 @@ class Run:
         return Reply("\n".join(filter(None, lines)))
 
     async def _read(self, given: Read) -> Reply:
-        skill = known(self._host.state.registry(), given.id)
+        skill = self._host.last_registry.known(given.id)
         if not (loaded := self._loaded.get(skill.id if skill else given.id)):
             raise UsageError(f"{given.id!r:.200} is not loaded. Load it first.")
         skill = loaded.skill
@@ -210,19 +210,20 @@ class Run:
             text, rest = self._part(_instructions(text) if given.path == SKILL_FILE else text, given)
             return Reply("\n".join(filter(None, (self._policy.mark(skill, text), rest))))
         kind = mimetypes.guess_type(given.path)[0] or ""
-        if kind not in IMAGE_TYPES or len(data) > LIMITS.image_bytes:
+        if kind not in IMAGE_TYPES or len(data) > self._host.limits.image_bytes:
             raise UsageError(f"That file's {len(data):,} bytes are neither UTF-8 text nor a small picture.")
         return Reply(self._policy.mark(skill, f"{given.path} is attached."), images=(Image(data, kind),))
 
     async def _cross(self, active: frozenset[str], server: str, skill_id: str, path: str) -> None:
-        question = CrossServerRead(active=tuple(sorted(active - {server})), server=server, skill=skill_id, path=path)
+        question = CrossServerRead(active=crossing(active, server), server=server, skill=skill_id, path=path)
         await self._policy.read(question, self._options.get("ask_cross_server"))
 
     def _bound(self) -> Iterator[tuple[Key, Loaded]]:
         """The tools whose approval still stands. Where skills share one, the latest load comes last."""
         for loaded in self._loaded.values():
             with suppress(SkillwardError):
-                withheld = self._host.state.registry().admit(loaded.skill).withheld_tools
+                (registry := self._host.last_registry).admit(loaded.skill)
+                withheld = registry.latest(loaded.skill).withheld_tools
                 yield from (((loaded.skill.server, tool), loaded) for tool in loaded.tools if tool not in withheld)
 
     def _name(self, key: Key) -> str:
@@ -234,12 +235,12 @@ class Run:
         return self._names[key]
 
     def _has_more(self, loaded: Loaded) -> bool:
-        long = len(loaded.untagged) > self._host.state.limits.part_chars
+        long = len(loaded.untagged) > self._host.limits.part_chars
         return bool(loaded.files) or loaded.skill.entry.dynamic or long
 
     def _part(self, text: str, given: Read) -> tuple[str, str]:
         """One part of a file, and how to get the next."""
-        size = self._host.state.limits.part_chars
+        size = self._host.limits.part_chars
         parts = max(1, -(-len(text) // size))
         if given.part > parts:
             raise UsageError(f"There is no part {given.part}: the last is {parts}.")

@@ -1,24 +1,26 @@
-"""What a model may no longer do once a skill's text is in its conversation.
+"""Track which skills' text is in a conversation, and apply `trust.conversation` to it.
 
-Each piece of skill text leaves a mark. Marks are only ever added, and every one must pass a gate, so a forged mark
-can close a gate and never open one. They outlive a denial and the run, because the text does.
+Each piece of skill text leaves a mark. Marks are only ever added, and each can only restrict, so a forged mark
+allows nothing. They outlive a denial and the run, because the text does.
 """
 
 import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from html import unescape
 from typing import Any, NamedTuple, TypeVar
 
-from skillward.errors import ApprovalNeeded, GrantNeeded, SkillwardError
-from skillward.host.skills import Registry, Skill
-from skillward.host.state import State, audit_record
+from skillward.errors import ApprovalNeeded, GrantNeeded
+from skillward.host.audit_records import audit_record
+from skillward.host.host import BaseHost
+from skillward.host.skills import Skill
+from skillward.rules import Rule
 from skillward.skill.inert import one_line
 from skillward.skill.origin import tagged
 from skillward.store.audit.chain import Record
+from skillward.trust.conversation import Active, execution, may_run_code
 
 _EXEC_LINE = "May run code, as version "
 _OPENING = re.compile(
@@ -70,9 +72,13 @@ class Mark(NamedTuple):
     """Empty where the version is not known."""
 
 
+_Active = tuple[str, Skill | None, str]
+"""An id, the skill as it stands now, and the fingerprint of the version in the conversation."""
+
+
 class RunPolicy:
-    def __init__(self, state: State, actor: str, inherited: "RunPolicy | None") -> None:
-        self._state, self._actor = state, actor
+    def __init__(self, host: BaseHost, actor: str, inherited: "RunPolicy | None") -> None:
+        self._host, self._actor = host, actor
         self._marks: set[Mark] = set(inherited._marks) if inherited else set()
         self._delivered: set[str] = set()
         self._one_question = asyncio.Lock()
@@ -104,7 +110,7 @@ class RunPolicy:
         if not question.active:
             return
         allowed = await self._answer(question, ask)
-        await self._state.recorder.record(
+        await self._host.record(
             Record(
                 actor=self._actor,
                 event="consent",
@@ -128,40 +134,36 @@ class RunPolicy:
         """`loading` are the ids that the same model turn asks to load, which count whether or not they have arrived."""
         if not self._marks and not loading:
             return
-        granted, lacking = self._standing(await self._state.sync(), loading)
-        consented = False
-        if lacking and not _any_denied(lacking):
-            consented = await self._answer(Execution(skills=tuple(lacking), tool=tool, arguments=arguments), ask)
-            granted, lacking = self._standing(await self._state.sync(), loading)  # A person may take minutes.
-        if lacking and (not consented or _any_denied(lacking)):
+        active = await self._active(loading)
+        verdict = execution([*map(_judged, active)])
+        if verdict == "ask":
+            question = Execution(skills=tuple(_lacking(active)), tool=tool, arguments=arguments)
+            consented = await self._answer(question, ask)
+            active = await self._active(loading)  # A person may take minutes.
+            verdict = execution([*map(_judged, active)], consented=consented)
+        lacking = _lacking(active)
+        if verdict != "allowed":
             error = GrantNeeded(
                 f"{tool} was not run. It executes code, and this conversation holds a skill without the exec grant: "
                 f"{', '.join(lacking):.300}.",
                 rule="exec-not-granted",
             )
             for skill_id, skill in lacking.items():
-                await self._state.record_refusal("exec", self._actor, skill or skill_id, error, tool=tool)
+                await self._host.record_refusal("exec", skill or skill_id, error, actor=self._actor, tool=tool)
             raise error
-        for skill_id, skill in (granted | lacking).items():
-            rule, detail = "exec-consent" if skill_id in lacking else "", {"tool": tool}
-            await self._state.recorder.record(
-                audit_record(skill, "exec", self._actor, "allowed", detail, rule=rule)
+        for skill_id, skill in {skill_id: skill for skill_id, skill, _ in active}.items():
+            rule: Rule | None = "exec-consent" if skill_id in lacking else None
+            await self._host.record(
+                audit_record(skill, "exec", self._actor, "allowed", {"tool": tool}, rule=rule)
                 if skill
-                else Record(actor=self._actor, event="exec", outcome="allowed", rule=rule, detail=detail)
+                else Record(actor=self._actor, event="exec", outcome="allowed", rule=rule or "", detail={"tool": tool})
             )
 
-    def _standing(
-        self, registry: Registry, loading: Iterable[str]
-    ) -> tuple[dict[str, Skill | None], dict[str, Skill | None]]:
-        """By id, the active skills that hold the `exec` grant for the version in the conversation, and the rest."""
-        coming = [skill for skill_id in loading if (skill := known(registry, skill_id)) and skill.approval]
-        granted: dict[str, Skill | None] = {}
-        lacking: dict[str, Skill | None] = {}
-        for mark in sorted({*self._marks, *(Mark("", s.server, s.id, s.fingerprint) for s in coming)}):
-            skill = known(registry, mark.skill)
-            holds = skill and skill.fingerprint == mark.fingerprint and "exec" in skill.grants
-            (granted if holds else lacking)[mark.skill] = skill
-        return granted, lacking
+    async def _active(self, loading: Iterable[str]) -> list[_Active]:
+        registry = await self._host.registry()
+        coming = [skill for skill_id in loading if (skill := registry.known(skill_id)) and skill.approval]
+        marks = sorted({*self._marks, *(Mark("", skill.server, skill.id, skill.fingerprint) for skill in coming)})
+        return [(mark.skill, registry.known(mark.skill), mark.fingerprint) for mark in marks]
 
     async def _answer(self, question: Question, ask: Ask[Question] | None) -> bool:
         if ask is None:
@@ -171,11 +173,11 @@ class RunPolicy:
             return (await answer if inspect.isawaitable(answer) else answer) is True
 
 
-def known(registry: Registry, skill_id: str) -> Skill | None:
-    with suppress(SkillwardError):
-        return registry.find(skill_id)
-    return None
+def _lacking(active: Iterable[_Active]) -> dict[str, Skill | None]:
+    """By id, those without the `exec` grant for the version in the conversation."""
+    return {name: skill for name, skill, version in active if not may_run_code(*_judged((name, skill, version)))}
 
 
-def _any_denied(skills: dict[str, Skill | None]) -> bool:
-    return any(skill and skill.status == "denied" for skill in skills.values())
+def _judged(active: _Active) -> Active:
+    _, skill, fingerprint = active
+    return skill.standing if skill else None, fingerprint

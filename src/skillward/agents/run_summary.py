@@ -1,5 +1,7 @@
 """What a run tells a model before any load: approved skills only, under origin tags, within one size."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary, proxy
 
@@ -8,8 +10,7 @@ from skillward.catalog.listing import fitting_listing, listing
 from skillward.catalog.search.finding import find
 from skillward.catalog.view import View
 from skillward.host.gateway import ApprovedCatalog
-from skillward.host.host import Host
-from skillward.limits import LIMITS
+from skillward.host.host import BaseHost
 
 _FOUND = 10
 _LONGEST_NAME = "x" * 64
@@ -19,7 +20,7 @@ _ADVICE = (
 )
 
 # One for each host, so that its runs share a search index.
-_catalogs: WeakKeyDictionary[Host, ApprovedCatalog] = WeakKeyDictionary()
+_catalogs: WeakKeyDictionary[BaseHost, ApprovedCatalog] = WeakKeyDictionary()
 
 
 class Summary(NamedTuple):
@@ -35,11 +36,11 @@ class Summary(NamedTuple):
         return searching if self.skills else ""
 
 
-async def summary(host: Host) -> Summary:
-    return (await _catalog(host).view(ANYONE)).derived(_summary)
+async def summary(host: BaseHost) -> Summary:
+    return (await _catalog(host).view(ANYONE)).derived(_summarizer(host.limits.instructions_chars))
 
 
-async def search(host: Host, query: str) -> str:
+async def search(host: BaseHost, query: str) -> str:
     catalog = _catalog(host)
     found = await find(catalog, await catalog.view(ANYONE), query, _FOUND)
     if not found.offers:
@@ -47,14 +48,17 @@ async def search(host: Host, query: str) -> str:
     return f"{len(found.offers)} of {found.total}, by id:\n{listing(found.offers)}"
 
 
-def _catalog(host: Host) -> ApprovedCatalog:
+def _catalog(host: BaseHost) -> ApprovedCatalog:
     if host not in _catalogs:
-        _catalogs[host] = ApprovedCatalog(cast(Host, proxy(host)))
+        _catalogs[host] = ApprovedCatalog(cast(BaseHost, proxy(host)))
     return _catalogs[host]
 
 
-def _summary(view: View) -> Summary:
-    def fits(text: str) -> bool:
-        return len(Summary(0, text).text(load=_LONGEST_NAME, find=_LONGEST_NAME)) <= LIMITS.instructions_chars
+@cache
+def _summarizer(chars: int) -> Callable[[View], Summary]:
+    """One function for each size, since a view remembers a result by the function that gave it."""
 
-    return Summary(len(view.offers), fitting_listing(view.offers, fits))
+    def fits(text: str) -> bool:
+        return len(Summary(0, text).text(load=_LONGEST_NAME, find=_LONGEST_NAME)) <= chars
+
+    return lambda view: Summary(len(view.offers), fitting_listing(view.offers, fits))

@@ -14,8 +14,8 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from skillward.limits import LIMITS
-from skillward.trust.tools import Tool
+from skillward.limits import LIMITS, Limits
+from skillward.trust.records import Tool
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -97,7 +97,7 @@ def free_name(wanted: str, taken: Container[str]) -> str:
     return name
 
 
-def reply_of(result: dict[str, Any]) -> Reply:
+def reply_of(result: dict[str, Any], limits: Limits = LIMITS) -> Reply:
     """An MCP tool result. Its text usually repeats its structured content, so the model gets that once."""
     structured, texts, images = result.get("structuredContent"), [], []
     content = result.get("content")
@@ -105,7 +105,7 @@ def reply_of(result: dict[str, Any]) -> Reply:
         match block:
             case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
                 texts.append(text)
-            case {"type": "image", "data": str(), "mimeType": kind} if image := _image(block["data"], kind):
+            case {"type": "image", "data": str(), "mimeType": kind} if image := _image(block["data"], kind, limits):
                 images.append(image)
             case {"type": "resource_link", "uri": str(uri)}:
                 texts.append(uri)
@@ -124,9 +124,9 @@ def _repeat(texts: list[str], structured: object) -> bool:
     return False
 
 
-def _image(data: str, media_type: object) -> Image | None:
+def _image(data: str, media_type: object, limits: Limits) -> Image | None:
     with suppress(ValueError):
-        if media_type in IMAGE_TYPES and len(data) <= LIMITS.image_bytes // 3 * 4:
+        if media_type in IMAGE_TYPES and len(data) <= limits.image_bytes // 3 * 4:
             return Image(base64.b64decode(data), str(media_type))
     return None
 

@@ -10,7 +10,7 @@ import logging
 import re
 import tomllib
 from collections import OrderedDict, defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -111,8 +111,9 @@ Audience = tuple[Rule, ...]
 """The rules that name a caller, denials first. Callers with the same audience have the same view."""
 
 
-def judge(audience: Audience, skill_id: str, nested: Iterable[str] = ()) -> Verdict:
-    rule = next((rule for rule in audience if rule.covers(skill_id)), None)
+def judge(audience: Audience, skill_id: str, nested: Iterable[str] = (), aliases: Sequence[str] = ()) -> Verdict:
+    """A rule covers a skill by any of its ids."""
+    rule = next((rule for rule in audience if rule.covers(skill_id) or any(map(rule.covers, aliases))), None)
     if not rule or not rule.allows:
         return Verdict(False, rule)
     for inner in nested:
@@ -227,7 +228,7 @@ class RuledCatalog(Catalog):
 
     async def missed(self, reference: str, caller: Caller, *, rule: RuleName | None = None) -> None:
         theirs, whole = await self.view(caller), self._whole
-        meant = whole.by_id.get(reference) or next(whole.enclosing(f"{reference}/"), None)
+        meant = whole.named(reference) or next(whole.enclosing(f"{reference}/"), None)
         await self._inner.missed(reference, caller, rule=DENIED if meant and meant.id not in theirs.by_id else rule)
 
     def search_text(self, offer: Offer) -> str:
@@ -235,7 +236,11 @@ class RuledCatalog(Catalog):
 
     def _narrow(self, audience: Audience, before: View) -> View:
         nested = self._whole.derived(nested_skills)
-        offers = [offer for offer in self._whole.offers if judge(audience, offer.id, nested.get(offer.id, ())).allowed]
+        offers = [
+            offer
+            for offer in self._whole.offers
+            if judge(audience, offer.id, nested.get(offer.id, ()), offer.aliases).allowed
+        ]
         view = before if offers == before.offers else View(offers)  # An unchanged view keeps its search index.
         self._views.pop(audience, None)
         held = len(offers) + sum(len(other.offers) for _, other in self._views.values())

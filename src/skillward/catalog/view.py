@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import msgspec
 
 from skillward.skill.entry import Entry, File, digest_json
+from skillward.skill.paths import file_at
 from skillward.skill.uri import SKILL_FILE, UriError, path_within
 
 T = TypeVar("T")
@@ -29,6 +30,8 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     native: bool = True
     """False where the exact bytes ask for something ungranted: only the tools offer such a skill."""
     listed: bool = True
+    aliases: tuple[str, ...] = ()
+    """Its other ids, where symlinks lead to its folder."""
 
 
 class Located(NamedTuple):
@@ -52,6 +55,14 @@ class View:
         """Changes with the content, and is the same on every replica that has the same content."""
         return digest_json([(o.id, o.fingerprint, o.approval, o.native, o.listed) for o in self.offers])[-16:]
 
+    def named(self, reference: str) -> Offer | None:
+        """By its id, its URI or an alias."""
+        return self.by_id.get(reference) or self.by_uri.get(reference) or self._by_alias.get(reference)
+
+    @cached_property
+    def _by_alias(self) -> dict[str, Offer]:
+        return {alias: offer for offer in self.offers for alias in offer.aliases}
+
     def derived(self, build: Callable[["View"], T]) -> T:
         """`build(self)`, computed once for each `build`."""
         if build not in self._derived:
@@ -66,7 +77,7 @@ class View:
                 yield offer
 
     def locate(self, uri: str) -> Located | None:
-        """The innermost native skill with a file at `uri`, however the file's path is percent-encoded."""
+        """The innermost native skill with a file at `uri`, however its path is percent-encoded or composed."""
         found = self._located.get(uri)
         if found is None and (found := self._search(uri)):
             if len(self._located) >= _REMEMBERED_URIS:
@@ -81,9 +92,12 @@ class View:
                 path = path_within(entry.root, uri)
             except UriError:
                 return None
-            file = next((file for file in entry.files if file.uri == uri), None) or entry.by_path().get(path)
-            if file or entry.dynamic:
+            if file := next((file for file in entry.files if file.uri == uri), None):
                 return Located(offer, path, file)
+            if entry.dynamic:
+                return Located(offer, path, None)
+            if found := file_at(entry.by_path(), path):
+                return Located(offer, *found)
         return None
 
     def below(self, folder: str) -> list[Offer]:

@@ -10,8 +10,8 @@ import jsonschema_rs
 from skillward.check.jsontext import step
 from skillward.check.rules import finding
 from skillward.skill.findings import Finding
-from skillward.trust.schemas import SchemaError, mismatches, pointer
-from skillward.trust.tools import Tool, Toolset
+from skillward.skill.json_schema import SchemaError, mismatches, pointer
+from skillward.trust.records import Tool, Toolset
 
 _TOOL_NAME = re.compile(r"[!-~]{1,128}")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")

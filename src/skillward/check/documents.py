@@ -12,7 +12,7 @@ from skillward.errors import UsageError
 from skillward.skill.findings import Finding
 from skillward.skill.uri import INDEX_URI
 from skillward.sources.mcp.wire import without_lone_surrogates
-from skillward.trust.tools import Tool
+from skillward.trust.records import Tool
 
 Kind = Literal["index", "listing", "get", "entry", "tools", "tool", "schema", "call", "error", "unknown"]
 Role = Literal["arguments", "result"]

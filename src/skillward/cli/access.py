@@ -11,9 +11,8 @@ from skillward.catalog.view import View
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.cli.token import status_of
 from skillward.errors import UnknownSkill, UsageError
-from skillward.host.gateway import offer_of
-from skillward.host.host import Host
-from skillward.store.tokens import Tokens
+from skillward.host.gateway import ApprovedCatalog
+from skillward.host.host import BaseHost
 
 
 @click.command()
@@ -25,7 +24,7 @@ from skillward.store.tokens import Tokens
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 @with_host
 async def access_command(
-    host: Host,
+    host: BaseHost,
     name: str,
     skill_id: str | None,
     file: str | None,
@@ -41,11 +40,12 @@ async def access_command(
     caller, admitted, sign_in = _caller(host, name, groups)
     statuses, view = await (_published(sources, skill_id) if sources else _registered(host, skill_id))
     for rule in rules.all if rules and not skill_id else ():
-        if not any(map(rule.covers, statuses)):
+        if not any(map(rule.covers, [*statuses, *(alias for offer in view.offers for alias in offer.aliases)])):
             tell(f"warning: {rule.title} covers no known skill. Rules take full ids.")
     nested, rows = nested_skills(view), []
     for key, status in statuses.items():
-        verdict = judge(rules.audience(caller), key, nested.get(key, ())) if rules else Verdict(True, None)
+        aliases = view.by_id[key].aliases if key in view.by_id else ()
+        verdict = judge(rules.audience(caller), key, nested.get(key, ()), aliases) if rules else Verdict(True, None)
         gets = admitted and verdict.allowed and key in view.by_id
         rows.append({"id": key, "gets": gets, "sign_in": sign_in, "status": status, "rules": _explained(verdict)})
     if as_json:
@@ -60,11 +60,11 @@ async def access_command(
         sys.exit(1)
 
 
-def _caller(host: Host, name: str, groups: tuple[str, ...]) -> tuple[Caller, bool, str]:
+def _caller(host: BaseHost, name: str, groups: tuple[str, ...]) -> tuple[Caller, bool, str]:
     """The caller, whether MCP lets it in, and why."""
     if name.startswith("oidc:"):
         return Caller(name, frozenset(groups)), True, f"a JWT, if valid and with the agent role, {_in(groups)}"
-    token = next((token for token in Tokens(host.state.store.database).all().values() if token.name == name), None)
+    token = next((token for token in host.tokens.all().values() if token.name == name), None)
     if not token:
         raise UsageError(f"There is no token {name!r:.120}. `skillward token list` shows them; a JWT is oidc:SUBJECT.")
     if groups:
@@ -79,11 +79,11 @@ def _in(groups: tuple[str, ...]) -> str:
     return f"in {', '.join(groups) or 'no group'}"
 
 
-async def _registered(host: Host, skill_id: str | None) -> tuple[dict[str, str], View]:
+async def _registered(host: BaseHost, skill_id: str | None) -> tuple[dict[str, str], View]:
     skills = await host.list(refresh=False)
     asked = [await host.skill(skill_id)] if skill_id else skills
     statuses = {skill.id: skill.status + (f" ({skill.reason})" if skill.reason else "") for skill in asked}
-    return statuses, View(offer_of(skill) for skill in skills if skill.approval)
+    return statuses, await ApprovedCatalog(host).view(ANYONE)
 
 
 async def _published(sources: tuple[str, ...], skill_id: str | None) -> tuple[dict[str, str], View]:

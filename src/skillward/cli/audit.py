@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from skillward.cli.terminal import say, tell, to_json, with_host
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.skill.inert import one_line
 
 
@@ -15,7 +15,7 @@ from skillward.skill.inert import one_line
 @click.option("--verify", is_flag=True, help="Recompute the hash chain, and print its head.")
 @click.option("--head", help="A head that --verify printed earlier. Shows a cut tail or a recomputed chain too.")
 @with_host
-async def audit_command(host: Host, as_json: bool, verify: bool, head: str | None) -> None:
+async def audit_command(host: BaseHost, as_json: bool, verify: bool, head: str | None) -> None:
     """Print the record, oldest first, or verify it. Contacts no server."""
     if not verify and head is None:
         sys.stdout.writelines(f"{to_json(record) if as_json else _line(record)}\n" for record in host.audit())
@@ -33,4 +33,8 @@ def _line(record: dict[str, Any]) -> str:
     detail = record["detail"] if isinstance(record["detail"], dict) else {}
     words = [record[key] for key in ("time", "actor", "event", "outcome", "rule", "server", "uri")]
     words += [record["fingerprint"][7:19], *(detail.get(key) for key in ("path", "tool", "source", "reason"))]
-    return one_line("  ".join(str(word) for word in words if word) + "  (unattended)" * bool(detail.get("unattended")))
+    remarks = [
+        "  (unattended)" * bool(detail.get("unattended")),
+        "  (not inspected)" * (detail.get("inspected") is False),
+    ]
+    return one_line("  ".join(str(word) for word in words if word) + "".join(remarks))

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from typing import Literal
 
 import click
-from msgspec.structs import replace
 
 from skillward.cli.listing import gateway_remark
 from skillward.cli.show import print_review, print_the_rest
 from skillward.cli.terminal import ask, confirm, has_terminal, say, table, tell, with_host
-from skillward.errors import ApprovalNeeded, SkillwardError, UnknownSkill, UsageError
-from skillward.host.host import Host
+from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
+from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
-from skillward.host.skills import Skill, split_id
-from skillward.trust.approval import Seen
-from skillward.trust.grants import GRANTS, Grant
+from skillward.host.skills import Skill
+from skillward.trust.grants import GRANTS
+from skillward.trust.records import Grant
+from skillward.trust.seen import Seen
 
 _MEANINGS: dict[Grant, str] = {
     "allowed-tools": "let it widen what the agent may do without asking",
@@ -26,8 +26,8 @@ _MEANINGS: dict[Grant, str] = {
 @click.command()
 @click.argument("label", required=False)
 @with_host
-async def review_command(host: Host, label: str | None) -> None:
-    """Walk through the skills that wait, changed ones first, and decide on each."""
+async def review_command(host: BaseHost, label: str | None) -> None:
+    """Walk through the skills that wait, updates and changes first, and decide on each."""
     if not has_terminal():
         raise UsageError("`review` asks questions, so it needs a terminal. Use `show` and `approve --yes` instead.")
     for failed, error in (await host.refresh(label)).items():
@@ -46,14 +46,14 @@ async def review_command(host: Host, label: str | None) -> None:
         tell("Nothing waits for a decision.")
 
 
-async def _decide(host: Host, review: Review) -> bool:
+async def _decide(host: BaseHost, review: Review) -> bool:
     """Whether to go on to the next skill."""
     skill = review.skill
     print_review(host, review)
     if review.failure:
         tell(f"It cannot be approved: {review.failure.for_people()}", fg="red")
     else:
-        await host.note_shown([skill])
+        await host.note_shown(review)
     choices = "dfsq" if review.failure else "adfsq"
     question = (
         f"{skill.id}: {'' if review.failure else '[a]pprove, '}[d]eny, see all [f]iles and tools, [s]kip or [q]uit"
@@ -76,7 +76,13 @@ def _ask_grant(skill: Skill, grant: Grant) -> bool:
 @click.argument("ids", metavar="ID...", nargs=-1)
 @click.option("--all", "label", metavar="LABEL", help="Every waiting skill of this server that you were shown.")
 @click.option("--fingerprint", help="Approve only this version of the one skill.")
-@click.option("--grant", "grants", type=click.Choice(GRANTS), multiple=True, help="Give a grant as well.")
+@click.option(
+    "--grant",
+    "grants",
+    type=click.Choice(GRANTS),
+    multiple=True,
+    help="Give a grant too; with --all, to skills that ask.",
+)
 @click.option("--revoke", type=click.Choice(GRANTS), multiple=True, help="Only take back a grant. Contacts no server.")
 @click.option(
     "--tools", metavar="NAME,...|all|none|default", help="Bind these tools instead of those that the skill names."
@@ -85,7 +91,7 @@ def _ask_grant(skill: Skill, grant: Grant) -> bool:
 @click.option("--yes", is_flag=True, help="Do not ask. The audit records the approval as unattended.")
 @with_host
 async def approve_command(
-    host: Host,
+    host: BaseHost,
     ids: tuple[str, ...],
     label: str | None,
     fingerprint: str | None,
@@ -95,9 +101,10 @@ async def approve_command(
     reason: str,
     yes: bool,
 ) -> None:
-    """Approve the version, tools included, that `list`, `show` or `review` last displayed to you.
+    """Approve the version that `show` or `review` last displayed to you, or else the one that `list` did.
 
-    If the server has moved on from it, nothing is approved and the exit code is 3.
+    If the server has moved on from it, nothing is approved and the exit code is 3. A list does not display tools, so
+    after `list` alone they stay withheld.
     """
     if bool(ids) == bool(label):
         raise UsageError("Give skill ids, or --all LABEL.")
@@ -106,58 +113,47 @@ async def approve_command(
     if revoke:
         if grants or tools or fingerprint:
             raise UsageError("--revoke approves nothing, so it takes no --grant, --tools or --fingerprint.")
-        held = ids or [s.id for s in await host.list(label, refresh=False) if s.row.decision == "approved"]
-        return table(("Approved", *_terms(s)) for s in await host.revoke(*held, grants=revoke, reason=reason))
+        held = ids or [s.id for s in await host.list(label, refresh=False) if s.approvals]
+        return table(
+            (s.status.capitalize(), *_terms(s)) for s in await host.revoke(*held, grants=revoke, reason=reason)
+        )
     if not yes and not has_terminal():
         raise UsageError("Without a terminal, `approve` needs --yes.")
-    versions = await (
-        _all_shown(host, label, amending=bool(grants or tools)) if label else _shown(host, ids, fingerprint)
-    )
+    named = fingerprint and "sha256:" + fingerprint.removeprefix("sha256:")
+    versions = await (_all_waiting(host, label) if label else host.shown_versions(*ids, fingerprint=named))
     if not versions:
-        return tell(f"No skill of {label} waits for a decision.")
+        return None
     if not yes:
         table((seen.id, seen.fingerprint) for seen in versions)
         if not confirm(f"Approve{''.join(f' with {grant}' for grant in grants)}?"):
             raise ApprovalNeeded("Nothing was approved.")
         if len(versions) == 1 and not grants:
             skill = await host.skill(versions[0].id)
+            skill = skill if skill.fingerprint == versions[0].fingerprint else skill.candidate
             grants = tuple(grant for grant in skill.ungranted if _ask_grant(skill, grant))
-    choice = _tool_choice(tools)
-    approved = await host.approve(*versions, grants=grants, tools=choice, reason=reason, unattended=yes)
-    # What this person has now seen is the approved version, and still only the tools that they had seen.
-    pairs = zip(approved, versions, strict=True)
-    await host.note_shown((skill, Seen(skill.id, skill.fingerprint, seen.toolset)) for skill, seen in pairs)
+    approved = await host.approve(
+        *versions,
+        grants=grants,
+        tools=_tool_choice(tools),
+        reason=reason,
+        unattended=yes,
+        bulk=bool(label),
+        only_asked=bool(label),
+    )
     return _report(approved)
 
 
-async def _shown(host: Host, ids: Sequence[str], fingerprint: str | None) -> list[Seen]:
-    shown = {label: await host.last_shown(label) for label in {split_id(skill_id)[0] for skill_id in ids}}
-    versions = []
-    for skill_id in ids:
-        try:
-            skill_id = (await host.skill(skill_id, discover=bool(fingerprint))).id
-        except UnknownSkill:
-            if skill_id not in shown[split_id(skill_id)[0]] and host.server(split_id(skill_id)[0]).contact.refreshed:
-                raise
-        seen = shown[split_id(skill_id)[0]].get(skill_id)
-        if fingerprint:
-            seen = replace(seen or Seen(skill_id, ""), fingerprint="sha256:" + fingerprint.removeprefix("sha256:"))
-        if not seen:
-            remedy = f"Look at it with `skillward show {skill_id}`, or give its --fingerprint."
-            raise ApprovalNeeded(f"You have not been shown {skill_id}, so nothing was approved. {remedy}")
-        versions.append(seen)
-    return versions
-
-
-async def _all_shown(host: Host, label: str, *, amending: bool) -> list[Seen]:
-    shown, skills = await host.last_shown(label), await host.list(label, refresh=False)
-    chosen = [skill for skill in skills if skill.waiting or (amending and skill.approval)]
-    unseen = sum(skill.id not in shown for skill in chosen)
-    if unseen == len(chosen) and (chosen or not host.server(label).contact.refreshed):
+async def _all_waiting(host: BaseHost, label: str) -> list[Seen]:
+    versions, unseen, left_out = await host.waiting_versions(label)
+    for sentence in left_out:
+        tell(sentence)
+    if not versions and (unseen or not host.server(label).contact.refreshed):
         raise ApprovalNeeded(f"You have not been shown these skills. Look at them with `skillward list {label}`.")
     if unseen:
-        tell(f"{unseen:,} skill(s) that you have not been shown stay as they are. See `skillward list {label}`.")
-    return [shown[skill.id] for skill in chosen if skill.id in shown]
+        tell(f"{len(unseen):,} skill(s) that you have not been shown stay as they are. See `skillward list {label}`.")
+    if not versions:
+        tell(f"No {'other ' * bool(left_out)}skill of {label} waits for a decision.")
+    return versions
 
 
 def _tool_choice(tools: str | None) -> list[str] | Literal["all", "default"] | None:
@@ -184,14 +180,19 @@ def _report(approved: list[Skill]) -> None:
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--reason", default="", help="A sentence for the audit.")
 @with_host
-async def deny_command(host: Host, ids: tuple[str, ...], reason: str) -> None:
-    """Refuse skills, or withdraw their approval at once. A denial stays when the content changes."""
+async def deny_command(host: BaseHost, ids: tuple[str, ...], reason: str) -> None:
+    """Stop every version of these skills at once.
+
+    A denial stays when the content changes, and covers the same files under any other path or label.
+    """
     await _deny(host, ids, reason)
 
 
-async def _deny(host: Host, ids: Sequence[str], reason: str) -> None:
+async def _deny(host: BaseHost, ids: Sequence[str], reason: str) -> None:
+    before = {skill.id for skill in await host.list(refresh=False) if skill.approval}
     denied = await host.deny(*ids, reason=reason)
     table(("Denied", skill.id) for skill in denied)
-    # This person knows of the denial, and so may take it back for the version that they were shown.
-    shown = {label: await host.last_shown(label, of=denied) for label in {skill.server for skill in denied}}
-    await host.note_shown((s, replace(shown[s.server][s.id], denied=True)) for s in denied if s.id in shown[s.server])
+    before -= {skill.id for skill in denied}
+    for skill in await host.list(refresh=False):
+        if skill.id in before and not skill.approval:
+            tell(f"{skill.id} stops too: {skill.reason}.")

@@ -48,7 +48,7 @@ async def print_explanation(review: Review) -> None:
 
 
 def _facts(review: Review) -> Iterator[str]:
-    if review.skill.row.version.rule:
+    if review.skill.rule:
         yield f"The skill is unusable: {review.skill.reason}"
     yield from (f"{file.path} could not be verified: {file.failure}" for file in review.files if file.failure)
     for tool in review.tools:

@@ -3,7 +3,7 @@
 import click
 
 from skillward.cli.terminal import table, tell, to_json, with_host
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 
 _NOTES_SHOWN = 5
@@ -11,36 +11,40 @@ _NOTES_SHOWN = 5
 
 @click.command()
 @click.argument("label", required=False)
+@click.option("--waiting", is_flag=True, help="Only the skills that wait for a decision.")
 @click.option("--json", "as_json", is_flag=True, help="Print an array of skills.")
 @with_host
-async def list_command(host: Host, label: str | None, as_json: bool) -> None:
-    """Refresh the servers, or the one named LABEL, and list their skills. Reads no skill's files.
+async def list_command(host: BaseHost, label: str | None, waiting: bool, as_json: bool) -> None:
+    """Refresh the servers, or the one named LABEL, and list their skills. Reads no file of an MCP server.
 
     A server that is down is listed as last seen, and the exit code is then 5.
     """
     skills: list[Skill] = []
-    code = 0
+    code = total = 0
     async for finished, failure in host.refreshing(label):
-        found = await host.list(finished, refresh=False)
+        known = await host.list(finished, refresh=False)
+        found, total = [skill for skill in known if skill.waiting or not waiting], total + len(known)
         skills += found
         if not as_json:
             collisions = host.collisions(found)
             table((s.id, s.status, s.fingerprint[7:19], _summary(s, collisions.get(s.id))) for s in found)
-            await host.note_shown(found)
+            await host.note_listed(found)
         if failure:
             code = max(code, failure.exit_code)
             tell(f"{finished}: {failure.for_people()}{' Its skills are listed as last seen.' * bool(found)}", fg="red")
         else:
-            _tell_notes(finished, host.server(finished).contact.notes, empty=not found)
+            _tell_notes(finished, host.server(finished).contact.notes, empty=not known)
     if as_json:
         skills.sort(key=lambda skill: skill.id)
         collisions = host.collisions(skills)
         click.echo(to_json([_row(skill, collisions.get(skill.id, [])) for skill in skills]))
-        await host.note_shown(skills)
+        await host.note_listed(skills)
     elif not host.servers():
         tell("No servers yet. Add one with `skillward add LABEL SOURCE`.")
-    elif waiting := sum(skill.waiting for skill in skills):
-        tell(f"{waiting:,} of {len(skills):,} waiting. Decide with `skillward review`, or `show ID` and `approve ID`.")
+    elif count := sum(skill.waiting for skill in skills):
+        tell(f"{count:,} of {total:,} waiting. Decide with `skillward review`, or `show ID` and `approve ID`.")
+    elif waiting:
+        tell("Nothing waits for a decision.")
     if code:
         raise click.exceptions.Exit(code)
 
@@ -52,7 +56,12 @@ def gateway_remark(skill: Skill) -> str:
 
 
 def _summary(skill: Skill, collisions: list[str] | None) -> str:
-    asks = f"asks for {' and '.join(skill.ungranted)}" if not skill.approval and skill.ungranted else ""
+    new = skill.candidate
+    asks = (
+        f"{'the update ' * bool(skill.update)}asks for {' and '.join(new.ungranted)}"
+        if not new.approval and new.ungranted
+        else ""
+    )
     same_name = f"same name as {', '.join(collisions[:3])}{', ...' * (len(collisions) > 3)}" if collisions else ""
     remarks = "; ".join(filter(None, [skill.reason, asks, gateway_remark(skill), same_name]))
     description = " ".join(skill.description.split())
@@ -60,7 +69,19 @@ def _summary(skill: Skill, collisions: list[str] | None) -> str:
 
 
 def _row(skill: Skill, collisions: list[str]) -> dict[str, object]:
-    fields = ("id", "server", "uri", "name", "status", "fingerprint", "reason", "description", "grants", "ungranted")
+    fields: tuple[str, ...] = (
+        "id",
+        "server",
+        "uri",
+        "name",
+        "status",
+        "fingerprint",
+        "reason",
+        "description",
+        "grants",
+        "ungranted",
+    )
+    fields += ("waiting", "update", "aliases")
     return {**{field: getattr(skill, field) for field in fields}, "collisions": collisions}
 
 

@@ -1,15 +1,14 @@
 """`load`. An agent may be reading both streams, so neither carries a word that a server chose and nobody approved."""
 
-import posixpath
 import sys
-from urllib.parse import unquote
 
 import click
 
 from skillward.cli.terminal import tell, with_host
 from skillward.errors import SkillwardError, StoreError, UsageError
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.skill.inert import visible
+from skillward.skill.paths import linked_path
 from skillward.skill.uri import SKILL_FILE
 
 
@@ -17,16 +16,16 @@ from skillward.skill.uri import SKILL_FILE
 @click.argument("skill_id", metavar="ID")
 @click.argument("file", required=False)
 @with_host
-async def load_command(host: Host, skill_id: str, file: str | None) -> None:
+async def load_command(host: BaseHost, skill_id: str, file: str | None) -> None:
     """Print an approved skill's SKILL.md under its origin tag, or the exact bytes of a supporting FILE.
 
-    The bytes are verified, and recorded in the audit, first. If the server is down, approved bytes that are cached
+    The bytes are verified, and recorded in the audit, first. If the source is down, approved bytes that are held
     still load.
     """
     if file and "://" in file:
         raise UsageError("FILE is a path inside the skill, such as references/policy.md.")
     try:
-        if file is None or posixpath.normpath(unquote(file.partition("#")[0])) == SKILL_FILE:
+        if file is None or linked_path(file) == SKILL_FILE:
             loaded = await host.load(skill_id)
             data = f"{loaded.text}\n".encode()
             for sentence in loaded.withheld:

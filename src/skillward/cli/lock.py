@@ -10,7 +10,7 @@ import click
 
 from skillward.cli.terminal import confirm, has_terminal, say, table, tell
 from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.install import lock, lockfile
 from skillward.install.lock_sources import local, portable, powers
 from skillward.install.lockfile import LockedServer, Lockfile
@@ -33,7 +33,7 @@ def lock_command(file: Path, check: bool, apply: bool, yes: bool) -> None:
     """
     if check and apply:
         raise UsageError("Give --check or --apply, not both.")
-    root = file.parent.resolve()
+    root = Path(os.path.realpath(file.parent))
     asyncio.run(_check(file, root) if check else _apply(file, root, yes) if apply else _write(file, root, yes))
 
 
@@ -41,7 +41,7 @@ async def _write(file: Path, root: Path, yes: bool) -> None:
     if not root.is_dir():
         raise UsageError(f"There is no folder {file.parent}.")
     old = lockfile.read(file).servers if file.exists() and file.stat().st_size and not yes else {}
-    async with Host() as host:
+    async with BaseHost() as host:
         new = await lock.current(host, root)
         lapsed = [skill.id for skill in await host.list(refresh=False) if skill.status == "changed"]
     absent = {label: server for label, server in old.items() if label not in new.servers}
@@ -67,7 +67,7 @@ async def _check(file: Path, root: Path) -> None:
     locked, differing, failures = lockfile.read(file), 0, []
     async with AsyncExitStack() as stack:
         has_home = os.environ.get("SKILLWARD_DATABASE_URL") or (home_folder() / SQLITE_FILE).exists()
-        own = await stack.enter_async_context(Host()) if has_home else None
+        own = await stack.enter_async_context(BaseHost()) if has_home else None
         scratch = None
         for label, server in locked.servers.items():
             try:
@@ -77,7 +77,7 @@ async def _check(file: Path, root: Path) -> None:
                     source = _allowed(own, label, server, root)
                     if not scratch:
                         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="skillward-check-"))
-                        scratch = await stack.enter_async_context(Host(folder))
+                        scratch = await stack.enter_async_context(BaseHost(folder))
                     await (host := scratch).add(label, source)
                 differences = (await lock.compare(host, label, server)).differences
                 differing += len(differences)
@@ -109,7 +109,7 @@ async def _apply(file: Path, root: Path, yes: bool) -> None:
         if not confirm("Add these servers where they are missing, and give them exactly these approvals?"):
             raise ApprovalNeeded("Nothing was applied.")
     reason = f"lockfile {digest_json(locked)}"
-    async with Host() as host:
+    async with BaseHost() as host:
         for label, server in locked.servers.items():
             try:
                 if not await _register(host, label, server, root):
@@ -130,21 +130,23 @@ async def _apply(file: Path, root: Path, yes: bool) -> None:
         raise ApprovalNeeded(f"{differing:,} skill(s) are not as {file} has them. The rest was applied.")
 
 
-async def _register(host: Host, label: str, server: LockedServer, root: Path) -> bool:
+async def _register(host: BaseHost, label: str, server: LockedServer, root: Path) -> bool:
     """Whether there is anything to apply. A server that is registered keeps its own credentials."""
     if _is_registered(host, label, server, root):
         return True
     if not server.skills:
         return False
     if taken := next((other for other in host.servers() if other.label == label), None):
-        remedy = f"To follow the file, run `skillward remove {label}`, which drops its decisions."
+        remedy = f"To follow the file, run `skillward remove {label}`, which drops its approvals."
+        if portable(taken.source, root).publisher == server.source.publisher:
+            remedy = f"To follow the file, run `skillward add {label} {local(server.source, root).address}`."
         raise ApprovalNeeded(f"It is {taken.source.address} here, and {server.source.address} in the file. {remedy}")
     added = await host.add(label, _allowed(host, label, server, root))
     say(f"Added {label}: {added.source.address}")
     return True
 
 
-def _is_registered(host: Host, label: str, server: LockedServer, root: Path) -> bool:
+def _is_registered(host: BaseHost, label: str, server: LockedServer, root: Path) -> bool:
     for source in (registered.source for registered in host.servers() if registered.label == label):
         if portable(source, root).identity == server.source.identity:
             return True
@@ -153,7 +155,7 @@ def _is_registered(host: Host, label: str, server: LockedServer, root: Path) -> 
     return False
 
 
-def _allowed(host: Host | None, label: str, server: LockedServer, root: Path) -> Source:
+def _allowed(host: BaseHost | None, label: str, server: LockedServer, root: Path) -> Source:
     """The file's source, if it may be contacted. No option stands in for this question."""
     source = local(server.source, root)
     if not (asks := powers(source)) or (host and any(other.source == source for other in host.servers())):

@@ -21,7 +21,7 @@ def login_command(label: str, no_browser: bool) -> None:
 
 
 async def _login(label: str, *, browser: bool) -> None:
-    from skillward import Host
+    from skillward.host.host import BaseHost
     from skillward.sources.mcp.oauth import sign_in
 
     async def open_url(url: str) -> None:
@@ -31,6 +31,6 @@ async def _login(label: str, *, browser: bool) -> None:
             # Some browsers return only when they are closed.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
-    async with Host() as host:
+    async with BaseHost() as host:
         source, credentials = host.server(label).source, host.credentials(label)
     await sign_in(source, credentials, open_url)

@@ -22,7 +22,7 @@ COMMANDS = {
     },
     "Connect": {
         "add": ("servers", "Register a server under a label."),
-        "remove": ("servers", "Drop a server with its approvals and cache."),
+        "remove": ("servers", "Drop a server with its approvals. Denials stay."),
         "servers": ("servers", "List the registered servers."),
         "login": ("login", "Sign in to a server that uses OAuth."),
         "pilot": ("pilot", "Run the acceptance steps and write a report."),

@@ -17,7 +17,7 @@ from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
 from skillward.cli.show import print_review
 from skillward.cli.terminal import ask, confirm, has_terminal, tell, with_host
 from skillward.errors import SkillwardError, UsageError
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
 from skillward.skill.entry import digest_of
 from skillward.sources.parsing import parse_source
@@ -35,7 +35,7 @@ _VERDICTS = {"b": "better with the skill", "s": "the same", "w": "worse with the
 @secret_options
 @with_host
 async def pilot_command(
-    host: Host,
+    host: BaseHost,
     source: str | None,
     command: tuple[str, ...],
     yes: bool,
@@ -64,7 +64,7 @@ async def pilot_command(
     report = await run_pilot(plan)
     as_json = file and file.suffix.lower() == ".json"
     data = (json.dumps(msgspec.to_builtins(report), indent=2) + "\n" if as_json else markdown(report)).encode()
-    await host.state.recorder.record(_record(report, data))
+    await host.record(_record(report, data))
     if file:
         file.write_bytes(data)
         tell(f"The report is in {file}.")
@@ -79,7 +79,7 @@ def _announce(step: Step) -> None:
     tell(f"{step.outcome:>14}  {step.name}: {step.evidence}", fg="red" if step.outcome == "failed" else None)
 
 
-def _decide(host: Host, review: Review) -> bool:
+def _decide(host: BaseHost, review: Review) -> bool:
     with redirect_stdout(sys.stderr):  # The report is the result.
         print_review(host, review)
     return confirm(f"Approve {review.skill.uri} for this pilot?")

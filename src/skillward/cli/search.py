@@ -6,7 +6,7 @@ from skillward.catalog.catalog import ANYONE
 from skillward.catalog.search.finding import find
 from skillward.cli.terminal import table, tell, to_json, with_host
 from skillward.host.gateway import ApprovedCatalog
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 
 
 @click.command()
@@ -14,7 +14,7 @@ from skillward.host.host import Host
 @click.option("--limit", default=10, show_default=True, help="How many skills to print.")
 @click.option("--json", "as_json", is_flag=True, help="Print an array of skills.")
 @with_host
-async def search_command(host: Host, words: tuple[str, ...], limit: int, as_json: bool) -> None:
+async def search_command(host: BaseHost, words: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Rank the approved skills for QUERY, as the gateway's find_skills does. Contacts no server."""
     catalog = ApprovedCatalog(host)
     view = await catalog.view(ANYONE)

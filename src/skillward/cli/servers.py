@@ -1,7 +1,7 @@
 """`add`, `remove` and `servers`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import SkillwardError, UsageError
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.sources.parsing import parse_source
 
 
@@ -19,15 +19,23 @@ from skillward.sources.parsing import parse_source
 @secret_options
 @click.option("--oauth", is_flag=True, help="The server signs people in with OAuth; see `skillward login`.")
 @click.option(
+    "--on-change",
+    type=click.Choice(["keep", "stop"]),
+    help="Keep the approved version in service when it changes, or stop it.  [default: git keeps, a folder stops]",
+)
+@click.option("--reset", is_flag=True, help="Forget the options of an earlier `add` of this label.")
+@click.option(
     "--from", "file", type=click.Path(dir_okay=False, path_type=Path), help="Import the servers of an mcp.json."
 )
 @with_host
 async def add_command(
-    host: Host,
+    host: BaseHost,
     label: str | None,
     source: str | None,
     command: tuple[str, ...],
     oauth: bool,
+    on_change: Literal["keep", "stop"] | None,
+    reset: bool,
     file: Path | None,
     **secrets: Any,
 ) -> None:
@@ -35,20 +43,25 @@ async def add_command(
 
     SOURCE is an MCP URL, a folder, git+URL[@REF], or `-- COMMAND...` for a stdio server. Secrets are given by the
     name of an environment variable, and are never stored.
+
+    Adding a label again keeps its decisions and every option that you do not give. With the same repository at
+    another ref, it moves the pin.
     """
     if file:
-        if source or command or oauth or any(secrets.values()):
+        if source or command or oauth or on_change or reset or any(secrets.values()):
             raise UsageError("--from takes only a LABEL, to import that one server.")
         return await _import(host, file, label)
     if label is None:
         raise UsageError("Give a LABEL and a SOURCE, or --from FILE.")
     parsed = with_secrets(parse_source(source, command=command), **secrets)
-    await host.add(label, msgspec.structs.replace(parsed, oauth=oauth))
-    tell(f"Added {label}. Next: skillward {'login' if oauth else 'list'} {label}")
+    again = any(server.label == label for server in host.servers())
+    added = await host.add(label, msgspec.structs.replace(parsed, oauth=oauth), on_change=on_change, reset=reset)
+    done = f"{label} is now {added.source.address}, with its decisions kept" if again else f"Added {label}"
+    tell(f"{done}. Next: skillward {'login' if oauth else 'list'} {label}")
     return None
 
 
-async def _import(host: Host, file: Path, only: str | None) -> None:
+async def _import(host: BaseHost, file: Path, only: str | None) -> None:
     from skillward.cli.mcp_json import read_servers
 
     sources, remarks = read_servers(file)
@@ -71,8 +84,8 @@ async def _import(host: Host, file: Path, only: str | None) -> None:
 @click.command()
 @click.argument("label")
 @with_host
-async def remove_command(host: Host, label: str) -> None:
-    """Drop a server with its approvals, denials and cache. Its audit records stay."""
+async def remove_command(host: BaseHost, label: str) -> None:
+    """Drop a server with its approvals and held bytes. Its denials and audit records stay."""
     await host.remove(label)
     tell(f"Removed {label}.")
 
@@ -80,18 +93,33 @@ async def remove_command(host: Host, label: str) -> None:
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print an array of servers.")
 @with_host
-async def servers_command(host: Host, as_json: bool) -> None:
+async def servers_command(host: BaseHost, as_json: bool) -> None:
     """List the registered servers, and how their last refresh went. Contacts none."""
     servers = host.servers()
     if as_json:
         rows = [
-            {"label": s.label, "address": s.source.address, "source": s.source, **msgspec.structs.asdict(s.contact)}
+            {
+                "label": s.label,
+                "address": s.source.address,
+                "source": s.source,
+                "on_change": s.on_change,
+                **msgspec.structs.asdict(s.contact),
+            }
             for s in servers
         ]
         return click.echo(to_json(rows))
     if not servers:
         return tell("No servers yet. Add one with `skillward add LABEL SOURCE`.")
-    table((s.label, s.contact.form or "-", s.contact.refreshed or "never listed", s.source.address) for s in servers)
+    table(
+        (
+            s.label,
+            s.contact.form or "-",
+            f"on change: {s.on_change}",
+            s.contact.refreshed or "never listed",
+            s.source.address,
+        )
+        for s in servers
+    )
     for server in servers:
         for line in (*filter(None, [server.contact.error]), *server.contact.notes):
             say(f"{server.label}: {line}")

@@ -7,11 +7,13 @@ import click
 
 from skillward.cli.terminal import COLOURS, say, styled, table, to_json, with_host
 from skillward.errors import UnknownSkill
-from skillward.host.host import Host
-from skillward.host.inspection import FileReview, Review
+from skillward.host.host import BaseHost
+from skillward.host.inspection import Review
 from skillward.review import diff
+from skillward.review.changes import FileReview
 from skillward.skill.inert import visible
 from skillward.skill.uri import SKILL_FILE
+from skillward.trust.records import Approver, Denial
 
 _MARK_COLOURS = {"+": "green", "-": "red", " ": None}
 
@@ -22,14 +24,14 @@ _MARK_COLOURS = {"+": "green", "-": "red", " ": None}
 @click.option("--all", "everything", is_flag=True, help="Print every text file, and the server's other tools, too.")
 @click.option("--explain", is_flag=True, help="Add a configured model's guess at what a change or mismatch means.")
 @with_host
-async def show_command(host: Host, skill_id: str, file: str | None, everything: bool, explain: bool) -> None:
+async def show_command(host: BaseHost, skill_id: str, file: str | None, everything: bool, explain: bool) -> None:
     """Inspect a skill, or one FILE of it, as inert text, with what changed since it was last approved."""
     review = await host.inspect(skill_id)
     if file is None:
         print_review(host, review)
         if everything:
             print_the_rest(review)
-    elif chosen := next((each for each in review.files if each.path == file.removeprefix("./")), None):
+    elif chosen := review.file(file):
         _print_file(chosen)
         _print_change(chosen)
     elif review.files:
@@ -42,23 +44,29 @@ async def show_command(host: Host, skill_id: str, file: str | None, everything: 
         raise review.failure
     # One file says too little about a version to replace the one that this person saw whole.
     if file is None:
-        await host.note_shown([review.skill])
+        await host.note_shown(review)
     if review.unconfirmed:
         raise review.unconfirmed
 
 
-def print_review(host: Host, review: Review) -> None:
-    skill, previous = review.skill, review.previous
-    click.echo(f"{styled(skill.id, bold=True)}  {styled(skill.status, fg=COLOURS[skill.status])}")
+def print_review(host: BaseHost, review: Review) -> None:
+    skill, previous, served, denial = review.skill, review.previous, review.in_service, review.skill.denial
+    status = served.status if served else skill.status
+    update = styled(", and an update waits", fg=COLOURS["changed"]) if served and served.update else ""
+    click.echo(f"{styled(skill.id, bold=True)}  {styled(status, fg=COLOURS[status])}{update}")
+    indexed = skill.index_description is not None
     facts = {
-        "Why": skill.reason,
+        "Why": (served or skill).reason,
         "Unconfirmed": review.unconfirmed and "this is the skill as last seen, because its server failed",
         "Server": f"{skill.server} at {host.server(skill.server).source.address}",
         "URI": skill.uri,
-        "Fingerprint": skill.fingerprint,
-        "Discovery": skill.row.version.index_item and "by index alone: only the files below are pinned and can load",
-        "Index says": skill.row.version.index_item and skill.row.version.index_item.description,
-        "Last approved": previous and f"{previous.at} by {previous.by}, as {previous.fingerprint}",
+        "Also named": ", ".join(skill.aliases),
+        "In service": served and served.fingerprint,
+        "Update" if served else "Fingerprint": skill.fingerprint,
+        "Discovery": indexed and "by index alone: only the files below are pinned and can load",
+        "Index says": skill.index_description,
+        "Last approved": previous and f"{'; '.join(map(_who, previous.approvers))}, as {previous.fingerprint}",
+        "Denied": denial and _who(denial),
         "Same name as": ", ".join(review.collisions),
     }
     table((f"  {name}", fact) for name, fact in facts.items() if fact)
@@ -83,6 +91,10 @@ def print_review(host: Host, review: Review) -> None:
     say(
         f"  {'' if review.notes else 'None. '}Matching digests show that a server is consistent, not that it is honest."
     )
+
+
+def _who(decided: Approver | Denial) -> str:
+    return f"{decided.at} by {decided.by}" + (f" ({decided.reason})" if decided.reason else "")
 
 
 def print_the_rest(review: Review) -> None:
@@ -129,7 +141,7 @@ def _print_change(file: FileReview) -> None:
     _heading(f"{file.change.capitalize()}: {file.path}")
     if file.change != "added" and file.approved is None:
         whole = ", so this is the whole new file" if file.legible else ""
-        say(f"  The approved bytes were never inspected or loaded here{whole}.")
+        say(f"  The approved bytes were never inspected or loaded{whole}.")
     elif file.approved and file.data and diff.line_endings_only(file.approved, file.data):
         say("  line endings only")
     elif file.legible is not None and not file.hunks:

@@ -8,8 +8,8 @@ import msgspec
 
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import UsageError
-from skillward.host.host import Host
-from skillward.store.tokens import ROLES, Role, Token, Tokens
+from skillward.host.host import BaseHost
+from skillward.store.tokens import ROLES, Role, Token
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST = timedelta(days=3650)
@@ -26,12 +26,12 @@ def token_command() -> None:
 @click.option("--group", "groups", metavar="NAME", multiple=True, help="A group, for access rules.")
 @click.option("--expires", metavar="TIME", default="90d", show_default=True, help="Its lifetime, in s, m, h or d.")
 @with_host
-async def create(host: Host, name: str, role: Role, groups: tuple[str, ...], expires: str) -> None:
+async def create(host: BaseHost, name: str, role: Role, groups: tuple[str, ...], expires: str) -> None:
     """Print a new token. Only its hash is kept, so it cannot be shown again."""
     found = re.fullmatch(r"([1-9][0-9]{0,8})([smhd])", expires.strip())
     if not found or (lifetime := timedelta(seconds=int(found[1]) * _UNITS[found[2]])) > _LONGEST:
         raise UsageError(f"Expected a lifetime such as 12h or 90d, up to {_LONGEST.days}d, but found {expires!r:.40}.")
-    tokens = Tokens(host.state.store.database)
+    tokens = host.tokens
     first = tokens.stamp() is None
     say(tokens.create(name, role=role, groups=groups, lifetime=lifetime, actor=host.actor))
     tell(f"Created the {role} token {name}, for {expires}. It is not shown again.")
@@ -42,9 +42,9 @@ async def create(host: Host, name: str, role: Role, groups: tuple[str, ...], exp
 @token_command.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 @with_host
-async def list_tokens(host: Host, as_json: bool) -> None:
+async def list_tokens(host: BaseHost, as_json: bool) -> None:
     """List the tokens, without their secrets."""
-    tokens = Tokens(host.state.store.database).all().values()
+    tokens = host.tokens.all().values()
     if as_json:
         click.echo(to_json([msgspec.structs.asdict(token) | {"status": status_of(token)} for token in tokens]))
     elif tokens:
@@ -57,9 +57,9 @@ async def list_tokens(host: Host, as_json: bool) -> None:
 @token_command.command()
 @click.argument("name")
 @with_host
-async def revoke(host: Host, name: str) -> None:
+async def revoke(host: BaseHost, name: str) -> None:
     """End a token. Every server refuses it within a second, and closes its streams."""
-    Tokens(host.state.store.database).revoke(name, actor=host.actor)
+    host.tokens.revoke(name, actor=host.actor)
     tell(f"Revoked {name}.")
 
 

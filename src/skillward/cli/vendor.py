@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from skillward.cli.terminal import table, tell
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.install.vendor import Vendored, vendor
 from skillward.limits import LIMITS
 
@@ -25,12 +25,12 @@ def vendor_command(ids: tuple[str, ...], to: Path) -> None:
     done = asyncio.run(_vendor(ids, to))
     table((one.outcome.capitalize(), one.skill.id, one.skill.fingerprint[7:19], str(one.folder)) for one in done)
     for one in done:
-        if one.skill.row.version.index_item:
+        if one.skill.index_description is not None:
             tell(f"{one.skill.id} has no manifest, so the copy holds only SKILL.md and the files that it links to.")
         for path in one.unreviewed:
             tell(f"{one.folder / path} was approved as a supporting file, but serving this folder makes it a skill.")
 
 
 async def _vendor(ids: tuple[str, ...], to: Path) -> list[Vendored]:
-    async with Host(limits=_ASK_ONCE) as host:
+    async with BaseHost(limits=_ASK_ONCE) as host:
         return await vendor(host, ids, to)

@@ -18,10 +18,9 @@ from skillward.console.page_request import PageRequest
 from skillward.console.request_checks import Fields, Refused
 from skillward.console.sessions import Session, Sessions, same_secret
 from skillward.console.state import ConsoleState
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.limits import KIB, LIMITS
 from skillward.server.address import Address
-from skillward.store.tokens import Tokens
 
 COOKIE = "skillward"
 _SIGN_IN_BYTES = 64 * KIB
@@ -64,10 +63,10 @@ ROUTES = {
 class Console:
     """`announce` is given each one-time sign-in URL. Without it, only tokens sign in."""
 
-    def __init__(self, host: Host, address: Address, *, announce: Callable[[str], None] | None) -> None:
+    def __init__(self, host: BaseHost, address: Address, *, announce: Callable[[str], None] | None) -> None:
         self.state = ConsoleState(host)
         self._address, self._announce = address, announce
-        tokens = Tokens(self.state.database)
+        tokens = host.tokens
         self._sessions = Sessions(tokens, local_user=host.actor, secret_paths=not request_checks.is_shared(address))
         folder = files("skillward.console") / "static"
         self._assets = {f"/static/{name}": ((folder / name).read_bytes(), kind) for name, kind in _ASSETS.items()}

@@ -14,10 +14,7 @@ from skillward.console.chart import chart
 from skillward.console.page_request import PageRequest
 from skillward.errors import UsageError
 from skillward.skill.inert import one_line
-from skillward.store.audit import query as audit_query
-from skillward.store.audit import tally as audit_tally
-from skillward.store.audit.query import Filter, Row
-from skillward.store.schema import audit
+from skillward.store.audit.query import FIELDS, Filter, Row
 
 _CHART_DAYS = 30
 _VERIFY_SECONDS = 0.15  # A short chain is verified by the time that the page is back.
@@ -27,18 +24,18 @@ _encode = msgspec.json.Encoder()
 
 
 async def show(request: PageRequest) -> Response:
-    chosen, database = _filter(request), request.console.database
+    chosen, host = _filter(request), request.console.host
     until = chosen.until or max(datetime.now(UTC).date(), chosen.since or datetime.min.date())
     since = chosen.since or until - timedelta(days=min(_CHART_DAYS, until.toordinal()) - 1)
     verifying = bool(request.console.verifying)  # Before the result is read, or the page could show neither.
 
     def read() -> dict[str, object]:
-        hours = audit_tally.by_hour(database, since=f"{since}T00", until=f"{until}T23", server=chosen.server)
+        hours = host.audit_tally.by_hour(since=f"{since}T00", until=f"{until}T23", server=chosen.server)
         return {
             "chart": chart(hours, since, until),
-            "found": audit_query.page(database, chosen, before=request.number("before")),
-            "size": audit_tally.size(database),
-            "verified": audit_query.latest(database, "verify"),
+            "found": host.audit_search.page(chosen, before=request.number("before")),
+            "size": host.audit_tally.size(),
+            "verified": host.audit_search.latest("verify"),
             "servers": [server.label for server in request.console.host.servers()],
         }
 
@@ -52,12 +49,12 @@ async def verify(request: PageRequest) -> Response:
 
 
 async def export_lines(request: PageRequest) -> Response:
-    batches = audit_query.batches(request.console.database, _filter(request))
+    batches = request.console.host.audit_search.batches(_filter(request))
     return _download(map(_encode.encode_lines, batches), "jsonl", "application/jsonl")
 
 
 async def export_csv(request: PageRequest) -> Response:
-    return _download(_csv(audit_query.batches(request.console.database, _filter(request))), "csv", "text/csv")
+    return _download(_csv(request.console.host.audit_search.batches(_filter(request))), "csv", "text/csv")
 
 
 def cell(value: object) -> str:
@@ -67,7 +64,7 @@ def cell(value: object) -> str:
 
 
 def _csv(batches: Iterable[list[Row]]) -> Iterator[bytes]:
-    yield (",".join(audit.c.keys()) + "\r\n").encode("utf-8-sig")  # Excel reads UTF-8 only after a BOM.
+    yield (",".join(FIELDS) + "\r\n").encode("utf-8-sig")  # Excel reads UTF-8 only after a BOM.
     for batch in batches:
         out = io.StringIO()
         csv.writer(out, quoting=csv.QUOTE_ALL).writerows(map(cell, record.values()) for record in batch)

@@ -5,14 +5,14 @@ from collections import Counter
 
 from starlette.responses import Response
 
-from skillward.console.displayed_version import DisplayedVersion
+from skillward.console.displayed_version import displayed_version
 from skillward.console.page_request import PageRequest
 from skillward.console.state import standing
 from skillward.host.skills import Skill
 from skillward.limits import LIMITS
 
 _SKILLS_A_PAGE = 50
-_TABS = ("waiting", "changed", "pending", "approved", "denied", "unusable", "all")
+_TABS = ("waiting", "updates", "changed", "pending", "approved", "denied", "unusable", "all")
 
 
 async def show(request: PageRequest) -> Response:
@@ -23,8 +23,9 @@ async def show(request: PageRequest) -> Response:
     if words:
         skills = [skill for skill in skills if _matches(skill, words)]
     waiting = [skill for skill in skills if skill.waiting] if server or words else queue.waiting
-    counts = Counter[str](skill.status for skill in skills) + Counter(waiting=len(waiting), all=len(skills))
-    chosen = {"waiting": waiting, "all": skills}.get(status)
+    groups = {"waiting": waiting, "updates": [skill for skill in waiting if skill.update], "all": skills}
+    counts = Counter[str](skill.status for skill in skills) + Counter({tab: len(each) for tab, each in groups.items()})
+    chosen = groups.get(status)
     return await request.page(
         "queue",
         part=request.part([s for s in skills if s.status == status] if chosen is None else chosen, _SKILLS_A_PAGE),
@@ -33,7 +34,7 @@ async def show(request: PageRequest) -> Response:
         servers=await asyncio.to_thread(request.console.host.servers),
         queue=queue,
         standing=standing,
-        version_shown=DisplayedVersion.of,
+        displayed_version=displayed_version,
     )
 
 

@@ -8,7 +8,7 @@ import uvicorn
 
 from skillward.console.app import Console
 from skillward.console.page_request import templates
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.limits import LIMITS
 from skillward.server.address import Address
 
@@ -17,7 +17,7 @@ class ConsoleServer(uvicorn.Server):
     """`until_stopped` returns at a signal, or once `should_exit` is set."""
 
     def __init__(
-        self, host: Host, address: Address, listener: socket.socket, *, announce: Callable[[str], None] | None
+        self, host: BaseHost, address: Address, listener: socket.socket, *, announce: Callable[[str], None] | None
     ) -> None:
         self.address = replace(address, port=listener.getsockname()[1])
         self.console = Console(host, self.address, announce=announce)

@@ -29,7 +29,7 @@ async def refresh(request: PageRequest) -> Response:
 async def check(request: PageRequest) -> Response:
     host = request.console.host
     server = await asyncio.to_thread(host.server, request.form.get("server", ""))
-    findings = await check_source(server.source, credentials=host.state.credentials(server.id))
+    findings = await check_source(server.source, credentials=host.credentials(server.label))
     findings.sort(key=lambda finding: ("error", "warning", "note").index(finding.severity))
     request.console.checks[server.id] = Checked(now(), findings)
     return request.done(f"Checked {server.label}.", request.url("/servers") + f"#server-{server.label}")

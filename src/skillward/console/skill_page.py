@@ -5,22 +5,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from skillward.console import lines, text
-from skillward.console.displayed_version import DisplayedVersion
+from skillward.console.displayed_version import displayed_version
 from skillward.console.page_request import PageRequest
 from skillward.console.request_checks import Fields, Refused
 from skillward.console.state import standing
 from skillward.errors import UnknownSkill, UsageError
-from skillward.host.inspection import FileReview, Review
+from skillward.host.inspection import Review
 from skillward.limits import LIMITS
 from skillward.review import diff
+from skillward.review.changes import FileReview
 from skillward.review.notes import Note
 from skillward.skill import frontmatter
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE
-from skillward.store.audit import tally as audit_tally
 
 _MOST_LOADERS = 50
 _NO_LINES: list[Any] = [None]  # A change without lines still takes a row, for its heading.
@@ -43,7 +44,7 @@ async def show(request: PageRequest) -> Response:
     skill = review.skill
     request.query = Fields({**request.query, "v": _version(review)})  # For the links to further pages.
     loaders = await asyncio.to_thread(
-        audit_tally.loaders, console.database, server=skill.server, uri=skill.uri, most=_MOST_LOADERS
+        console.host.audit_tally.loaders, server=skill.server, uri=skill.uri, most=_MOST_LOADERS
     )
     waiting = [other.id for other in (await console.queue()).waiting]
     place = waiting.index(skill.id) if skill.id in waiting else len(waiting)
@@ -51,14 +52,15 @@ async def show(request: PageRequest) -> Response:
         "skill",
         review=review,
         skill=skill,
-        standing=standing(skill),
-        version_shown=DisplayedVersion.of(skill),
+        served=review.in_service,
+        standing=standing(review.in_service or skill),
+        displayed_version=displayed_version,
         version=_version(review),
         moved=shown_before not in (None, _version(review)),
         server=await asyncio.to_thread(console.host.server, skill.server),
         loaders=loaders,
         others=waiting[place + 1 :] + waiting[:place],
-        uncounted=(await asyncio.to_thread(audit_tally.size, console.database)).backlog,
+        uncounted=(await asyncio.to_thread(console.host.audit_tally.size)).backlog,
         **await asyncio.to_thread(_contents, request, review),
     )
 
@@ -75,7 +77,7 @@ async def image(request: PageRequest) -> Response:
 
 def _version(review: Review) -> str:
     """Goes in the links between a skill's pages, so that a change between two of them is noticed."""
-    return digest_json(review.skill.seen)[-24:]
+    return digest_json(replace(review.skill.seen, inspected=False))[-24:]
 
 
 def _contents(request: PageRequest, review: Review) -> dict[str, Any]:
@@ -128,9 +130,8 @@ def _rendering(source: str) -> dict[str, object]:
 
 
 def _file(review: Review, path: str) -> FileReview:
-    for file in review.files:
-        if file.path == path:
-            return file
+    if file := review.file(path):
+        return file
     raise UnknownSkill(f"This version of {review.skill.id} has no file {path!r:.200}. Open the skill from the queue.")
 
 
@@ -164,7 +165,7 @@ def _remark(file: FileReview) -> str:
         how = "other bytes are spelled as in \\xe9" if file.legible is not None else "there is no line diff"
         return f"It is not UTF-8 text, so {how}."
     if file.change != "added" and file.approved is None:
-        return "The approved bytes were never inspected or loaded here, so there is nothing to compare with."
+        return "The approved bytes were never inspected or loaded, so there is nothing to compare with."
     if file.approved and file.data and diff.line_endings_only(file.approved, file.data):
         return "Line endings only."
     return "" if file.hunks else "No line differs: the file is empty or not text, or only its final newline changed."

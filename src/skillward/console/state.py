@@ -8,23 +8,25 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from skillward.errors import StoreError
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
-from skillward.host.skills import Registry, Skill
+from skillward.host.registry import Registry
+from skillward.host.skills import Skill
 from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
-from skillward.store.audit import tally as audit_tally
 from skillward.store.audit.chain import ChainBroken, Record
 
 _log = logging.getLogger("skillward.console")
 
 _TALLY_SECONDS = 1
 _KEPT_REVIEWS = 8  # Each may hold two versions of a 16 MiB skill.
-_ORDER = ("changed", "tools", "pending", "unusable", "denied", "approved")
+_ORDER = ("changed", "update", "withdrawn", "tools", "pending", "unusable", "denied", "approved")
 
 
 def standing(skill: Skill) -> str:
-    """Its status, or "tools" where it is approved but a tool waits."""
+    """Its status or, where it is approved, what waits."""
+    if skill.approval and skill.waiting and (skill.update or skill.withdrawn):
+        return "update" if skill.update else "withdrawn"
     return "tools" if skill.withheld_tools else skill.status
 
 
@@ -43,9 +45,8 @@ class Checked(NamedTuple):
 
 
 class ConsoleState:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: BaseHost) -> None:
         self.host = host
-        self.database = host.state.store.database
         self.checks: dict[str, Checked] = {}
         """By server id."""
         self.verifying: asyncio.Task[None] | None = None
@@ -66,7 +67,7 @@ class ConsoleState:
     async def queue(self) -> SkillQueue:
         """As the store has it now. Contacts no server."""
         async with self._queueing:
-            registry = await self.host.state.sync()
+            registry = await self.host.registry()
             if not self._queue or self._queue.registry.snapshot is not registry.snapshot:
                 self._queue = await asyncio.to_thread(_queue_of, registry)
             return self._queue
@@ -74,10 +75,10 @@ class ConsoleState:
     async def review(self, skill_id: str, actor: str, *, reuse: bool) -> Review:
         """With `reuse`, moving between the files of one version does not read and record all of them again."""
         now, kept = (await self.queue()).registry.find(skill_id), self._reviews.get((actor, skill_id))
-        if reuse and now and kept and _state(now) == _state(kept.skill):
+        if reuse and now and kept and _state(now) == _state(kept.in_service or kept.skill):
             return kept
         # To ask a folder or repository about one skill is to scan all of it, which the watch does anyway.
-        watched = now if now and now.origin.source["kind"] in ("folder", "git") else None
+        watched = now if now and not (await asyncio.to_thread(self.host.server, now.server)).mcp else None
         review = await self.host.inspect(watched or skill_id, actor=actor)
         if watched and review.failure:
             review = await self.host.inspect(skill_id, actor=actor)
@@ -101,7 +102,7 @@ class ConsoleState:
             except ChainBroken as error:
                 outcome, detail = "broken", {"problem": str(error)}
             record = Record(actor=one_line(actor), event="verify", outcome=outcome, detail=detail)
-            await self.host.state.recorder.record(record)
+            await self.host.record(record)
         except StoreError as error:
             _log.error("The audit was not verified: %s", one_line(error.for_people()))
         finally:
@@ -110,14 +111,21 @@ class ConsoleState:
     async def _keep_tally(self) -> None:
         while True:
             try:
-                more = await asyncio.to_thread(audit_tally.advance, self.database)
+                more = await asyncio.to_thread(self.host.audit_tally.advance)
             except StoreError:  # The watch reports it.
                 more = False
             await asyncio.sleep(0.01 if more else _TALLY_SECONDS)
 
 
 def _state(skill: Skill) -> object:
-    return skill.row, skill.origin, skill.status
+    return (
+        skill.status,
+        skill.fingerprint,
+        skill.candidate.seen.toolset,
+        skill.reason,
+        skill.decision_stamp,
+        skill.approval,
+    )
 
 
 def _queue_of(registry: Registry) -> SkillQueue:

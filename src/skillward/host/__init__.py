@@ -1,1 +1,1 @@
-"""The one place where skills are admitted."""
+"""Orchestration: refresh, decide, deliver. The rules that it applies are all in `trust/`."""

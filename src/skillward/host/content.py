@@ -1,72 +1,99 @@
-"""A skill's verified bytes: from memory, from the disk cache or from its own server, and never ahead of need."""
+"""A skill's verified bytes: from memory, from the store or from its own source, and never ahead of need."""
 
+import asyncio
 import math
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from skillward.catalog.recent import Recent
 from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill, VerificationFailed
+from skillward.host.reconcile import record_traits
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.skill.entry import File
+from skillward.skill.uri import file_uri
 from skillward.trust import verify
-from skillward.trust.grants import is_code
+from skillward.trust.changes import refuses_us
 from skillward.trust.verify import Verified
-
-
-class Content(NamedTuple):
-    path: str
-    file: File | None
-    data: Verified
-    code: bool
-    until: float
+from skillward.trust.versions import examined
 
 
 class Contents:
     def __init__(self, state: State, refresher: Refresher) -> None:
         self._state, self._refresher = state, refresher
-        self._recent: Recent[tuple[str, str, str], Content] = Recent(state.limits.body_cache_bytes)
+        self._recent: Recent[tuple[str, str, str], tuple[Verified, float]] = Recent(state.limits.body_cache_bytes)
 
-    async def fetch(self, skill: Skill, reference: str) -> Content:
-        """A file of this version of `skill`. After a `VerificationFailed`, the skill's entry has been refreshed."""
-        key = skill.row.key, skill.fingerprint, reference
-        if (content := self._recent.get(key)) and time.monotonic() < content.until:
-            return content
+    async def fetch(self, skill: Skill, reference: str, fetched: list[Verified] | None = None) -> Verified:
+        """A file of this version of `skill`. After a `VerificationFailed`, the skill's entry has been refreshed.
+
+        What comes from the source is held at once, or else added to `fetched` for the caller to `hold`.
+        """
+        now = skill.standing
+        key = now.record.key, skill.fingerprint, reference
+        if (recent := self._recent.get(key)) and time.monotonic() < recent[1]:
+            return recent[0]
         try:
-            path, file = verify.resolve(skill.entry, reference)
-            data = await self._verified(skill, path, file)
+            verified, is_new = await self._verified(skill, reference)
         except VerificationFailed:
+            link = self._state.link(now.server)
+            restarts = link.restarts
             with suppress(*SERVER_FAILURES):
-                if skill.row.version.index_item:
+                if now.version.index_item:
                     await self._refresher.inspect_indexed(skill)
-                else:
-                    await self._refresher.skills(skill.origin, [skill.uri])
-            raise
-        # An index says nothing of content, so only reading the file again can show that it has changed.
-        lifetime = self._refresher.lifetime(skill.origin) if skill.row.version.index_item else math.inf
-        content = Content(path, file, data, is_code(path, data), time.monotonic() + lifetime)
-        if file and path == reference:
-            self._recent.put(key, content, len(data))
-        return content
-
-    async def _verified(self, skill: Skill, path: str, file: File | None) -> Verified:
-        cache, entry = self._state.cache, skill.entry
-        cached = cache.get(skill.origin, skill.row.key, file) if file else None
-        if cached is not None and not skill.row.version.index_item:
-            return verify.verify(entry, path, file, cached)
-        try:
-            data = await self._state.upstream(skill.origin).read(verify.uri_of(entry, path, file))
-        except ServerUnreachable:
-            if cached is None:
+                elif not now.superseded:
+                    await self._refresher.skills(now.server, [skill.uri])
+            if link.kind.mcp and link.restarts == restarts:
                 raise
-            data = cached
+            verified, is_new = await self._verified(skill, reference)  # Our own child, or scan, was behind the store.
+        if fetched is None:
+            await self.hold(skill, [verified] if is_new else [])
+            await self.learn(skill, [verified])
+        elif is_new:
+            fetched.append(verified)
+        if verified.file and verified.path == reference:
+            # An index says nothing of content, so only reading the file again can show that it has changed.
+            lifetime = self._state.link(now.server).lifetime if now.version.index_item else math.inf
+            self._recent.put(key, (verified, time.monotonic() + lifetime), len(verified.data))
+        return verified
+
+    async def hold(self, skill: Skill, files: Sequence[Verified]) -> None:
+        if files and not skill.entry.dynamic:
+            await asyncio.to_thread(self._state.store.hold, [(skill.standing.record, files)])
+
+    async def learn(self, skill: Skill, files: Sequence[Verified]) -> None:
+        """Store what files tell, if that bears on a grant or a denial. Every process then has to catch up."""
+        now = skill.standing
+        if not skill.entry.dynamic and (any(file.code for file in files) or now.denials.know_bodies):
+            version = examined(now.version, files)
+            alike = (len(now.denials.resembled_by(skill.server, each)) for each in (version, now.version))
+            if version.traits.code != now.version.traits.code or (not now.approval and len(set(alike)) > 1):
+                await asyncio.to_thread(record_traits, self._state, [(now.record, version)])
+
+    async def held(self, skill: Skill, file: File) -> bytes | None:
+        key = skill.standing.record.key
+        if self._state.store.database.sqlite:
+            return self._state.held(key, file)
+        return await asyncio.to_thread(self._state.held, key, file)
+
+    async def _verified(self, skill: Skill, reference: str) -> tuple[Verified, bool]:
+        """The file, and whether the store lacks it."""
+        entry = skill.entry
+        path, file = verify.resolve(entry, reference)
+        held = await self.held(skill, file) if file else None
+        if held is not None and not skill.standing.version.index_item:
+            return verify.verify(entry, path, file, held), False
+        try:
+            data = await self._state.link(skill.standing.server).upstream.read(
+                file.uri if file else file_uri(entry.root, path)
+            )
+        except ServerUnreachable as error:
+            if held is None or refuses_us(error.rule, refused_before=False):
+                raise
+            data = held
         except (UnknownSkill, ServerFault) as error:
             rule = error.rule if isinstance(error, ServerFault) else "file-missing"
             message = f"{skill.server} did not deliver {path!r}: {error}"
             raise VerificationFailed(message, rule=rule, detail=error.detail) from None
-        verified = verify.verify(entry, path, file, data)
-        if file and cached is None and skill.origin.id in self._state.store.snapshot.servers:
-            cache.put(skill.origin, skill.row.key, file, verified)
-        return verified
+        return verify.verify(entry, path, file, data), held is None

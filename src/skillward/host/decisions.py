@@ -1,196 +1,269 @@
-"""Approve and deny. An approval covers exactly the version that was seen; a batch passes whole or not at all."""
+"""Carry out a person's decisions. `trust.decisions` judges each; a batch passes whole or not at all."""
 
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from msgspec.structs import replace
 
-from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
-from skillward.host.refresh import Refresher, map_concurrently
-from skillward.host.skills import Registry, Skill
-from skillward.host.state import State, audit_record
-from skillward.limits import LIMITS
-from skillward.skill.entry import digest_json
-from skillward.skill.inert import one_line
+from skillward.errors import SkillwardError, VerificationFailed
+from skillward.host import holding, shown
+from skillward.host.audit_records import audit_record
+from skillward.host.concurrency import map_concurrently
+from skillward.host.content import Contents
+from skillward.host.refresh import SERVER_FAILURES, Refresher
+from skillward.host.registry import Registry
+from skillward.host.skills import Skill
+from skillward.host.state import State
+from skillward.skill.uri import SKILL_FILE
+from skillward.sources.kinds import KINDS
+from skillward.store import held
 from skillward.store.audit.chain import now
-from skillward.store.snapshot import ServerRow
-from skillward.trust.approval import Approval, Seen, ToolChoice
-from skillward.trust.grants import GRANTS
-from skillward.trust.status import TRANSITIONS
-from skillward.trust.tools import Toolset
+from skillward.store.changes import Change
+from skillward.trust import decisions, tools, verify, versions
+from skillward.trust.decisions import Decision, Moment, Terms
+from skillward.trust.records import ServerRecord, SkillRecord, Version
+from skillward.trust.seen import Seen, after_approving, after_denying
+from skillward.trust.standing import Standing, standing_of
+
+Request = tuple[Seen, Terms]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Terms:
-    """What comes with an approval. Where one is in force for the same version, these amend it."""
+class Decider:
+    def __init__(self, state: State, refresher: Refresher, contents: Contents) -> None:
+        self._state, self._refresher, self._contents = state, refresher, contents
 
-    actor: str
-    grants: Collection[str] = ()
-    revoke: Collection[str] = ()
-    tools: ToolChoice | None = None
-    reason: str = ""
-    unattended: bool = False
+    async def approve(self, requests: Sequence[Request]) -> list[Skill]:
+        state = self._state
+        try:
+            registry = await state.sync()
+            before = [registry.find(seen.id) or _gone(seen.id, "approved") for seen, _ in requests]
+            by_server = defaultdict(list)
+            for skill, request in zip(before, requests, strict=True):
+                by_server[skill.server].append((skill, request))
+            await map_concurrently(lambda label: self._prepare(registry.server(label), by_server[label]), by_server)
+            await asyncio.to_thread(self._approve, before, requests)
+        except SkillwardError as error:
+            await self._record_refusals("approve", requests, error)
+            raise
+        return [state.registry().latest(skill) for skill in before]
 
-    def __post_init__(self) -> None:
-        if unknown := {*self.grants, *self.revoke}.difference(GRANTS):
-            raise UsageError(f"There is no grant {min(unknown)!r}. The grants are {' and '.join(GRANTS)}.")
-        if len(self.reason) > LIMITS.reason_chars:
-            raise UsageError(f"The reason has {len(self.reason):,} characters; the limit is {LIMITS.reason_chars:,}.")
+    async def deny(self, targets: Sequence[str | Seen], terms: Terms) -> list[Skill]:
+        """Contacts no server. An id is denied whatever its version, or a server could evade denial by changing."""
 
+        def deny(change: Change, skill: Skill) -> Decision:
+            decision = decisions.deny(self._with_bodies(skill), terms, _moment())
+            detail = {"reason": terms.reason, "was": skill.status}
+            change.record([audit_record(skill, "deny", terms.actor, "denied", detail)])
+            return decision
 
-async def approve(state: State, refresher: Refresher, requests: Sequence[tuple[Seen, Terms]]) -> list[Skill]:
-    try:
-        registry = await state.sync()
-        held = [registry.find(seen.id) or _moved(seen.id) for seen, _ in requests]
-        by_server = defaultdict(list)
-        for skill in held:
-            by_server[skill.server].append(skill.uri)
-        await map_concurrently(lambda label: refresher.skills(registry.server(label), by_server[label]), by_server)
-        latest = (state.registry().at(skill.origin, skill.uri) for skill in held)
+        return await self._decide("deny", "denied", targets, terms, deny)
+
+    async def revoke(self, targets: Sequence[str | Seen], terms: Terms) -> list[Skill]:
+        """Take grants back, and change nothing else. Contacts no server."""
+
+        def revoke(change: Change, skill: Skill) -> Decision:
+            decision = decisions.revoke(skill.standing, terms, _moment())
+            if taken := {grant for each in skill.approvals for grant in each.grants if grant in terms.revoke}:
+                detail = {"grants": sorted(taken), "reason": terms.reason}
+                change.record([audit_record(skill, "revoke", terms.actor, "revoked", detail)])
+            return decision
+
+        return await self._decide("revoke", "revoked", targets, terms, revoke)
+
+    async def withdraw(self, kept: Mapping[Skill, str | None], terms: Terms) -> list[str]:
+        """End each skill's approvals but that of one fingerprint. Returns the ids of those that had any to end."""
+
+        def withdraw() -> list[str]:
+            with self._state.store.changing() as change:
+                registry, records, ids = self._state.registry(change.before), [], []
+                for earlier, fingerprint in kept.items():
+                    skill = registry.at(earlier.standing.server, earlier.uri)
+                    if skill and (ending := [each for each in skill.approvals if each.fingerprint != fingerprint]):
+                        records.append(decisions.withdraw(skill.standing, keep=fingerprint).record)
+                        ids.append(skill.id)
+                        record = audit_record(skill, "unapprove", terms.actor, "pending", {"reason": terms.reason})
+                        change.record(replace(record, fingerprint=each.fingerprint) for each in ending)
+                change.put_skills(records)
+            return ids
+
+        return await asyncio.to_thread(withdraw) if kept else []
+
+    async def read_bodies(self, skills: Sequence[Skill]) -> None:
+        """Before a bulk approval: only its `SKILL.md` can show that an MCP server's skill is like a denied one."""
+        await self._read_skill_files([s for s in skills if s.standing.denials.know_bodies and not s.approval])
+
+    async def _prepare(self, server: ServerRecord, chosen: list[tuple[Skill, Request]]) -> None:
+        """Have the source confirm these versions, and get the bytes that deciding on them needs."""
+        state, refresher, is_mcp = self._state, self._refresher, KINDS[server.source.kind].mcp
+        # An approval that stays in service whatever the source says can be amended without it.
+        uris = [
+            s.uri
+            for s, (seen, _) in chosen
+            if not (server.on_change == "keep" and s.approval and seen.named and seen.fingerprint == s.fingerprint)
+        ]
+        failure = None
+        try:
+            if uris:
+                await refresher.skills(server, uris)
+        except SERVER_FAILURES as error:
+            if is_mcp:
+                raise
+            failure = error  # Bytes that are held need no source.
+
+        def latest() -> list[tuple[Skill, Request]]:
+            found = ((state.registry().at(server, skill.uri), request) for skill, request in chosen)
+            return [(skill, request) for skill, request in found if skill]
+
+        if not is_mcp:
+            records = [
+                s.standing.record
+                for s, (seen, _) in latest()
+                if s.standing.record.offered.fingerprint == seen.fingerprint
+            ]
+            await holding.hold_offered(state, server, records, unreachable=failure)
+            return
+        await map_concurrently(refresher.inspect_indexed, [s for s, _ in latest() if s.standing.version.index_item])
+        await self.read_bodies([skill for skill, (_, terms) in latest() if terms.bulk])
+        # Where tools go unpinned, only `SKILL.md` can tell whether any of them will wait for a reviewer.
+        await self._read_skill_files(
+            [
+                skill
+                for skill, (seen, terms) in latest()
+                if seen.toolset is None and skill.standing.server.tools and not skill.rule
+                if terms.tools is None and tools.depends_on_text(skill.entry, skill.tool_choice)
+            ]
+        )
+
+    async def _read_skill_files(self, skills: Sequence[Skill]) -> None:
+        async def read(skill: Skill) -> None:
+            with suppress(VerificationFailed):  # Such a file is never delivered either.
+                await self._contents.fetch(skill, SKILL_FILE)
+
         await map_concurrently(
-            refresher.inspect_indexed, [skill for skill in latest if skill and skill.row.version.index_item]
+            read, [s for s in skills if not s.rule and s.file_count and not s.standing.version.traits.body]
         )
-        return await asyncio.to_thread(_approve, state, held, requests)
-    except SkillwardError as error:
-        refusals = (
-            state.record_refusal("approve", terms.actor, _subject(state, seen), error, seen=seen.fingerprint)
-            for seen, terms in requests
-        )
-        await asyncio.gather(*refusals)
-        raise
 
+    def _approve(self, before: list[Skill], requests: Sequence[Request]) -> None:
+        with self._state.store.changing() as change:
+            registry, moment = self._state.registry(change.before), _moment()
+            made: dict[str, Decision] = {}
+            servers: dict[str, ServerRecord] = {}
+            views = shown.Edits(change.connection, before)
+            for earlier, (seen, terms) in zip(before, requests, strict=True):
+                skill = registry.at(earlier.standing.server, earlier.uri) or _gone(earlier.id, "approved")
+                offered_before = earlier.standing.record.offered.fingerprint
+                decision = decisions.approve(skill.standing, seen, terms, moment, offered_before=offered_before)
+                made[decision.record.key], approval = decision, decision.record.approvals[-1]
+                server = servers.get(skill.server, skill.standing.server)
+                if decision.pinned is not None and approval.toolset not in server.toolsets:
+                    servers[skill.server] = replace(
+                        server, toolsets={**server.toolsets, approval.toolset: decision.pinned}
+                    )
+                detail = {
+                    "grants": approval.grants,
+                    "tools": approval.tools,
+                    "toolset": approval.toolset,
+                    "reason": terms.reason,
+                    "unattended": terms.unattended,
+                    "inspected": seen.inspected,
+                }
+                record = audit_record(skill, "approve", terms.actor, "approved", detail)
+                change.record([replace(record, fingerprint=approval.fingerprint)])
+                if views.last(terms.actor, skill) or (seen.named and seen.pins is None):
+                    views.put(terms.actor, skill, after_approving(seen, approval.version))
+            _check_held(change, registry, [decision.record for decision in made.values()])
+            for server in servers.values():
+                change.put_server(server)
+            _store(change, list(made.values()))
+            views.write()
 
-def deny(state: State, ids: Sequence[str], terms: Terms) -> list[Skill]:
-    """Blocks, and contacts no server."""
-    with state.store.changing() as change:
-        registry = state.registry(change.before)
-        skills = list(dict.fromkeys(map(registry.get, ids)))
-        change.put_skills(replace(skill.row, decision=TRANSITIONS[skill.row.decision]["deny"]) for skill in skills)
-        detail = {"reason": one_line(terms.reason)}
-        change.record(
-            audit_record(skill, "deny", terms.actor, "denied", {**detail, "was": skill.status}) for skill in skills
-        )
-    return [state.registry().latest(skill) for skill in skills]
+    async def _decide(
+        self,
+        event: str,
+        verb: str,
+        targets: Sequence[str | Seen],
+        terms: Terms,
+        decide: Callable[[Change, Skill], Decision],
+    ) -> list[Skill]:
+        def commit() -> list[Skill]:
+            with self._state.store.changing() as change:
+                registry = self._state.registry(change.before)
+                skills = list(dict.fromkeys(_unmoved(registry, target, verb) for target in targets))
+                _store(change, [decide(change, skill) for skill in skills])
+                views = shown.Edits(change.connection, skills)
+                for skill in skills if event == "deny" else ():
+                    if last := views.last(terms.actor, skill):
+                        views.put(terms.actor, skill, after_denying(last))
+                views.write()
+            return [self._state.registry().latest(skill) for skill in skills]
 
+        try:
+            return await asyncio.to_thread(commit)
+        except SkillwardError as error:
+            await self._record_refusals(event, [(each, terms) for each in targets if isinstance(each, Seen)], error)
+            raise
 
-def revoke(state: State, ids: Sequence[str], terms: Terms) -> list[Skill]:
-    """Take grants from approvals in force, and change nothing else. Blocks, and contacts no server."""
-    with state.store.changing() as change:
-        skills, rows, records = list(dict.fromkeys(map(state.registry(change.before).get, ids))), [], []
-        for skill in skills:
-            if skill.row.decision != "approved" or not (old := skill.row.approval):
-                raise UsageError(f"{skill.id} is {skill.status}, so it holds no grant.")
-            if (kept := tuple(grant for grant in old.grants if grant not in terms.revoke)) != old.grants:
-                rows.append(replace(skill.row, approval=replace(old, token=secrets.token_hex(8), grants=kept)))
-                detail = {"grants": sorted(set(old.grants) - set(kept)), "reason": one_line(terms.reason)}
-                records.append(audit_record(skill, "revoke", terms.actor, "revoked", detail))
-        change.put_skills(rows)
-        change.record(records)
-    return [state.registry().latest(skill) for skill in skills]
+    def _with_bodies(self, skill: Skill) -> Standing:
+        """With what the held `SKILL.md` of each version tells, so that a denial knows the bodies. Blocks."""
 
+        def informed(version: Version) -> Version:
+            file = version.entry.by_path().get(SKILL_FILE) if version.entry and not version.traits.body else None
+            if version.entry and file and (data := self._state.held(record.key, file)) is not None:
+                with suppress(VerificationFailed):
+                    return versions.examined(version, [verify.verify(version.entry, SKILL_FILE, file, data)])
+            return version
 
-def unapprove(state: State, held: Collection[Skill], terms: Terms) -> list[str]:
-    """Back to pending, where a denial would outlast a later lockfile that has the skill again. Blocks."""
-    with state.store.changing() as change:
-        latest = (state.registry(change.before).at(skill.origin, skill.uri) for skill in held)
-        skills = [skill for skill in latest if skill and skill.row.decision == "approved"]
-        change.put_skills(replace(skill.row, decision=TRANSITIONS[skill.row.decision]["unapprove"]) for skill in skills)
-        change.record(
-            audit_record(skill, "unapprove", terms.actor, "pending", {"reason": terms.reason}) for skill in skills
-        )
-    return [skill.id for skill in skills]
+        standing, record = skill.standing, skill.standing.record
+        approvals = tuple(replace(approval, version=informed(approval.version)) for approval in record.approvals)
+        record = replace(record, offered=informed(record.offered), approvals=approvals)
+        return standing_of(standing.server, record, standing.denials)
 
-
-def _approve(state: State, held: list[Skill], requests: Sequence[tuple[Seen, Terms]]) -> list[Skill]:
-    with state.store.changing() as change:
-        registry = state.registry(change.before)
-        servers: dict[str, ServerRow] = {}
-        rows, records = {}, []
-        for before, (seen, terms) in zip(held, requests, strict=True):
-            skill = _unmoved(registry, before, seen)
-            toolset = skill.origin.toolset
-            if seen.toolset is None and seen.pins is None and skill.approval:
-                toolset = skill.approval.toolset
-            elif seen.toolset is None:
-                pinned = _pinned(skill.origin, seen)
-                server = servers.get(skill.server, skill.origin)
-                if (toolset := digest_json(pinned)) not in server.toolsets:
-                    servers[skill.server] = replace(server, toolsets={**server.toolsets, toolset: pinned})
-            approval = _approval(skill, toolset, terms)
-            decision = TRANSITIONS[skill.row.decision]["approve"]
-            rows[skill.row.key] = replace(skill.row, decision=decision, approval=approval)
-            detail = {"grants": approval.grants, "tools": approval.tools, "toolset": toolset, "reason": approval.reason}
-            records.append(
-                audit_record(skill, "approve", terms.actor, "approved", {**detail, "unattended": terms.unattended})
+    async def _record_refusals(self, event: str, requests: Sequence[Request], error: SkillwardError) -> None:
+        state, registry = self._state, self._state.registry()
+        await asyncio.gather(
+            *(
+                state.record_refusal(
+                    event, terms.actor, registry.known(seen.id) or seen.id, error, seen=seen.fingerprint
+                )
+                for seen, terms in requests
             )
-        for server in servers.values():
-            change.put_server(server)
-        change.put_skills(rows.values())
-        change.record(records)
-    for skill in held:
-        if entry := rows[skill.row.key].version.entry:
-            state.cache.keep_only(skill.origin, skill.row.key, entry.files)
-    return [state.registry().latest(skill) for skill in held]
+        )
 
 
-def _unmoved(registry: Registry, before: Skill, seen: Seen) -> Skill:
-    skill = registry.at(before.origin, before.uri) or _moved(before.id)
-    # Whoever saw only an index item approves the files behind it, unless those have changed since an approval.
-    item_alone = skill.row.version.announced == seen.fingerprint and (
-        before.fingerprint == seen.fingerprint or not skill.row.approval or skill.approval
-    )
-    if seen.fingerprint != skill.fingerprint and not item_alone:
-        _moved(skill.id)
-    if skill.status == "denied" and not seen.denied:
-        _moved(skill.id, "has been denied, which is not the status")
-    if skill.rule:
-        raise skill.unusable()
-    if seen.toolset not in (None, skill.origin.toolset):
-        _moved(skill.id, "has tools other than those")
+def _moment() -> Moment:
+    return Moment(now(), lambda: secrets.token_hex(8))
+
+
+def _gone(skill_id: str, verb: str) -> NoReturn:
+    decisions.raise_moved(skill_id, "is no longer the version that you saw", verb)
+
+
+def _unmoved(registry: Registry, target: str | Seen, verb: str) -> Skill:
+    if isinstance(target, str):
+        return registry.get(target)
+    skill = registry.known(target.id) or _gone(target.id, verb)
+    decisions.check_unmoved(target, skill.standing, verb)
     return skill
 
 
-def _pinned(server: ServerRow, seen: Seen) -> Toolset:
-    current = server.toolsets[server.toolset]
-    return {
-        name: current[name]
-        for name, pin in (seen.pins or {}).items()
-        if name in current and digest_json(current[name]) == pin
-    }
+def _check_held(change: Change, registry: Registry, records: Sequence[SkillRecord]) -> None:
+    """An approval of a folder's or repository's skill commits only with all its bytes."""
+    servers = change.before.servers
+    local = [record for record in records if not KINDS[servers[record.server_id].source.kind].mcp]
+    present = held.digests(change.connection, [record.key for record in local])
+    for record in local:
+        approval = record.approvals[-1]
+        if approval.fingerprint == record.offered.fingerprint and not held.is_whole(
+            record.offered, present[record.key]
+        ):
+            skill = registry.at(servers[record.server_id], record.offered.uri)
+            decisions.raise_moved(skill.id if skill else "", "changed while it was being read", "approved")
 
 
-def _approval(skill: Skill, toolset: str, terms: Terms) -> Approval:
-    old = skill.approval
-    if isinstance(terms.tools, tuple) and (
-        unknown := set(terms.tools) - set(skill.origin.toolsets[skill.origin.toolset])
-    ):
-        raise UsageError(f"{skill.server} has no tool {min(unknown)!r}. Nothing was approved.")
-    grants = tuple(grant for grant in GRANTS if grant in {*skill.grants, *terms.grants} and grant not in terms.revoke)
-    tools = terms.tools if terms.tools is not None else skill.tool_choice
-    same = old is not None and (old.grants, old.tools, old.toolset) == (grants, tools, toolset)
-    return Approval(
-        token=old.token if old and same else secrets.token_hex(8),
-        fingerprint=skill.fingerprint,
-        grants=grants,
-        tools=tools,
-        toolset=toolset,
-        by=one_line(terms.actor),
-        at=now(),
-        reason=one_line(terms.reason),
-    )
-
-
-def _moved(skill_id: str, how: str = "is no longer the version") -> NoReturn:
-    remedy = f"Nothing was approved. Look again with `skillward show {skill_id}`."
-    raise ApprovalNeeded(f"{skill_id} {how} that you saw. {remedy}", rule="moved")
-
-
-def _subject(state: State, seen: Seen) -> Skill | str:
-    try:
-        return state.registry().get(seen.id)
-    except SkillwardError:
-        return seen.id
+def _store(change: Change, made: Sequence[Decision]) -> None:
+    change.put_skills(decision.record for decision in made)
+    change.put_denials((each for d in made for each in d.denials), (each for d in made for each in d.lifted))

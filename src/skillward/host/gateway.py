@@ -12,13 +12,14 @@ from typing import Any
 from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
 from skillward.catalog.view import Offer, View
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, UnknownSkill
-from skillward.host.host import Host
-from skillward.host.skills import Registry, Skill
-from skillward.host.watch import Watch
+from skillward.host.host import BaseHost
+from skillward.host.registry import Registry
+from skillward.host.skills import Skill
 from skillward.limits import LIMITS
 from skillward.rules import Rule
 from skillward.skill.entry import Entry, File
 from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
+from skillward.trust.admission import Admitted, is_whole
 
 _UNKNOWN = "There is no such skill or file."
 
@@ -28,11 +29,11 @@ class ApprovedCatalog(Catalog):
 
     calls_tools = True
 
-    def __init__(self, host: Host, *, owned: bool = False) -> None:
+    def __init__(self, host: BaseHost, *, owned: bool = False) -> None:
         """An `owned` host is closed when `running` ends."""
         self._host, self._owned = host, owned
-        self.secret = host.state.store.secret()
-        self._watch: Watch | None = None
+        self.secret = host.handle_key()
+        self._running = False
         self._registry: Registry | None = None
         self._skills: dict[str, Skill] = {}
         self._view = View([])
@@ -40,25 +41,27 @@ class ApprovedCatalog(Catalog):
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self._host if self._owned else nullcontext(), self._host.watching() as self._watch:
+        async with self._host if self._owned else nullcontext(), self._host.watching():
+            self._running = True
             try:
                 yield
             finally:
-                self._watch = None
+                self._running = False
 
     async def view(self, caller: Caller) -> View:
-        registry = await (self._watch.registry() if self._watch else self._host.state.sync())
+        registry = await (self._host.watched_registry() if self._running else self._host.registry())
         return self._view if registry is self._registry else await self._latest_view()
 
     async def changed(self) -> None:
         view = self._view
         while await self._latest_view() is view:
-            if self._host.state.registry() is self._registry:  # Else more was decided while the view was built.
-                await (self._watch.changed() if self._watch else asyncio.Event().wait())
+            if self._host.last_registry is self._registry:  # Else more was decided while the view was built.
+                await self._host.next_change()
 
     async def read(self, offer: Offer, path: str, caller: Caller) -> bytes:
         try:
-            return await self._host.read(await self._skill(offer, caller), path, actor=caller.name)
+            # A native client checks the digest, and a read may be the first to show that a file needs a grant.
+            return await self._host.read(await self._skill(offer, caller), path, whole=offer.native, actor=caller.name)
         except (ApprovalNeeded, SkillUnusable) as error:
             raise _concealed(error) from None
 
@@ -86,14 +89,16 @@ class ApprovedCatalog(Catalog):
 
     async def missed(self, reference: str, caller: Caller, *, rule: Rule | None = None) -> None:
         """Record why. `rule` is the reason for a skill that is approved, and still not this caller's to have."""
-        skill = _meant(self._host.state.registry(), reference)
+        skill = _meant(self._host.last_registry, reference)
         if not skill:
             why: SkillwardError = UnknownSkill("", rule=rule)
+        elif skill.approval and (refused := self._host.last_registry.refusals.get(skill.standing.server.id)):
+            why = refused
         elif skill.approval:
             why = UnknownSkill("", rule=rule or ("not-granted" if skill.ungranted else "not-served"))
         else:
             why = skill.refusal()
-        await self._host.state.record_refusal("read", caller.name, skill or reference, why, asked=reference)
+        await self._host.record_refusal("read", skill or reference, why, actor=caller.name, asked=reference)
 
     async def _skill(self, offer: Offer, caller: Caller) -> Skill:
         skill = self._skills.get(offer.id)
@@ -105,32 +110,38 @@ class ApprovedCatalog(Catalog):
     async def _latest_view(self) -> View:
         """Built in a thread: with many skills it takes long enough to hold up calls under way and health checks."""
         async with self._building:
-            if (registry := self._host.state.registry()) is not self._registry:
-                self._skills, self._view = await asyncio.to_thread(_view_of, registry, self._view)
+            if (registry := self._host.last_registry) is not self._registry:
+                self._skills, self._view = await asyncio.to_thread(_view_of, registry, self._skills, self._view)
                 self._registry = registry
             return self._view
 
 
-def _view_of(registry: Registry, old: View) -> tuple[dict[str, Skill], View]:
-    """The approved skills by id, and their view, which is `old` if no approval differs."""
-    skills = {skill.id: skill for skill in registry.skills() if skill.approval}
-    tokens = {key: skill.approval.token for key, skill in skills.items() if skill.approval}
-    kept = {key: offer for key, offer in old.by_id.items() if tokens.get(key) == offer.approval}
-    if len(old.by_id) == len(kept) == len(tokens):
-        return skills, old
-    return skills, View(kept.get(key) or offer_of(skill) for key, skill in skills.items())
+def _view_of(registry: Registry, before: dict[str, Skill], old: View) -> tuple[dict[str, Skill], View]:
+    """The skills in service by id, and their view, which is `old` if no offer differs."""
+    skills, offers = {}, []
+    for skill in registry.skills():
+        with suppress(SkillwardError):
+            if skill.approval and (admitted := registry.admit(skill)):
+                earlier, skills[skill.id] = before.get(skill.id), skill
+                same = earlier and earlier.approval == skill.approval and earlier.aliases == skill.aliases
+                offers.append(old.by_id[skill.id] if same else _offer(admitted, skill.aliases))
+    unchanged = len(offers) == len(old.offers) and all(old.by_id.get(offer.id) == offer for offer in offers)
+    return skills, old if unchanged else View(offers)
 
 
-def offer_of(skill: Skill) -> Offer:
-    root, entry = f"skill://{skill.server}/{skill_path(skill.uri)}", skill.entry
+def _offer(admitted: Admitted, aliases: list[str]) -> Offer:
+    skill = admitted.standing
+    assert skill.approval
+    root, entry = f"skill://{skill.server.label}/{skill_path(skill.version.uri)}", skill.entry
     files = tuple(File(file_uri(root, path), file.digest, file.size) for path, file in entry.by_path().items())
     return Offer(
         id=skill.id,
         entry=Entry(file_uri(root, SKILL_FILE), entry.frontmatter, files),
-        fingerprint=skill.fingerprint,
-        server=skill.server,
-        approval=skill.approval.token if skill.approval else "",
-        native=not skill.ungranted,
+        fingerprint=skill.version.fingerprint,
+        server=skill.server.label,
+        approval=skill.approval.token,
+        native=is_whole(admitted),
+        aliases=tuple(aliases),
     )
 
 

@@ -1,64 +1,25 @@
 """All that a reviewer needs to decide on one version. Inspecting is not loading, and grants nothing."""
 
-import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from skillward.errors import ServerUnreachable, SkillwardError, VerificationFailed
+from skillward.host.audit_records import audit_record
+from skillward.host.concurrency import map_concurrently
 from skillward.host.content import Contents
-from skillward.host.refresh import SERVER_FAILURES, Refresher, map_concurrently
+from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
-from skillward.host.state import State, audit_record
+from skillward.host.state import State
 from skillward.review import diff
+from skillward.review.changes import FileReview, ToolReview
 from skillward.review.notes import Note, notes
-from skillward.skill.entry import File
-from skillward.skill.inert import as_text, legible
+from skillward.skill.paths import find_file
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust import grants, tools
-from skillward.trust.approval import Approval
-from skillward.trust.tools import Toolset
-
-
-@dataclass(frozen=True)
-class FileReview:
-    path: str
-    size: int
-    change: diff.Change
-    """Against the last approved version; "same" if there is none."""
-    data: bytes | None
-    """None if the file was removed, or could not be read and verified."""
-    approved: bytes | None
-    """The approved bytes of a changed or removed file, if they were ever inspected or loaded here."""
-    failure: SkillwardError | None = None
-
-    @cached_property
-    def text(self) -> str | None:
-        return None if self.data is None else as_text(self.data)
-
-    @cached_property
-    def legible(self) -> str | None:
-        """`text`, or else text in another encoding with its odd bytes spelled out."""
-        return None if self.data is None else legible(self.data)
-
-    @cached_property
-    def hunks(self) -> list[diff.Hunk]:
-        """Without approved bytes to compare with, the whole file counts as new."""
-        if self.change == "same" or self.failure or (self.data is not None and self.legible is None):
-            return []
-        return diff.hunks(legible(self.approved or b"") or "", self.legible or "")
-
-
-@dataclass(frozen=True)
-class ToolReview:
-    name: str
-    definition: tools.Tool | None
-    approved: tools.Tool | None
-    change: diff.Change
-
-    @cached_property
-    def hunks(self) -> list[diff.Hunk]:
-        return [] if self.change == "same" else diff.hunks(*map(diff.tool_text, (self.approved, self.definition)))
+from skillward.trust.records import Approval, Grant, Toolset
+from skillward.trust.verify import Verified
+from skillward.trust.versions import examined
 
 
 @dataclass(frozen=True)
@@ -66,11 +27,14 @@ class Review:
     """Every string here is the server's, as it came. Show it through `skill.inert`, or escaped."""
 
     skill: Skill
+    """The version under review, which is the update where one waits."""
+    in_service: Skill | None
+    """The approved version that agents get meanwhile, where that is another."""
     files: list[FileReview]
     tools: list[ToolReview]
     """Those that an approval would bind."""
     other_tools: Toolset
-    asked: dict[grants.Grant, list[str]]
+    asked: dict[Grant, list[str]]
     collisions: list[str]
     previous: Approval | None
     unconfirmed: SkillwardError | None = None
@@ -79,9 +43,14 @@ class Review:
     @property
     def failure(self) -> SkillwardError | None:
         """Why the reviewer cannot be shown all of this version, if that is so."""
-        if self.skill.row.version.rule:
+        if self.skill.standing.version.rule:
             return self.skill.unusable()
         return next((file.failure for file in self.files if file.failure), None)
+
+    def file(self, reference: str) -> FileReview | None:
+        """By any reference that a load would take, or by the path of a file that was removed."""
+        path = found[0] if self.files and (found := find_file(self.skill.entry, reference)) else reference
+        return next((file for file in self.files if file.path == path), None)
 
     @cached_property
     def notes(self) -> list[Note]:
@@ -113,71 +82,75 @@ class Inspector:
         failure: SkillwardError | None = None
         if skill := (await self._state.sync()).find(skill_id):
             try:
-                await self._refresher.skills(skill.origin, [skill.uri])
+                await self._refresher.skills(skill.standing.server, [skill.uri])
             except SERVER_FAILURES as error:
                 failure = error
         else:
             skill = await self._refresher.discover(skill_id)
-        skill = self._state.registry().latest(skill)
-        if skill.row.version.index_item:
+        skill = self._state.registry().find(skill.id) or self._state.registry().latest(skill)
+        if skill.standing.version.index_item:
             try:
                 await self._refresher.inspect_indexed(skill)
             except SERVER_FAILURES as error:
-                if not (skill.row.version.entry and skill.entry.files):
+                if not skill.file_count:
                     raise
                 failure = error
         return self._state.registry().latest(skill), failure
 
-    async def review(self, skill: Skill, actor: str, collisions: list[str]) -> Review:
-        previous = skill.row.approval
-        if skill.row.version.rule:
-            return Review(skill, [], [], {}, {}, collisions, previous)
+    async def review(self, served: Skill, actor: str, collisions: list[str]) -> Review:
+        skill = served.candidate
+        now, in_service = skill.standing, None if skill is served else served
+        previous = now.record.last_approval
+        if now.version.rule:
+            return Review(skill, in_service, [], [], {}, {}, collisions, previous)
         new = skill.entry.by_path()
-        approved = await asyncio.to_thread(self._state.store.approved_version, skill.row.key)
-        old = approved.entry.by_path() if approved and approved.entry else new
+        old = previous.version.entry.by_path() if previous and previous.version.entry else new
         down: list[SkillwardError] = []
+        fetched: list[Verified] = []
+        verified: list[Verified] = []
 
         async def review_file(path: str) -> FileReview:
             was, file = old.get(path), new.get(path)
             change = diff.change_of(was and was.digest, file and file.digest)
-            before = self._cached(skill, was) if was and change != "same" else None
+            before = await self._contents.held(skill, was) if was and change != "same" else None
             if not file:
                 return FileReview(path, old[path].size, change, None, before)
             try:
-                if down and self._cached(skill, file) is None:
+                if down and await self._contents.held(skill, file) is None:
                     raise down[0]  # Or each file would wait for the server in turn.
-                return FileReview(path, file.size, change, await self.file(skill, path, actor), before)
+                verified.append(read := await self.file(skill, path, actor, fetched))
+                return FileReview(path, file.size, change, read.data, before)
             except (VerificationFailed, ServerUnreachable) as error:
                 down.extend([error] if isinstance(error, ServerUnreachable) else [])
                 return FileReview(path, file.size, change, None, before, error)
 
         files = await map_concurrently(review_file, sorted(old | new, key=lambda path: (path != SKILL_FILE, path)))
-        self._state.cache.keep_only(skill.origin, skill.row.key, [*old.values(), *new.values()])
+        await self._contents.hold(skill, fetched)
+        await self._contents.learn(skill, verified)
+        informed = self._state.registry().at(now.server, skill.uri)
+        if informed and informed.candidate.seen == skill.seen and informed.status == served.status:
+            now = informed.candidate.standing  # With what was just learned.
         bound = list(_tool_reviews(skill, files[0].text))
         names = {tool.name for tool in bound}
-        others = {name: tool for name, tool in skill.origin.toolsets[skill.origin.toolset].items() if name not in names}
-        asked = grants.asked(skill.entry)
-        if unmarked := [f.path for f in files if f.data and grants.is_code("", f.data) and not grants.is_code(f.path)]:
-            asked.setdefault("exec", []).extend(unmarked)
-        return Review(skill, files, bound, others, asked, collisions, previous)
+        others = {name: tool for name, tool in now.server.tools.items() if name not in names}
+        asked = grants.asked(examined(now.version, verified))
+        skill = Skill(now, self._state.held, inspected=not any(file.failure for file in files))
+        return Review(skill, in_service, files, bound, others, asked, collisions, previous)
 
-    async def file(self, skill: Skill, path: str, actor: str) -> bytes:
+    async def file(self, skill: Skill, path: str, actor: str, fetched: list[Verified] | None = None) -> Verified:
         try:
-            content = await self._contents.fetch(skill, path)
+            file = await self._contents.fetch(skill, path, fetched)
         except SkillwardError as error:
             await self._state.record_refusal("inspect", actor, skill, error, path=path)
             raise
-        detail = {"path": content.path, "size": len(content.data), "digest": content.file and content.file.digest}
+        detail = {"path": file.path, "size": len(file.data), "digest": file.file and file.file.digest}
         await self._state.recorder.record(audit_record(skill, "inspect", actor, "verified", detail))
-        return content.data
-
-    def _cached(self, skill: Skill, file: File) -> bytes | None:
-        return self._state.cache.get(skill.origin, skill.row.key, file)
+        return file
 
 
 def _tool_reviews(skill: Skill, text: str | None) -> Iterator[ToolReview]:
-    previous, current = skill.row.approval, skill.origin.toolsets[skill.origin.toolset]
-    pinned = skill.origin.toolsets.get(previous.toolset, {}) if previous else current
-    for name in tools.wanted(skill.entry, skill.tool_choice, text, sorted(current | pinned)):
-        old, new = pinned.get(name), current.get(name)
+    previous, server = skill.standing.record.last_approval, skill.standing.server
+    pinned = server.toolsets.get(previous.toolset, {}) if previous else server.tools
+    for name in tools.wanted(skill.entry, skill.tool_choice, text, sorted(server.tools | pinned)):
+        old, new = pinned.get(name), server.tools.get(name)
         yield ToolReview(name, new, old, diff.change_of(diff.tool_text(old) or None, diff.tool_text(new) or None))

@@ -1,98 +1,162 @@
-"""Bring the store in line with what a server offers. This is the only place where an approval lapses."""
+"""Store what a source offers. `trust.changes` says what that does to approvals."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
+from skillward.source import Source
 from skillward.store.audit.chain import Record
-from skillward.store.snapshot import ServerRow, SkillRow, Snapshot, skill_key
-from skillward.trust.status import TRANSITIONS
-from skillward.trust.tools import Toolset, same_tool
-from skillward.trust.versions import WITHDRAWN, Version
+from skillward.store.snapshot import Snapshot, skill_key
+from skillward.trust.changes import follow, merge_alias
+from skillward.trust.records import ServerRecord, SkillRecord, Toolset, Version
+from skillward.trust.standing import standing_of
+from skillward.trust.tools import same_tool
+from skillward.trust.versions import with_traits_of
 
 
 class Observation(NamedTuple):
-    server: ServerRow
-    known: Mapping[str, Version]
-    """What the store held, by URI, before the server was asked."""
+    known: Mapping[str, SkillRecord]
+    """What the store held, by URI, before the source was asked."""
     versions: Mapping[str, Version]
     listed: Container[str] | None = None
-    """The URIs in the server's listing, if that was read."""
+    """The URIs in the source's listing, if that was read."""
     tools: Toolset | None = None
 
 
-class _Plan(NamedTuple):
-    put: list[SkillRow]
-    drop: list[SkillRow]
-    records: list[Record]
-    server: ServerRow | None
+class _Plan:
+    """What an observation changes in one snapshot."""
+
+    def __init__(self, snapshot: Snapshot, server: ServerRecord, actor: str) -> None:
+        self._snapshot, self._actor, self.server = snapshot, actor, server
+        self._stored = snapshot.skills[server.id]
+        self.put: list[SkillRecord] = []
+        self.drop: list[SkillRecord] = []
+        self.merged: list[tuple[SkillRecord, SkillRecord]] = []
+        self.records: list[Record] = []
+
+    def observe(self, seen: Observation) -> "_Plan":
+        absorbed = {
+            alias
+            for version in seen.versions.values()
+            for alias in (() if version.rule else version.traits.aliases)
+            if seen.listed is not None and alias not in seen.listed
+        }
+        for uri, version in seen.versions.items():
+            if uri not in absorbed:
+                aliases = [
+                    self._stored[each] for each in version.traits.aliases if each in absorbed and each in self._stored
+                ]
+                self._observe_skill(version, aliases, seen)
+        if seen.tools is not None and digest_json(seen.tools) != self.server.toolset:
+            self._observe_tools(seen.tools)
+        return self
+
+    def _observe_skill(self, version: Version, aliases: list[SkillRecord], seen: Observation) -> None:
+        uri, server = version.uri, self.server
+        old, known, gone = self._stored.get(uri), seen.known.get(uri), version.rule == "withdrawn"
+        if not old and gone:
+            return
+        record = old or SkillRecord(key=skill_key(server.id, uri), server_id=server.id, offered=version, listed=False)
+        listed = record.listed if seen.listed is None or gone else uri in seen.listed
+        is_news = not old or old.offered.fingerprint != version.fingerprint
+        if not is_news:
+            version = with_traits_of(record.offered, version)
+            if version is record.offered and listed == record.listed and not aliases:
+                return
+        elif old and not (known and known.offered.fingerprint == old.offered.fingerprint):
+            return  # Another process has later news.
+        for alias in aliases:
+            record = merge_alias(record, alias)
+        record = follow(replace(record, listed=listed), version, server.on_change)
+        self.drop += aliases
+        self.merged += ((alias, record) for alias in aliases)
+        self.records += (self._record("merge", "merged", version, {"from": each.offered.uri}) for each in aliases)
+        if is_news:
+            self.records.append(self._offer(old, record))
+        last = record.last_approval
+        undecided = (not last or last.state == "ended") and not self._snapshot.denials.of_id(server.label, version)
+        (self.drop if gone and undecided else self.put).append(record)
+
+    def _offer(self, old: SkillRecord | None, new: SkillRecord) -> Record:
+        before, after = (each and standing_of(self.server, each, self._snapshot.denials) for each in (old, new))
+        assert after
+        version, outcome = new.offered, str(after.status)
+        if after.approval and after.superseded:
+            outcome = "update" if after.has_update else "kept"
+        elif before and before.approval and not after.approval:
+            outcome = "lapsed"
+        if version.rule == "withdrawn":
+            return self._record("withdraw", outcome, version, {})
+        detail = {"name": version.entry.name, "resources": version.entry.resources} if version.entry else {}
+        return self._record("offer", outcome, version, detail)
+
+    def _observe_tools(self, tools: Toolset) -> None:
+        server, digest = self.server, digest_json(tools)
+        changed = {
+            name: tools.get(name) and digest_json(tools[name])
+            for name in sorted(server.tools.keys() | tools.keys())
+            if not same_tool(server.tools.get(name), tools.get(name))
+        }
+        self.records.append(
+            Record(actor=self._actor, event="tools", outcome="changed", server=server.label, detail={"tools": changed})
+        )
+        pinned = {approval.toolset for record in self._stored.values() for approval in record.approvals}
+        kept = {key: toolset for key, toolset in server.toolsets.items() if key in pinned}
+        self.server = replace(server, toolset=digest, toolsets={**kept, digest: tools})
+
+    def _record(self, event: str, outcome: str, version: Version, detail: Mapping[str, object]) -> Record:
+        return Record(
+            actor=self._actor,
+            event=event,
+            outcome=outcome,
+            server=self.server.label,
+            uri=version.uri,
+            fingerprint=version.fingerprint,
+            rule=version.rule or "",
+            detail=dict(detail),
+        )
 
 
-def record_observation(state: State, actor: str, seen: Observation) -> None:
+def record_observation(state: State, actor: str, server_id: str, source: Source, seen: Observation) -> None:
     """Blocks. An observation that changes nothing takes no lock and writes nothing."""
-    if not any(_plan(state.store.sync(), actor, seen)):
+
+    def plan_for(snapshot: Snapshot) -> _Plan | None:
+        server = snapshot.servers.get(server_id)
+        if not server or server.source.identity != source.identity:  # It was removed, or pinned to another ref.
+            return None
+        plan = _Plan(snapshot, server, actor).observe(seen)
+        return plan if plan.put or plan.records else None
+
+    if not (plan := plan_for(snapshot := state.store.sync())):
         return
     with state.store.changing() as change:
-        plan = _plan(change.before, actor, seen)
-        if plan.server:
-            change.put_server(plan.server)
-        change.put_skills(plan.put)
-        change.drop_skills(seen.server, plan.drop)
-        change.record(plan.records)
-    for row in plan.drop:
-        state.cache.keep_only(seen.server, row.key, ())
+        if plan := plan if change.before is snapshot else plan_for(change.before):
+            if plan.server is not change.before.servers[server_id]:
+                change.put_server(plan.server)
+            change.put_skills(plan.put)
+            for alias, record in plan.merged:
+                change.copy_held(alias, record)
+            change.drop_skills(plan.server, plan.drop)
+            change.record(plan.records)
 
 
-def _plan(snapshot: Snapshot, actor: str, seen: Observation) -> _Plan:
-    plan = _Plan([], [], [], None)
-    if not (server := snapshot.servers.get(seen.server.id)):
-        return plan
-    rows = snapshot.skills[server.id]
-    for uri, version in seen.versions.items():
-        row, known = rows.get(uri), seen.known.get(uri)
-        listed = bool(row and row.listed) if seen.listed is None else uri in seen.listed
-        if not row:
-            if version.rule != WITHDRAWN:
-                new = SkillRow(key=skill_key(server.id, uri), server_id=server.id, version=version, listed=listed)
-                plan.put.append(new)
-                plan.records.append(_offer(actor, server, new, lapsed=False))
-        elif row.version.fingerprint == version.fingerprint:
-            if row.listed != listed:
-                plan.put.append(replace(row, listed=listed))
-        elif known and known.fingerprint == row.version.fingerprint:  # Else another process has later news.
-            new = replace(row, version=version, listed=listed, decision=TRANSITIONS[row.decision]["change"])
-            forget = version.rule == WITHDRAWN and row.decision == "pending"
-            (plan.drop if forget else plan.put).append(new)
-            plan.records.append(_offer(actor, server, new, lapsed=row.decision == "approved"))
-    if seen.tools is None or (digest := digest_json(seen.tools)) == server.toolset:
-        return plan
-    old = server.toolsets[server.toolset]
-    changed = {
-        name: seen.tools.get(name) and digest_json(seen.tools[name])
-        for name in sorted(old.keys() | seen.tools.keys())
-        if not same_tool(old.get(name), seen.tools.get(name))
-    }
-    record = Record(actor=actor, event="tools", outcome="changed", server=server.label, detail={"tools": changed})
-    plan.records.append(record)
-    pinned = {row.approval.toolset for row in rows.values() if row.approval}
-    toolsets = {key: toolset for key, toolset in server.toolsets.items() if key in pinned}
-    return plan._replace(server=replace(server, toolset=digest, toolsets={**toolsets, digest: seen.tools}))
+def record_traits(state: State, learned: Iterable[tuple[SkillRecord, Version]]) -> None:
+    """Store what was learned by reading these versions, wherever their skills still have them. Blocks."""
+    with state.store.changing() as change:
+        records = []
+        for known, version in learned:
+            if record := change.before.skills.get(known.server_id, {}).get(version.uri):
+                approvals = tuple(replace(each, version=_informed(each.version, version)) for each in record.approvals)
+                records.append(replace(record, offered=_informed(record.offered, version), approvals=approvals))
+        change.put_skills(records)
 
 
-def _offer(actor: str, server: ServerRow, row: SkillRow, *, lapsed: bool) -> Record:
-    version = row.version
-    return Record(
-        actor=actor,
-        event="withdraw" if version.rule == WITHDRAWN else "offer",
-        outcome="lapsed" if lapsed else "unusable" if version.rule else row.decision,
-        server=server.label,
-        uri=version.uri,
-        fingerprint=version.fingerprint,
-        rule=version.rule or "",
-        detail={"name": version.entry.name, "resources": version.entry.resources}
-        if version.entry and version.rule != WITHDRAWN
-        else {},
+def _informed(stored: Version, learned: Version) -> Version:
+    return (
+        replace(stored, traits=with_traits_of(learned, stored).traits)
+        if stored.fingerprint == learned.fingerprint
+        else stored
     )

@@ -1,229 +1,161 @@
-"""Ask servers what they offer now. A skill's files are read only where an index leaves no other way to know."""
+"""Bring the store up to date with sources: when to ask, whose word counts, and what a failure means."""
 
 import asyncio
-import math
-import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from typing import TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
-from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill
+from skillward.errors import ServerFault, ServerUnreachable, SkillwardError
+from skillward.host import holding
+from skillward.host.asking import Inquiry
+from skillward.host.concurrency import map_concurrently
+from skillward.host.links import Link
 from skillward.host.reconcile import Observation, record_observation
-from skillward.host.skills import Skill, split_id
+from skillward.host.registry import split_id
+from skillward.host.servers import last_contact
+from skillward.host.skills import Skill
 from skillward.host.state import State
-from skillward.skill import links
-from skillward.skill.inert import as_text, one_line
-from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri, name_of, root_of
-from skillward.sources.upstream import Declaration, Form
-from skillward.store.audit.chain import now
-from skillward.store.snapshot import ServerRow
-from skillward.trust import versions
-from skillward.trust.tools import Toolset, toolset_of
-from skillward.trust.versions import WITHDRAWN, Version
-
-A = TypeVar("A")
-R = TypeVar("R")
+from skillward.skill.entry import digest_json
+from skillward.skill.inert import one_line
+from skillward.skill.uri import SKILL_FILE, UriError, name_of
+from skillward.trust.changes import is_settled, refuses_us
+from skillward.trust.records import ServerRecord
 
 SERVER_FAILURES = (ServerUnreachable, ServerFault)
-_AT_ONCE = 16  # Requests to one server.
-_MOST_NOTES = 200
-
-
-class Contact(msgspec.Struct, frozen=True, kw_only=True):
-    """How a server's last refresh went. Its text is for people only."""
-
-    declaration: Declaration | None = None
-    form: Form | None = None
-    refreshed: str | None = None
-    """When a listing last succeeded."""
-    error: str | None = None
-    notes: tuple[str, ...] = ()
-
-
-async def map_concurrently(work: Callable[[A], Awaitable[R]], items: Iterable[A]) -> list[R]:
-    """`work` on each item, a few at a time. The first failure stops the rest."""
-    queue, results = enumerate(items), {}
-
-    async def worker() -> None:
-        for index, item in queue:
-            results[index] = await work(item)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(_AT_ONCE):
-                group.create_task(worker())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    return [results[index] for index in range(len(results))]
+Question = Callable[[Inquiry], Awaitable[Observation]]
 
 
 class Refresher:
     def __init__(self, state: State, actor: str) -> None:
         self._state, self._actor = state, actor
-        self._lifetimes: dict[str, float] = {}
-        self._fresh_until: dict[str, float] = {}  # By server id and by skill key.
-        self._asked: set[str] = set()
-        self.watched: set[str] = set()
-        """The servers that a background task keeps fresh."""
-
-    def lifetime(self, server: ServerRow) -> float:
-        """For how many seconds an answer of this server stands: its cache hint, within our bounds."""
-        limits = self._state.limits
-        return min(max(self._lifetimes.get(server.id, 0), limits.fresh_min_seconds), limits.fresh_max_seconds)
+        self._offers_held: dict[str, dict[str, str]] = {}  # By server id, then by skill key, the fingerprint.
 
     def is_fresh(self, skill: Skill) -> bool:
-        until = max(self._fresh_until.get(key, -math.inf) for key in (skill.origin.id, skill.row.key))
-        return skill.origin.id in self.watched or time.monotonic() < until
+        """Whether it can be delivered without asking its source first."""
+        now = skill.standing
+        return is_settled(now.record, now.server.on_change) or self._state.link(now.server).is_fresh(now.record.key)
 
-    async def server(self, server: ServerRow) -> None:
+    async def server(self, server: ServerRecord) -> None:
         """Read the whole listing, and the tools."""
-        try:
-            contact = await self._list(server)
-        except SERVER_FAILURES as error:
-            last: dict[str, object] = next(
-                (contact for key, _, _, contact in self._state.store.servers() if key == server.id), {}
-            )
-            failed = {**last, "error": one_line(error.for_people())}
-            await asyncio.to_thread(self._state.store.note_contact, server.id, failed)
-            raise
-        await asyncio.to_thread(self._state.store.note_contact, server.id, contact)
-        self._mark_fresh(server, server.id)
+        await self._ask(server, Inquiry.everything)
 
-    async def skills(self, server: ServerRow, uris: Collection[str]) -> None:
-        """Refresh some entries and the tools, through `skills/get` where that is cheaper and settles it."""
-        rows = self._state.store.snapshot.skills.get(server.id, {})
-        known = {uri: rows[uri].version for uri in uris if uri in rows}
-        got: dict[str, Version] = {}
-        if len(uris) <= _AT_ONCE and (await self._state.upstream(server).declaration()).extension:
-            got = await self._get(server, uris, known)
-        # A listed entry is enough to load from, so a listing has the last word where `skills/get` has no entry.
-        if any(uri not in got or (got[uri].rule == WITHDRAWN and rows[uri].listed) for uri in known):
-            return await self.server(server)
-        await self._record(Observation(server, known, got, tools=await self._tools(server, [])))
-        for uri in known:
-            self._mark_fresh(server, rows[uri].key)
-        return None
+    async def skills(self, server: ServerRecord, uris: Collection[str]) -> None:
+        """Refresh at least these skills, and the tools."""
+        await self._ask(server, lambda inquiry: inquiry.some(uris))
+        records = self._state.store.snapshot.skills.get(server.id, {})
+        for uri in filter(records.__contains__, uris):
+            self._state.link(server).mark_fresh(records[uri].key)
+
+    async def thoroughly(self, server: ServerRecord, uris: Collection[str]) -> None:
+        """Read the whole listing, and what a listing cannot show of these skills."""
+
+        async def ask_about(uri: str) -> None:
+            if not (skill := self._state.registry().at(server, uri)):
+                await self.skills(server, [uri])
+            elif skill.standing.version.index_item:
+                await self.inspect_indexed(skill)
+
+        await self.server(server)
+        await map_concurrently(ask_about, uris if self._state.link(server).kind.mcp else ())
 
     async def keep_fresh(self, skill: Skill) -> None:
-        """Refresh a skill whose entry is stale. If its server is down, what we hold stands a little longer."""
+        """Refresh a skill whose entry is stale. If its source is down, what we hold is good a little longer."""
         if not self.is_fresh(skill):
+            server = skill.standing.server
+            link = self._state.link(server)
+            # One skill of a folder may cost as much as all. So it is asked for alone only the first time, which for
+            # most commands is the last.
+            whole = link.asked and not link.kind.mcp
             try:
-                # One entry of a repository costs as much as all of them, and that of a folder may. So a folder is asked
-                # for just one only the first time, which for most commands is the last.
-                kind = skill.origin.source["kind"]
-                whole = kind == "git" or (kind == "folder" and skill.origin.id in self._asked)
-                self._asked.add(skill.origin.id)
-                await (self.server(skill.origin) if whole else self.skills(skill.origin, [skill.uri]))
+                await (self.server(server) if whole else self.skills(server, [skill.uri]))
             except SERVER_FAILURES:
-                self._mark_fresh(skill.origin, skill.row.key)
+                link.mark_fresh(skill.standing.record.key)
 
     async def discover(self, skill_id: str) -> Skill:
         """Find a skill that the store does not know: in the listing, or else by asking for its URI."""
         label, rest = split_id(skill_id)
         server = self._state.registry().server(label)
-        if "://" not in rest or not (await self._state.upstream(server).declaration()).extension:
+        link = self._state.link(server)
+        by_uri = link.kind.mcp and "://" in rest and (await link.upstream.declaration()).extension
+        if not by_uri:
             await self.server(server)
-        uri = rest if "://" in rest else f"skill://{rest}/{SKILL_FILE}"
-        if not self._state.registry().find(skill_id):
+        if link.kind.mcp and not self._state.registry().find(skill_id):
             with suppress(UriError):
-                name_of(uri)
+                name_of(uri := rest if "://" in rest else f"skill://{rest}/{SKILL_FILE}")
                 await self.skills(server, [uri])
-        if not self._state.registry().find(skill_id) and "://" in rest:
+        if by_uri and not self._state.registry().find(skill_id):
             await self.server(server)
         return self._state.registry().get(skill_id)
 
     async def inspect_indexed(self, skill: Skill) -> None:
-        """Read an index item's `SKILL.md` and the files that it points to, and make them its manifest."""
-        item, upstream, limits = skill.row.version.index_item, self._state.upstream(skill.origin), self._state.limits
+        """Read and hold the files behind an index item, which alone can show that it has changed."""
+        item = skill.standing.version.index_item
         assert item
-        contents: dict[str, bytes] = {}
-        pinned = skill.entry.by_path() if skill.approval else {}
+        inquiry = await self._ask(skill.standing.server, lambda inquiry: inquiry.index_item(item))
+        await asyncio.to_thread(self._state.store.hold, [(skill.standing.record, inquiry.files)])
 
-        async def fetch(path: str) -> None:
-            # Past a limit the skill is unusable whatever else it has. A link that leads nowhere is not pinned.
-            if len(contents) <= limits.skill_files and sum(map(len, contents.values())) <= limits.skill_bytes:
-                # Some servers answer any missing file with a general error, but that must not unpin one.
-                with suppress(UriError, UnknownSkill, *(() if path in pinned else (ServerFault,))):
-                    contents[path] = await upstream.read(file_uri(root_of(item.url), check_path(path)))
-
+    async def _ask(self, server: ServerRecord, question: Question) -> Inquiry:
+        state, link = self._state, self._state.link(server)
         try:
-            contents[SKILL_FILE] = await upstream.read(item.url)
-        except UnknownSkill:
-            version = versions.unreadable(item)
-        else:
-            text = as_text(contents[SKILL_FILE][: limits.skill_bytes]) or ""
-            paths = {*(link.path for link in links.links(text)), *links.mentions(text)} - {SKILL_FILE}
-            await map_concurrently(fetch, sorted(paths)[: 2 * limits.skill_files])
-            version = versions.judge_inspection(item, dict(sorted(contents.items())))
-        await self._record(Observation(skill.origin, {skill.uri: skill.row.version}, {skill.uri: version}))
-        for path, file in version.entry.by_path().items() if version.entry else ():
-            self._state.cache.put(skill.origin, skill.row.key, file, contents[path])
+            inquiry, seen = await self._answer(server, link, question)
+            await asyncio.to_thread(record_observation, state, self._actor, server.id, link.source, seen)
+            if not link.kind.mcp and inquiry.contact:
+                await self._hold_what_waits(server)
+        except SERVER_FAILURES as error:
+            await self._note_failure(server, link, error)
+            raise
+        was_unsure, link.asked = not link.asked or server.id in state.refusals, True
+        if server.id in state.refusals:
+            state.refusals = {key: error for key, error in state.refusals.items() if key != server.id}
+        if inquiry.contact:
+            await asyncio.to_thread(state.store.note_contact, server.id, inquiry.contact)
+            link.mark_fresh()
+        elif was_unsure and link.kind.mcp and (last := await asyncio.to_thread(last_contact, state, server.id)).refused:
+            await asyncio.to_thread(state.store.note_contact, server.id, replace(last, refused=False, error=None))
+        return inquiry
 
-    async def _list(self, server: ServerRow) -> Contact:
-        rows = self._state.store.snapshot.skills.get(server.id, {})
-        known = {uri: row.version for uri, row in rows.items()}
-        upstream = self._state.upstream(server)
-        listing = await upstream.listing()
-        indexed = listing.form == "index"
-        listed = await asyncio.to_thread(versions.judge_listing, listing.items, indexed=indexed, known=known)
-        absent = [row for uri, row in rows.items() if uri not in listed and row.version.rule != WITHDRAWN]
-        notes = [f"{found.place}: {found.message}" for found in getattr(upstream, "findings", ())][:_MOST_NOTES]
-        if listing.form is None:
-            notes.append("it neither declares the Skills extension nor serves skill://index.json")
-            if absent:
-                raise ServerFault(f"The server had skills, and now {notes[-1]}.", rule="no-discovery")
-        # Absence proves nothing, so the server is asked. What nobody has decided on is just forgotten.
-        ask = {row.version.uri for row in absent if row.decision != "pending" or not row.listed}
-        gone = {uri: versions.withdrawn(uri, None) for row in absent if (uri := row.version.uri) not in ask}
-        current = listed | gone | await (self._probe if indexed else self._get)(server, ask, known)
-        await self._record(Observation(server, known, current, listed, await self._tools(server, notes)))
-        self._lifetimes[server.id] = min(listing.ttl_ms or 0, 2**53) / 1000
-        return Contact(
-            declaration=listing.declaration, form=listing.form, refreshed=now(), notes=tuple(map(one_line, notes))
-        )
+    async def _answer(self, server: ServerRecord, link: Link, question: Question) -> tuple[Inquiry, Observation]:
+        """A child process that is behind the store is replaced, and asked again."""
+        for may_restart in (True, False):
+            snapshot = self._state.store.snapshot
+            denials = snapshot.denials.by_id.values()
+            denied = {each.version.uri for each in denials if each.binds_id and each.label == server.label}
+            seen = await question(inquiry := Inquiry(link, snapshot.skills.get(server.id, {}), denied))
+            if not link.kind.child_process:
+                break
+            toolset = None if seen.tools is None else digest_json(seen.tools)
+            latest = await asyncio.to_thread(self._state.store.sync)
+            if not (may_restart and link.restart_if_stale(latest, seen.versions, toolset)):
+                link.hear(seen.versions, toolset)
+                break
+        return inquiry, seen
 
-    async def _get(self, server: ServerRow, uris: Iterable[str], known: Mapping[str, Version]) -> dict[str, Version]:
-        """The versions for which `skills/get` gives a clear answer."""
-        got = {}
+    async def _hold_what_waits(self, server: ServerRecord) -> None:
+        """So that a reviewer on any machine gets the diff, and that an approval from format 0001 gets its bytes."""
+        done = self._offers_held.get(server.id, {})
+        records = [
+            record
+            for record in self._state.store.snapshot.skills.get(server.id, {}).values()
+            if (last := record.last_approval) and last.state != "ended" and not record.offered.rule
+            if last.migrated or last.fingerprint != record.offered.fingerprint
+        ]
+        if new := [record for record in records if done.get(record.key) != record.offered.fingerprint]:
+            await holding.hold_offered(self._state, server, new)
+            if any(map(holding.awaits_holding, new)):
+                await asyncio.to_thread(holding.complete_migration, self._state, server.id)
+        self._offers_held[server.id] = {record.key: record.offered.fingerprint for record in records}
 
-        async def get(uri: str) -> None:
-            try:
-                version = versions.judge_entry(await self._state.upstream(server).get(uri), known)
-                got[uri] = version if version.uri == uri else versions.substituted(uri)
-            except UnknownSkill:
-                got[uri] = versions.withdrawn(uri, known.get(uri))
-            except ServerFault:
-                pass
-
-        await map_concurrently(get, uris)
-        return got
-
-    async def _probe(self, server: ServerRow, uris: Iterable[str], known: Mapping[str, Version]) -> dict[str, Version]:
-        """Those that are withdrawn. Without `skills/get`, only asking for `SKILL.md` can tell."""
-        gone = {}
-
-        async def probe(uri: str) -> None:
-            try:
-                await self._state.upstream(server).read(uri)
-            except UnknownSkill:
-                gone[uri] = versions.withdrawn(uri, known[uri])
-            except ServerFault:
-                pass
-
-        await map_concurrently(probe, uris)
-        return gone
-
-    async def _tools(self, server: ServerRow, notes: list[str]) -> Toolset:
-        try:
-            return toolset_of(await self._state.upstream(server).tools())
-        except (ServerFault, UnknownSkill) as error:
-            notes.append(f"its tools are withheld, because listing them failed: {error.for_people()}")
-            return {}
-
-    async def _record(self, observation: Observation) -> None:
-        await asyncio.to_thread(record_observation, self._state, self._actor, observation)
-
-    def _mark_fresh(self, server: ServerRow, key: str) -> None:
-        self._fresh_until[key] = time.monotonic() + self.lifetime(server)
+    async def _note_failure(self, server: ServerRecord, link: Link, error: SkillwardError) -> None:
+        state = self._state
+        last = await asyncio.to_thread(last_contact, state, server.id)
+        before = server.id in state.refusals or (last.refused and not link.asked)
+        link.asked = True
+        if (refused := refuses_us(error.rule, refused_before=before)) and server.id not in state.refusals:
+            message = (
+                f"{server.label} has refused our credential, so nothing of it is delivered until it answers again."
+            )
+            refusal = ServerUnreachable(f"{message} Now {error}.", rule="unauthorized", detail=error.detail)
+            state.refusals = {**state.refusals, server.id: refusal}
+        if (contact := replace(last, error=one_line(error.for_people()), refused=refused or last.refused)) != last:
+            await asyncio.to_thread(state.store.note_contact, server.id, contact)

@@ -1,55 +1,112 @@
-"""Register and remove servers. Nothing here contacts one."""
+"""Register and remove servers, and remember how contact with each went. Nothing here contacts one."""
 
 import secrets
 import shutil
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from skillward.errors import UsageError
-from skillward.host.refresh import Contact
-from skillward.host.state import State, stored
+from skillward.host.state import State
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_GRAMMAR, is_name
 from skillward.source import Source
+from skillward.sources.kinds import KINDS
 from skillward.sources.parsing import check_source
+from skillward.sources.upstream import Declaration, Form
 from skillward.store.audit.chain import Record
-from skillward.store.snapshot import ServerRow
+from skillward.store.database import damaged
+from skillward.trust.records import OnChange, ServerRecord
+
+
+class Contact(msgspec.Struct, frozen=True, kw_only=True):
+    """How a server's last refresh went. Its text is for people only."""
+
+    declaration: Declaration | None = None
+    form: Form | None = None
+    refreshed: str | None = None
+    """When a listing last succeeded."""
+    error: str | None = None
+    refused: bool = False
+    """Whether it has refused our credential, and has not answered since."""
+    notes: tuple[str, ...] = ()
 
 
 class Server(msgspec.Struct, frozen=True):
     id: str
     label: str
     source: Source
+    on_change: OnChange
     contact: Contact
+
+    @property
+    def mcp(self) -> bool:
+        """Whether it is an MCP server, and not a folder or repository."""
+        return KINDS[self.source.kind].mcp
 
 
 def servers(state: State) -> list[Server]:
-    return [stored(dict(zip(Server.__struct_fields__, row, strict=True)), Server) for row in state.store.servers()]
+    """Blocks."""
+    try:
+        rows = (dict(zip(Server.__struct_fields__, row, strict=True)) for row in state.store.servers())
+        return [msgspec.convert(row, Server) for row in rows]
+    except msgspec.ValidationError as error:
+        raise damaged(error) from None
 
 
-def add(state: State, label: str, source: Source, actor: str) -> None:
-    """Adding the same server again only replaces the names of its credentials."""
+def last_contact(state: State, server_id: str) -> Contact:
+    """Blocks."""
+    return next((server.contact for server in servers(state) if server.id == server_id), Contact())
+
+
+def add(state: State, label: str, source: Source, on_change: str | None, reset: bool, actor: str) -> None:
+    """Adding a label again keeps its decisions and, without `reset`, each option that is not given. Blocks."""
     if not is_name(label):
         raise UsageError(f"A label has {NAME_GRAMMAR}; found {label!r:.80}.")
     check_source(source)
-    plain = msgspec.json.decode(msgspec.json.encode(source))
+    kind = KINDS[source.kind]
+    if on_change is not None and kind.mcp:
+        raise UsageError("--on-change is for folders and repositories. A change at an MCP server ends the approval.")
+    if on_change not in (None, "keep", "stop"):
+        raise UsageError(f"--on-change takes keep or stop; found {on_change!r:.40}.")
     with state.store.changing() as change:
-        if not (server := state.registry(change.before).servers.get(label)):
-            empty = digest_json({})
-            server = ServerRow(id=secrets.token_hex(8), label=label, source=plain, toolset=empty, toolsets={empty: {}})
-        elif (old := msgspec.convert(server.source, Source)).identity != source.identity:
+        old = state.registry(change.before).servers.get(label)
+        if old and old.source.publisher != source.publisher:
             remedy = f"Choose another label, or `skillward remove {label}` first, which drops its approvals."
-            raise UsageError(f"{label} is already {old.address}. {remedy}")
-        change.put_server(msgspec.structs.replace(server, source=plain))
-        change.record(
-            [Record(actor=actor, event="add", outcome="added", server=label, detail={"source": source.address})]
+            raise UsageError(f"{label} is already {old.source.address}. {remedy}")
+        if old and not reset:
+            check_source(source := _with_options_of(old.source, source))
+        empty = digest_json({})
+        server = old or ServerRecord(
+            id=secrets.token_hex(8),
+            label=label,
+            source=source,
+            on_change=kind.on_change,
+            toolset=empty,
+            toolsets={empty: {}},
         )
+        server = replace(server, source=source, on_change=on_change or (kind if reset else server).on_change)
+        change.put_server(server)
+        detail: dict[str, Any] = {"source": source.address, "on_change": server.on_change}
+        change.record([Record(actor=actor, event="add", outcome="added", server=label, detail=detail)])
 
 
 def remove(state: State, label: str, actor: str) -> None:
+    """Blocks."""
     with state.store.changing() as change:
         server = state.registry(change.before).server(label)
         change.drop_server(server)
         change.record([Record(actor=actor, event="remove", outcome="removed", server=label)])
-    state.cache.drop(server)
     shutil.rmtree(state.credentials(server.id), ignore_errors=True)
+
+
+def _with_options_of(old: Source, new: Source) -> Source:
+    signs_in = new if new.token_env or new.oauth else old  # A token and OAuth take each other's place.
+    return replace(
+        new,
+        env=new.env or old.env,
+        header_env=new.header_env or old.header_env,
+        token_env=signs_in.token_env,
+        oauth=signs_in.oauth,
+    )

@@ -1,250 +1,194 @@
-"""Skills as people and programs see them: each stored row with its id, status and reason."""
+"""A skill as people and programs see it: one version, where it stands, and why."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
-from urllib.parse import unquote
 
-from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError, UnknownSkill, UsageError
-from skillward.skill.entry import Entry
+from skillward.errors import SkillUnusable, SkillwardError
+from skillward.rules import Rule
+from skillward.skill.entry import Entry, File
 from skillward.skill.inert import as_text
-from skillward.skill.uri import SKILL_FILE, root_of, skill_path
-from skillward.store.cache import ByteCache
-from skillward.store.snapshot import ServerRow, SkillRow, Snapshot
-from skillward.trust import tools
-from skillward.trust.approval import Approval, Seen, ToolChoice
-from skillward.trust.grants import Grant, asked
-from skillward.trust.status import Status, status_of
-from skillward.trust.versions import WITHDRAWN
+from skillward.skill.uri import SKILL_FILE, id_path, root_of
+from skillward.trust import seen as views
+from skillward.trust.grants import asked
+from skillward.trust.records import Approval, Denial, Grant, ToolChoice
+from skillward.trust.seen import Seen
+from skillward.trust.standing import Standing, Status
+from skillward.trust.tools import depends_on_text
 
-REPLACED = "approval-replaced"
-_SKILL_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.+/SKILL\.md")
+HeldBytes = Callable[[str, File], bytes | None]
 
 
 class Skill:
-    """One skill at one moment. Unless it is approved, its text is for people and must not reach a model."""
+    """One skill at one moment: the version in service or, where there is none, the one on offer.
 
-    def __init__(self, origin: ServerRow, row: SkillRow, denied_inside: str | None, cache: ByteCache) -> None:
-        self.origin, self.row = origin, row
-        self.server = origin.label
-        self.uri = row.version.uri
-        self.id = f"{origin.label}:{_path(self.uri)}"
-        self.fingerprint = row.version.fingerprint
-        self.rule = row.version.rule or ("nested-denied" if denied_inside else None)
+    Unless it is approved, its text is for people and must not reach a model.
+    """
+
+    def __init__(self, standing: Standing, held: HeldBytes, *, inspected: bool = False) -> None:
+        self.standing = standing
+        """For the host's own parts. Not a public interface."""
+        self.id: str = standing.id
+        self.server: str = standing.server.label
+        self.uri: str = standing.version.uri
+        self.fingerprint: str = standing.version.fingerprint
+        self.status: Status = standing.status
+        self.rule: Rule | None = standing.rule
         """Why it is unusable, if it is."""
-        self.status: Status = status_of(row.decision, usable=not self.rule)
-        self.approval: Approval | None = row.approval if self.status == "approved" else None
-        self._denied_inside, self._cache = denied_inside, cache
+        self.approval: Approval | None = standing.approval
+        """The one in force."""
+        self._held, self._inspected = held, inspected
 
     def __repr__(self) -> str:
         return f"<Skill {self.id!r} {self.status}>"
 
+    # Its content
+
     @property
     def entry(self) -> Entry:
-        if self.row.version.entry is None:
-            raise self.unusable()
-        return self.row.version.entry
+        """Raises `SkillUnusable` if the server gave no well-formed one."""
+        return self.standing.entry
 
     @property
     def name(self) -> str:
-        return self.entry.name if self.row.version.entry else root_of(self.uri).rpartition("/")[2]
+        return self.entry.name if self.standing.version.entry else root_of(self.uri).rpartition("/")[2]
 
     @property
     def description(self) -> str:
-        return self.entry.description if self.row.version.entry else ""
+        return self.entry.description if self.standing.version.entry else ""
+
+    @property
+    def file_count(self) -> int:
+        return len(self.entry.files) if self.standing.version.entry else 0
+
+    @property
+    def index_description(self) -> str | None:
+        """Set for a skill found through the index alone."""
+        item = self.standing.version.index_item
+        return item.description if item else None
+
+    @property
+    def aliases(self) -> list[str]:
+        """Its other ids, where symlinks lead to its folder."""
+        return [f"{self.server}:{id_path(uri)}" for uri in self.standing.record.offered.traits.aliases]
+
+    def is_held(self, path: str) -> bool:
+        """Whether the store has this file, so that it loads while its source is down. Blocks."""
+        file = self.entry.by_path().get(path)
+        return file is not None and self._held(self.standing.record.key, file) is not None
+
+    # What was decided
 
     @property
     def grants(self) -> tuple[Grant, ...]:
-        return self.approval.grants if self.approval else ()
+        return self.standing.grants
 
     @property
     def ungranted(self) -> list[Grant]:
-        """What its entry asks for and has not been granted. A gateway then offers it only through `load_skill`."""
-        return [grant for grant in asked(self.entry) if grant not in self.grants] if self.row.version.entry else []
+        """What it asks for and has not been granted. A gateway then offers it only through `load_skill`."""
+        return [grant for grant in asked(self.standing.version) if grant not in self.grants]
+
+    @property
+    def tool_choice(self) -> ToolChoice:
+        return self.standing.tool_choice
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """Of every version that is approved, whether or not it is in service."""
+        return self.standing.record.valid_approvals
+
+    @property
+    def denial(self) -> Denial | None:
+        """The one that stops it: of its id, of its content, or of a skill inside it."""
+        return self.standing.denial
+
+    # What waits
+
+    @property
+    def update(self) -> str | None:
+        """The fingerprint of a version that waits while this one stays in service."""
+        return self.standing.record.offered.fingerprint if self.approval and self.standing.has_update else None
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether it stays in service although its source offers nothing usable in its place."""
+        return bool(self.approval) and self.standing.superseded and not self.standing.has_update
+
+    @cached_property
+    def candidate(self) -> "Skill":
+        """The version for a reviewer to decide on: the update if there is one, else this."""
+        return Skill(self.standing.candidate(), self._held) if self.standing.has_update else self
+
+    @property
+    def waiting(self) -> bool:
+        return self.standing.waiting or bool(self.withheld_tools)
+
+    @cached_property
+    def withheld_tools(self) -> list[str]:
+        """Tools that are new or changed since the approval. Until `SKILL.md` is held, any may be among them."""
+        if not self.approval or self.approval.toolset == self.standing.server.toolset:
+            return []
+        data = None
+        if depends_on_text(self.entry, self.approval.tools):
+            data = self._held(self.standing.record.key, self.entry.by_path()[SKILL_FILE])
+        return self.standing.binding(as_text(data) if data else None).withheld
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is not in service, or what waits. It may quote the server."""
+        return "; ".join(filter(None, self._reasons())) or None
+
+    # What a person saw of it
 
     @property
     def seen(self) -> Seen:
         """This very version, tools included, to pass to `Host.approve`."""
-        return Seen(self.id, self.fingerprint, self.origin.toolset, denied=self.status == "denied")
+        return views.seen_of(self.standing, inspected=self._inspected)
 
     @property
-    def tool_choice(self) -> ToolChoice:
-        """What the next approval binds unless it says otherwise. A reviewer's list outlasts an edit; "all" does not."""
-        last = self.row.approval
-        return last.tools if last and (self.approval or last.tools != "all") else "default"
+    def as_listed(self) -> Seen:
+        """What a line about it in a list stands for: the version that waits, without tools."""
+        return views.as_listed(self.standing)
 
     @property
-    def waiting(self) -> bool:
-        return self.status in ("pending", "changed") or bool(self.withheld_tools)
+    def decision_stamp(self) -> str:
+        """For `Seen.decision`. It changes whenever somebody decides on the skill."""
+        return views.decision_stamp(self.standing)
 
-    @property
-    def reason(self) -> str | None:
-        if self.status == "changed":
-            return "it has changed since it was approved"
-        if self.status == "unusable":
-            return self.row.version.problem or f"it contains the denied skill {self._denied_inside}"
-        return f"tools withheld until reviewed: {' '.join(self.withheld_tools)}" if self.withheld_tools else None
-
-    @cached_property
-    def withheld_tools(self) -> list[str]:
-        """Tools that are new or changed since the approval. Until `SKILL.md` is cached, any may be among them."""
-        if not self.approval or self.approval.toolset == self.origin.toolset:
-            return []
-        cached = self._cache.get(self.origin, self.row.key, self.entry.by_path()[SKILL_FILE])
-        return self.binding(as_text(cached) if cached else None).withheld
-
-    def binding(self, skill_text: str | None) -> tools.Binding:
-        if not self.approval:
-            return tools.Binding({}, [])
-        current = self.origin.toolsets[self.origin.toolset]
-        names = tools.wanted(self.entry, self.approval.tools, skill_text, current)
-        return tools.bind(names, pinned=self.origin.toolsets.get(self.approval.toolset, {}), current=current)
+    def moved_since(self, seen: Seen) -> str | None:
+        """Why a decision on `seen` would be refused, to follow the id in a sentence."""
+        return views.what_moved(seen, self.standing)
 
     def unusable(self) -> SkillUnusable:
-        message = f"{self.id} is unusable ({self.rule}). `skillward list {self.server}` tells why."
-        return SkillUnusable(message, rule=self.rule, detail=self.reason or "")
+        error = self.standing.unusable()
+        error.detail = self.reason or ""
+        return error
 
     def refusal(self) -> SkillwardError:
         """Why a skill that is not approved cannot be loaded."""
-        if self.status == "unusable":
-            return self.unusable()
-        why = {"changed": "has changed since it was approved", "denied": "was denied"}.get(
-            self.status, "is not approved"
-        )
-        return ApprovalNeeded(
-            f"{self.id} {why}. A reviewer can start with `skillward show {self.id}`.", rule=self.status
-        )
+        return self.unusable() if self.status == "unusable" else self.standing.refusal()
+
+    def _reasons(self) -> list[str | None]:
+        standing, denial = self.standing, self.standing.denial
+        if self.status == "denied":
+            assert denial
+            own = denial.binds_id and denied_id(denial) == self.id
+            return [None if own else f"the same files were denied as {denied_id(denial)}"]
+        if self.rule == "nested-denied" and denial:
+            return [f"it contains the denied skill {denied_id(denial)}"]
+        if self.rule:
+            return [standing.version.problem or f"it is past a limit of this host ({self.rule})"]
+        if not self.approval:
+            alike = next(iter(standing.resembles()), None)
+            changed = self.status == "changed" and "it has changed since it was approved"
+            return [changed or None, f"it resembles the denied skill {denied_id(alike)}" if alike else None]
+        reasons = [f"tools withheld until reviewed: {' '.join(self.withheld_tools)}" if self.withheld_tools else None]
+        if self.update:
+            reasons.append(f"the update {self.update[7:19]} waits")
+            reasons += (each for each in self.candidate._reasons() if each and "denied" in each)
+        elif self.withdrawn:
+            reasons.append(f"the approved version stays in service, but {standing.record.offered.problem}")
+        return reasons
 
 
-class Registry:
-    """Look-ups over one snapshot."""
-
-    def __init__(self, snapshot: Snapshot, cache: ByteCache) -> None:
-        self.snapshot = snapshot
-        self.servers = {server.label: server for server in snapshot.servers.values()}
-        self._cache = cache
-        self._skills: dict[str, Skill] = {}
-        self._paths: dict[str, dict[str, str]] = {}
-        self._names: dict[str, dict[str, list[str]]] = {}
-        self._denied: dict[str, tuple[dict[str, str], set[str]]] = {}
-
-    def server(self, label: str) -> ServerRow:
-        if label not in self.servers:
-            raise unknown_server(label)
-        return self.servers[label]
-
-    def skills(self, label: str | None = None) -> Iterator[Skill]:
-        for server in self.servers.values() if label is None else [self.server(label)]:
-            rows = self.snapshot.skills[server.id]
-            yield from (self._skill(server, rows[uri]) for uri in sorted(rows))
-
-    @cached_property
-    def ids_by_name(self) -> dict[str, list[str]]:
-        named = defaultdict(list)
-        for skill in self.skills():
-            if skill.rule != WITHDRAWN:
-                named[skill.name].append(skill.id)
-        return dict(named)
-
-    def at(self, server: ServerRow, uri: str) -> Skill | None:
-        row = self.snapshot.skills.get(server.id, {}).get(uri)
-        return self._skill(self.snapshot.servers[server.id], row) if row else None
-
-    def at_path(self, server: ServerRow, path: str) -> Skill | None:
-        if path.startswith("~"):
-            return self.at(server, self._uris_by_path(server).get(path, ""))
-        uri = f"skill://{path}/{SKILL_FILE}"  # The only one that can have this path, so the others are not looked at.
-        return self.at(server, uri) if _path(uri) == path else None
-
-    def find(self, skill_id: str) -> Skill | None:
-        """By `LABEL:PATH`, `LABEL:URI`, or `LABEL:NAME` where no path matches and one skill has that name."""
-        label, rest = split_id(skill_id)
-        server = self.server(label)
-        if skill := self.at_path(server, rest) or self.at(server, rest):
-            return skill
-        if server.id not in self._names:
-            names = defaultdict(list)
-            for path in sorted(self._uris_by_path(server)):
-                names[path.rpartition("/")[2]].append(path)
-            self._names[server.id] = names
-        named = self._names[server.id].get(rest, [])
-        if len(named) > 1:
-            choices = ", ".join(f"{label}:{path}" for path in named[:10])
-            message = f"{len(named)} skills of {label} are named {rest}. Give a full id from `skillward list {label}`."
-            raise UsageError(message, rule="ambiguous", detail=choices)
-        return self.at_path(server, named[0]) if named else None
-
-    def get(self, skill_id: str) -> Skill:
-        if skill := self.find(skill_id):
-            return skill
-        raise UnknownSkill(f"There is no skill {skill_id!r:.200}. `skillward list` shows the ids.")
-
-    def latest(self, held: Skill) -> Skill:
-        """The skill at the same server and URI as `held`."""
-        if skill := self.at(held.origin, held.uri):
-            return skill
-        raise SkillUnusable(f"{held.id} is gone: it was withdrawn, or its server was removed.", rule=WITHDRAWN)
-
-    def admit(self, held: Skill) -> Skill:
-        """The latest state of `held`, if the very approval that it was held under is still in force."""
-        skill = self.latest(held)
-        if not skill.approval:
-            raise skill.refusal()
-        if not held.approval or skill.approval.token != held.approval.token:
-            raise ApprovalNeeded(f"The approval of {skill.id} was replaced. Load it again.", rule=REPLACED)
-        return skill
-
-    def _uris_by_path(self, server: ServerRow) -> dict[str, str]:
-        if server.id not in self._paths:
-            self._paths[server.id] = {_path(uri): uri for uri in self.snapshot.skills[server.id]}
-        return self._paths[server.id]
-
-    def _skill(self, server: ServerRow, row: SkillRow) -> Skill:
-        if row.key not in self._skills:
-            self._skills[row.key] = Skill(server, row, self._denied_inside(server, row), self._cache)
-        return self._skills[row.key]
-
-    def _denied_inside(self, server: ServerRow, row: SkillRow) -> str | None:
-        """A denied skill whose files this one would deliver as its own supporting files."""
-        if server.id not in self._denied:
-            marks = dict(_denial_marks(server, self.snapshot.skills[server.id]))
-            self._denied[server.id] = marks, {mark[:i] for mark in marks for i, char in enumerate(mark) if char == "/"}
-        (marks, above), entry = self._denied[server.id], row.version.entry
-        if not marks or not entry:
-            return None
-        root = unquote(entry.root)
-        if root not in above and marks.keys().isdisjoint([file.digest for file in entry.files]):
-            return None  # As for nearly every skill, so it must be quick.
-        for path, file in entry.by_path().items():
-            folders = (f"{root}/{path[:index]}" for index, character in enumerate(path) if character == "/")
-            copies = [file.digest] if path.lower().endswith("/skill.md") else []
-            if mark := next((mark for mark in (*folders, *copies) if mark in marks), None):
-                return marks[mark]
-        return None
-
-
-def split_id(skill_id: str) -> tuple[str, str]:
-    label, _, rest = skill_id.partition(":")
-    if not label or not rest or rest.startswith("//"):
-        raise UsageError(f"A skill id is LABEL:SKILL-PATH, as in docs:refunds; found {skill_id!r:.200}.")
-    return label, rest
-
-
-def unknown_server(label: str) -> UnknownSkill:
-    return UnknownSkill(f"There is no server {label!r:.80}. `skillward servers` lists them.", rule="unknown-server")
-
-
-def _path(uri: str) -> str:
-    """No skill path starts with `~/`, so a malformed URI cannot take another skill's id."""
-    return skill_path(uri) if _SKILL_URI.fullmatch(uri) else f"~/{uri}"
-
-
-def _denial_marks(server: ServerRow, rows: dict[str, SkillRow]) -> Iterator[tuple[str, str]]:
-    """Each denied skill's folder, and the digest of its `SKILL.md` for a parent that holds it under another name."""
-    for uri, row in rows.items():
-        if row.decision == "denied":
-            skill_id = f"{server.label}:{_path(uri)}"
-            yield unquote(root_of(uri)), skill_id
-            files = row.version.entry.files if row.version.entry else ()
-            yield from ((file.digest, skill_id) for file in files if file.uri == uri)
+def denied_id(denial: Denial) -> str:
+    return f"{denial.label}:{id_path(denial.version.uri)}"

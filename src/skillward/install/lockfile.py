@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,8 +18,8 @@ from skillward.skill.inert import HIDDEN
 from skillward.skill.rules import NAME_GRAMMAR, is_name
 from skillward.skill.uri import skill_path
 from skillward.source import Source
-from skillward.trust.approval import ToolChoice
-from skillward.trust.grants import GRANTS, Grant
+from skillward.trust.grants import GRANTS
+from skillward.trust.records import Grant, ToolChoice
 
 FORMAT = 1
 Digest = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
@@ -62,7 +63,9 @@ def render(value: object) -> str:
 
 
 def write(path: Path, lockfile: Lockfile) -> None:
-    path = path.resolve()  # A symlink stays one.
+    path = Path(os.path.realpath(path))  # A symlink stays one.
+    with suppress(FileNotFoundError):
+        path.stat()  # Raises for a loop of symlinks, which would otherwise be replaced.
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with temporary.open("xb") as stream:

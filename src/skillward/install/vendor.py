@@ -15,18 +15,18 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from skillward.errors import GrantNeeded, SkillwardError, UsageError, VerificationFailed
-from skillward.host.host import Host
-from skillward.host.refresh import map_concurrently
-from skillward.host.skills import Skill, split_id
-from skillward.host.state import audit_record
+from skillward.errors import SkillwardError, UsageError
+from skillward.host.audit_records import audit_record
+from skillward.host.concurrency import map_concurrently
+from skillward.host.host import BaseHost
+from skillward.host.registry import split_id
+from skillward.host.skills import Skill
 from skillward.install.lock_sources import portable
 from skillward.install.lockfile import render
 from skillward.install.vendor_paths import InTheWay, Layout, digests, plain, refuse_symlinks
-from skillward.skill.entry import digest_of
 from skillward.skill.uri import SKILL_FILE, decode_path, skill_path
-from skillward.source import Source
 from skillward.sources.local_skills import is_local_skill_folder
+from skillward.trust.admission import Admitted, check_copy
 
 _RECORD = ".origin.json"
 _MOST_EDITS = 10  # In one message.
@@ -54,12 +54,13 @@ class Vendored(NamedTuple):
 
 class _Copy(NamedTuple):
     skill: Skill
+    admitted: Admitted
     parts: tuple[str, ...]
     folder: Path
     files: dict[str, str]
 
 
-async def vendor(host: Host, ids: Sequence[str], to: Path) -> list[Vendored]:
+async def vendor(host: BaseHost, ids: Sequence[str], to: Path) -> list[Vendored]:
     """All of them or none. A nested skill comes with its parent, and has no record of its own then."""
     if is_local_skill_folder(to):
         raise UsageError(f"{to} is where agents look for local skills, and would load them unchecked. Choose another.")
@@ -68,15 +69,15 @@ async def vendor(host: Host, ids: Sequence[str], to: Path) -> list[Vendored]:
     if any(not place.is_dir() for place in (to, *to.parents) if place.exists()):
         raise UsageError(f"{to} is not a folder.")
     for label, count in Counter(split_id(skill_id)[0] for skill_id in ids).items():
-        if count > 1:  # One listing, where each skill would ask for itself. A server that is down leaves the cache.
+        if count > 1:  # One listing, where each skill would ask for itself. Held bytes outlast a server that is down.
             await host.refresh(label)
     for skill in [await host.skill(skill_id, discover=True) for skill_id in ids]:
-        await _admit(host, skill)
+        admitted = await _admit(host, skill)
         parts = (skill.server, *decode_path(skill_path(skill.uri)).split("/"))
         files = {path: file.digest for path, file in sorted(skill.entry.by_path().items())}
         if (other := copies.get(parts)) and other.skill.uri != skill.uri:
             raise UsageError(f"{other.skill.id} and {skill.id} would share one folder. Vendor one of them.")
-        copies[parts] = _Copy(skill, parts, to.joinpath(*parts), files)
+        copies[parts] = _Copy(skill, admitted, parts, to.joinpath(*parts), files)
     layout, outermost = Layout(to), []
     for copy in copies.values():
         if not _comes_with_parent(copy, copies, to):
@@ -98,7 +99,7 @@ async def vendor(host: Host, ids: Sequence[str], to: Path) -> list[Vendored]:
                 copy.folder.parent.mkdir(parents=True, exist_ok=True)
                 _swap(place, copy.folder, undo)
                 _swap(_record_of(place), _record_of(copy.folder), undo)
-            await asyncio.gather(*map(host.state.recorder.record, records))
+            await asyncio.gather(*map(host.record, records))
             undo.pop_all()
     return [
         Vendored(copy.skill, copy.folder, _own_or_parents(outcomes, parts), _unreviewed(host, copy.skill))
@@ -106,34 +107,22 @@ async def vendor(host: Host, ids: Sequence[str], to: Path) -> list[Vendored]:
     ]
 
 
-async def _admit(host: Host, skill: Skill) -> None:
-    """A nested skill would be published as one of its own, so it needs its own approval and grants."""
+async def _admit(host: BaseHost, skill: Skill) -> Admitted:
+    registry = host.last_registry
+    inner = (registry.at(skill.standing.server, file.uri) for file in (skill.entry.files if skill.approval else ()))
     try:
-        _check_complete(skill)
-        for file in skill.entry.files:
-            nested = host.state.registry().at(skill.origin, file.uri)
-            if nested and nested.uri != skill.uri and not nested.row.version.rule:  # Else nobody could approve it.
-                try:
-                    _check_complete(nested)
-                except SkillwardError as error:
-                    raise type(error)(f"{skill.id} holds another skill. {error}", rule=error.rule) from None
+        admitted = registry.admit(skill)
+        check_copy(admitted, [nested.standing for nested in inner if nested and nested.uri != skill.uri])
     except SkillwardError as error:
-        await host.state.record_refusal("vendor", host.actor, skill, error)
+        await host.record_refusal("vendor", skill, error)
         raise
+    return admitted
 
 
-def _unreviewed(host: Host, skill: Skill) -> list[str]:
+def _unreviewed(host: BaseHost, skill: Skill) -> list[str]:
     inner = {path: file for path, file in skill.entry.by_path().items() if path.lower().endswith("/skill.md")}
-    nested = {path: host.state.registry().at(skill.origin, file.uri) for path, file in inner.items()}
+    nested = {path: host.last_registry.at(skill.standing.server, file.uri) for path, file in inner.items()}
     return [path for path, other in nested.items() if not (other and other.approval)]
-
-
-def _check_complete(skill: Skill) -> None:
-    if not skill.approval:
-        raise skill.refusal()
-    if missing := skill.ungranted:
-        remedy = f"skillward approve {skill.id} {' '.join(f'--grant {grant}' for grant in missing)}"
-        raise GrantNeeded(f"A complete copy of {skill.id} needs a grant. A reviewer can give it with `{remedy}`.")
 
 
 def _comes_with_parent(copy: _Copy, copies: dict[tuple[str, ...], _Copy], to: Path) -> bool:
@@ -165,11 +154,9 @@ def _staging(to: Path) -> Iterator[Path]:
                 to.rmdir()
 
 
-async def _stage(host: Host, copy: _Copy, place: Path) -> None:
+async def _stage(host: BaseHost, copy: _Copy, place: Path) -> None:
     async def stage_file(path: str) -> None:
-        data = await host.read(copy.skill, path)
-        if digest_of(data) != copy.files[path]:  # What a model may read of a file can be less than all of it.
-            raise VerificationFailed(f"{path!r} of {copy.skill.id} was not delivered whole.", rule="digest-mismatch")
+        data = await host.read(copy.skill, path, whole=True)
         (place / path).parent.mkdir(parents=True, exist_ok=True)
         # A manifest has no modes, and the exec grant is in force for a file that starts like this.
         (place / path).touch(0o777 if data.startswith(b"#!") else 0o666, exist_ok=False)
@@ -177,7 +164,7 @@ async def _stage(host: Host, copy: _Copy, place: Path) -> None:
 
     await map_concurrently(stage_file, copy.files)
     skill = copy.skill
-    source = portable(msgspec.convert(skill.origin.source, Source), Path.cwd()).address
+    source = portable(copy.admitted.standing.server.source, Path.cwd()).address
     origin = Origin(
         format=1, server=skill.server, source=source, uri=skill.uri, fingerprint=skill.fingerprint, files=copy.files
     )

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from skillward.limits import LIMITS
-from skillward.trust.tools import Tool
+from skillward.trust.records import Tool
 
 Change = Literal["added", "removed", "changed", "same"]
 

@@ -4,11 +4,8 @@ A result says the same in `content` and `structuredContent`, since a client show
 always under its origin tag. An unknown id, a hidden skill and a dead handle all get the one answer.
 """
 
-import posixpath
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 
@@ -32,7 +29,8 @@ from skillward.server.tool_definitions import (
 from skillward.skill.entry import digest_of
 from skillward.skill.inert import as_text
 from skillward.skill.origin import tagged
-from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri
+from skillward.skill.paths import find_file
+from skillward.skill.uri import SKILL_FILE, file_uri
 
 Result = dict[str, Any]
 
@@ -106,7 +104,7 @@ class Tools:
 
     async def _load(self, given: LoadSkill, caller: Caller) -> Result:
         view = await self.catalog.view(caller)
-        offer = view.by_id.get(given.id) or view.by_uri.get(given.id)
+        offer = view.named(given.id)
         if offer is None:
             raise await self._missed(given.id, caller)
         loaded = await self.catalog.load(offer, caller)
@@ -137,10 +135,10 @@ class Tools:
 
     async def _read(self, given: ReadSkillFile, caller: Caller) -> Result:
         offer = await self._redeem(given.handle, caller)
-        path = _resolve(offer, given.path)
-        if path is None:
+        if not (found := find_file(offer.entry, given.path)):
             await self.catalog.missed(f"{offer.entry.root}/{given.path}", caller, rule="file-unlisted")
             return _failure("This skill has no such file. Use a path that load_skill listed.")
+        path = found[0]
         data = await self.catalog.read(offer, path, caller)
         about = {"id": offer.id, "server": offer.server or self.name, "path": path, "size": len(data)}
         if (text := as_text(data)) is not None:
@@ -183,18 +181,6 @@ class Tools:
 
     def _tagged(self, offer: Offer, text: str) -> str:
         return tagged(text, server=offer.server or self.name, skill=offer.id)
-
-
-def _resolve(offer: Offer, spelled: str) -> str | None:
-    """The skill's file that a model means, whether it gives the listed path, the URI or a Markdown link's target."""
-    entry = offer.entry
-    relative = spelled.removeprefix(f"{entry.root}/")
-    if entry.dynamic:
-        with suppress(UriError):
-            return check_path(relative.removeprefix("./"))
-    files = entry.by_path()
-    readings = (posixpath.normpath(path) for path in (relative, unquote(relative.partition("#")[0])))
-    return next((path for path in readings if path in files), None)
 
 
 def _part(offer: Offer, whole: str | bytes, given: ReadSkillFile, size: int) -> tuple[Result, slice]:

@@ -11,6 +11,7 @@ INDEX_URI = "skill://index.json"
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(/?)")
 _PLAIN_PATH = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)*", re.ASCII)
 _NEVER_IN_SEGMENT = re.compile(r"[\x00-\x1f\x7f-\x9f/\\\ud800-\udfff]")
+_SKILL_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.+/SKILL\.md")
 _DECODINGS = 3  # A careless server may decode again; a name that changes this often is no real file.
 
 
@@ -91,3 +92,8 @@ def skill_path(skill_uri: str) -> str:
     if scheme[0] == "skill://" and not rest.startswith("~"):
         return rest
     return f"~{scheme[1]}{'~' if scheme[2] else ''}/{rest}"
+
+
+def id_path(uri: str) -> str:
+    """`skill_path` for any text. No skill path starts with `~/`, so a malformed URI cannot take another skill's id."""
+    return skill_path(uri) if _SKILL_URI.fullmatch(uri) else f"~/{uri}"

@@ -44,7 +44,7 @@ def local_skills(project: Path) -> dict[str, list[Path]]:
 
 def is_local_skill_folder(path: Path) -> bool:
     """Whether `path` is, or is inside, a folder where agents look for skills, as written or through symlinks."""
-    spellings = Path(os.path.abspath(path)), path.resolve()
+    spellings = Path(os.path.abspath(path)), Path(os.path.realpath(path))
     return any(pair in _ENDINGS for spelled in spellings for pair in pairwise(map(str.lower, spelled.parts)))
 
 

@@ -1,1 +1,1 @@
-"""The database, the audit chain and the byte cache."""
+"""The database: versions, decisions, held bytes, tokens and the audit."""

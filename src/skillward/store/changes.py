@@ -1,4 +1,4 @@
-"""One transaction that changes servers or skills, together with its audit records."""
+"""One transaction that changes servers, skills or denials, together with its audit records."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,11 +6,16 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skillward.store.audit import chain as audit
-from skillward.store.schema import servers, skills
-from skillward.store.snapshot import ServerRow, SkillRow, Snapshot
+from skillward.store.audit import chain
+from skillward.store.schema import approvals, denials, held, servers, skills
+from skillward.store.snapshot import Snapshot
+from skillward.trust.records import Approval, Denial, ServerRecord, SkillRecord
 
-_THIS_SKILL = skills.c.key == sa.bindparam("which")
+_WHICH: sa.BindParameter[str] = sa.bindparam("which")
+_COPY_HELD = sa.text(
+    "INSERT INTO held (skill_key, digest, data) SELECT :target, digest, data FROM held"
+    " WHERE skill_key = :source AND digest = :digest ON CONFLICT DO NOTHING"
+)
 
 
 def to_json(value: object) -> str:
@@ -23,15 +28,16 @@ class Change:
     def __init__(self, connection: sa.Connection, before: Snapshot) -> None:
         self.connection = connection
         self.before = before
-        self.records: list[audit.Row] = []
+        self.records: list[chain.Row] = []
         self._revision = before.revision + 1
 
-    def record(self, records: Iterable[audit.Record]) -> None:
-        self.records += map(audit.row_of, records)
+    def record(self, records: Iterable[chain.Record]) -> None:
+        self.records += map(chain.row_of, records)
 
-    def put_server(self, server: ServerRow) -> None:
+    def put_server(self, server: ServerRecord) -> None:
         values = {
             "source": to_json(server.source),
+            "on_change": server.on_change,
             "toolset": server.toolset,
             "toolsets": to_json(server.toolsets),
             "revision": self._revision,
@@ -41,33 +47,61 @@ class Change:
         else:
             self.connection.execute(servers.insert().values(id=server.id, label=server.label, pruned=0, **values))
 
-    def drop_server(self, server: ServerRow) -> None:
+    def drop_server(self, server: ServerRecord) -> None:
+        """With its skills, approvals and held bytes. Denials stay."""
         self.connection.execute(servers.delete().where(servers.c.id == server.id))
 
-    def put_skills(self, rows: Iterable[SkillRow]) -> None:
+    def put_skills(self, records: Iterable[SkillRecord]) -> None:
+        """Store each once. Held bytes that a skill no longer refers to are collected."""
         new: list[dict[str, Any]] = []
         changed: list[dict[str, Any]] = []
-        approved: list[dict[str, Any]] = []
-        for row in rows:
+        outdated, approved, unreferenced = list[dict[str, Any]](), list[dict[str, Any]](), list[dict[str, Any]]()
+        for record in records:
+            old, which = self.before.skills[record.server_id].get(record.offered.uri), {"which": record.key}
             values = {
-                "version": to_json(row.version),
-                "listed": row.listed,
-                "decision": row.decision,
-                "approval": row.approval and to_json(row.approval),
+                "offered": to_json(record.offered),
+                "listed": record.listed,
+                "absence_accepted": record.absence_accepted,
                 "revision": self._revision,
             }
-            if row.version.uri not in self.before.skills[row.server_id]:
-                new.append({"key": row.key, "server_id": row.server_id, **values})
-            elif row.decision == "approved":
-                approved.append({"which": row.key, "approved_version": values["version"], **values})
+            if old:
+                changed.append(which | values)
+                unreferenced += (which | {"unused": digest} for digest in old.referenced() - record.referenced())
             else:
-                changed.append({"which": row.key, **values})
-        update = skills.update().where(_THIS_SKILL)
-        for statement, batch in ((skills.insert(), new), (update, changed), (update, approved)):
-            if batch:
-                self.connection.execute(statement, batch)
+                new.append({"key": record.key, "server_id": record.server_id, **values})
+            if record.approvals != (old.approvals if old else ()):
+                outdated += [which] if old and old.approvals else []
+                approved += (_approval_row(record.key, *each) for each in enumerate(record.approvals))
+        self._execute(skills.insert(), new)
+        self._execute(skills.update().where(skills.c.key == _WHICH), changed)
+        self._execute(approvals.delete().where(approvals.c.skill_key == _WHICH), outdated)
+        self._execute(approvals.insert(), approved)
+        unused = held.c.skill_key == _WHICH, held.c.digest == sa.bindparam("unused")
+        self._execute(held.delete().where(*unused), unreferenced)
 
-    def drop_skills(self, server: ServerRow, rows: Sequence[SkillRow]) -> None:
-        if rows:
-            self.connection.execute(skills.delete().where(_THIS_SKILL), [{"which": row.key} for row in rows])
+    def copy_held(self, source: SkillRecord, target: SkillRecord) -> None:
+        """Give `target` what it refers to of the bytes that are held for `source`."""
+        shared = source.referenced() & target.referenced()
+        self._execute(_COPY_HELD, [{"source": source.key, "target": target.key, "digest": each} for each in shared])
+
+    def drop_skills(self, server: ServerRecord, records: Sequence[SkillRecord]) -> None:
+        if records:
+            self._execute(skills.delete().where(skills.c.key == _WHICH), [{"which": record.key} for record in records])
             self.connection.execute(servers.update().where(servers.c.id == server.id).values(pruned=self._revision))
+
+    def put_denials(self, put: Iterable[Denial], lifted: Iterable[Denial]) -> None:
+        rows = {each.id: {"id": each.id, "denial": to_json(each), "revision": self._revision} for each in put}
+        gone = {*(each.id for each in lifted), *rows.keys() & self.before.denials.by_id.keys()}
+        self._execute(denials.delete().where(denials.c.id == _WHICH), [{"which": key} for key in gone])
+        self._execute(denials.insert(), list(rows.values()))
+
+    def _execute(self, statement: sa.Executable, rows: list[dict[str, Any]]) -> None:
+        if rows:
+            self.connection.execute(statement, rows)
+
+
+def _approval_row(key: str, position: int, approval: Approval) -> dict[str, Any]:
+    terms = msgspec.structs.asdict(approval)
+    version = to_json(terms.pop("version"))
+    columns = {"fingerprint": approval.fingerprint, "version": version, "terms": to_json(terms)}
+    return {"skill_key": key, "position": position, **columns}

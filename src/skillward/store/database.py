@@ -4,11 +4,12 @@ A committed transaction is on disk. Every database failure leaves here as a `Sto
 """
 
 import os
+import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,8 @@ class Database:
         self._path = home / SQLITE_FILE
         self._lock_seconds: float = LIMITS.database_lock_seconds
         self._recording: sqlite3.Connection | None = None
+        self._looking: sqlite3.Connection | None = None
+        self._one_look_up = threading.Lock()
         self._closed = False
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,7 +68,7 @@ class Database:
         self.address = plain.render_as_string() if url else f"sqlite:///{self._path}"
         """Without the password."""
         try:
-            self._migrate()
+            self._migrate(home)
         except BaseException:
             self.close()
             raise
@@ -79,6 +82,10 @@ class Database:
         if self._recording:
             self._recording.close()
             self._recording = None
+        with self._one_look_up:
+            if self._looking:
+                self._looking.close()
+                self._looking = None
         self._engine.dispose()
 
     @contextmanager
@@ -104,9 +111,31 @@ class Database:
         except msgspec.DecodeError as error:  # SQLite does not check the values that it holds.
             raise damaged(error) from None
 
+    def look_up(self, query: str, values: tuple[str, ...]) -> Any:
+        """One value, or None. On SQLite this waits for no writer, and takes less than handing it to a thread would."""
+        if not self.sqlite or self._closed:
+            with self.reading() as connection:
+                row = (
+                    driver_of(connection).execute(query if self.sqlite else query.replace("?", "%s"), values).fetchone()
+                )
+        else:
+            try:
+                with self._one_look_up:
+                    self._looking = self._looking or self._connect(LIMITS.database_lock_seconds)
+                    row = next(iter(self._looking.execute(query, values).fetchall()), None)
+            except sqlite3.Error as error:
+                raise self._failure(error) from None
+        return row[0] if row else None
+
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """A transaction. On either database these run one at a time, so what one has read stays true."""
+        with self._writing_any_format() as connection:
+            revision_of(driver_of(connection))  # Refuses another format.
+            yield connection
+
+    @contextmanager
+    def _writing_any_format(self) -> Iterator[sa.Connection]:
         with self.reading() as connection:
             if self.sqlite:
                 driver = driver_of(connection)
@@ -138,7 +167,7 @@ class Database:
                 driver.commit()
             return
         try:
-            driver = self._recording = self._recording or self._connect_recorder()
+            driver = self._recording = self._recording or self._connect(0)
             _patiently(driver, "BEGIN IMMEDIATE", _RECORDER_PAUSE if wait else None, lambda: self._lock_seconds)
             try:
                 yield driver
@@ -157,8 +186,8 @@ class Database:
         if driver.execute("PRAGMA user_version").fetchone()[0] == _MOVED:
             raise StoreError(f"{self._path} was moved to PostgreSQL. Set SKILLWARD_DATABASE_URL.", rule="moved-away")
 
-    def _connect_recorder(self) -> sqlite3.Connection:
-        driver = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+    def _connect(self, seconds: float) -> sqlite3.Connection:
+        driver = sqlite3.connect(self._path, timeout=seconds, isolation_level=None, check_same_thread=False)
         _configure_sqlite(driver, None)
         return driver
 
@@ -169,7 +198,7 @@ class Database:
             return damaged(detail)
         return StoreError(f"The database cannot be used. {_REMEDIES.get(code, '')}".rstrip(), detail=detail)
 
-    def _migrate(self) -> None:
+    def _migrate(self, home: Path) -> None:
         with self.reading() as connection:
             if _version(connection) == schema.VERSION:
                 return
@@ -177,13 +206,36 @@ class Database:
 
         settings = config.Config()
         settings.set_main_option("script_location", "skillward.store:migrations")
-        with _ALEMBIC, self.writing() as connection:
-            settings.attributes["connection"] = connection
+        with _ALEMBIC, self._writing_any_format() as connection:
+            settings.attributes |= {"connection": connection, "home": home}
+            self.stop_recorders(connection)
             try:
                 command.upgrade(settings, "head")
             except util.CommandError:
-                found = f"The database has format {_version(connection)}, and this Skillward knows {schema.VERSION}."
-                raise StoreError(f"{found} Upgrade Skillward.") from None
+                raise _other_format(_version(connection)) from None
+            except (ValueError, TypeError, LookupError) as error:
+                raise damaged(f"a stored value cannot be migrated: {error!r:.200}") from None
+            except OSError as error:
+                raise StoreError(f"Cannot read {error.filename}: {error.strerror}. Nothing was migrated.") from None
+        for folder in home.glob(f"cache/*-{'[0-9a-f]' * 16}"):  # Where format 0001 kept what is now held.
+            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            (home / "cache").rmdir()
+
+
+def revision_of(driver: Driver) -> int:
+    """Every delivery and decision asks for this, so a running process notices here that the format has changed."""
+    row = driver.execute("SELECT revision, (SELECT max(version_num) FROM alembic_version) FROM state").fetchone()
+    if not row or not isinstance(row[0], int):
+        raise damaged("it has no revision number")
+    if row[1] != schema.VERSION:
+        raise _other_format(row[1])
+    return row[0]
+
+
+def _other_format(found: object) -> StoreError:
+    message = f"The database has format {found}, and this Skillward knows {schema.VERSION}. Upgrade Skillward."
+    return StoreError(message, rule="newer-format")
 
 
 def driver_of(connection: sa.Connection) -> Driver:
@@ -212,7 +264,7 @@ def _sqlite(path: Path) -> sa.Engine:
 
 def _configure_sqlite(driver: sqlite3.Connection, _record: Any) -> None:
     # Switching a new file to WAL does not wait for another process that is doing the same.
-    for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+    for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
         _patiently(driver, f"PRAGMA {setting}", _RECORDER_PAUSE)
 
 

@@ -1,8 +1,21 @@
 """The tables. A change here needs a migration in `migrations/versions`, and its name in `VERSION`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    false,
+    text,
+)
 
-VERSION = "0001"
+VERSION = "0002"
 
 # A query has to spell these exactly as the audit's indexes do.
 URI_START = "substr(uri, 1, 200)"
@@ -10,7 +23,7 @@ RARE = "outcome <> 'delivered'"
 
 metadata = MetaData()
 
-# One row. Each change to servers, skills or tokens raises `revision`, which orders those changes and stamps their rows.
+# One row. Each change to servers, skills, denials or tokens raises `revision`, which also stamps the changed rows.
 state = Table(
     "state",
     metadata,
@@ -29,6 +42,7 @@ servers = Table(
     Column("revision", BigInteger, nullable=False),
     Column("pruned", BigInteger, nullable=False),  # The revision that last deleted one of its skills.
     Column("contact", Text),  # How the last refresh went. Not part of any revision.
+    Column("on_change", Text, nullable=False, server_default="stop"),
 )
 
 skills = Table(
@@ -36,12 +50,37 @@ skills = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("server_id", Text, ForeignKey("servers.id", ondelete="CASCADE"), nullable=False, index=True),
-    Column("version", Text, nullable=False),
+    Column("offered", Text, nullable=False),
     Column("listed", Boolean, nullable=False),
-    Column("decision", Text, nullable=False),
-    Column("approval", Text),
-    Column("approved_version", Text),  # Kept after the approval lapses, for the diff.
-    Column("revision", BigInteger, nullable=False, index=True),
+    Column("absence_accepted", Boolean, nullable=False, server_default=false()),
+    Column("revision", BigInteger, nullable=False, index=True),  # Its approvals change with it.
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("skill_key", Text, ForeignKey("skills.key", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("terms", Text, nullable=False),  # Who approved it, its grants and its tool pins.
+)
+
+# A denial refers to no other row, so that it outlives its skill and its server.
+denials = Table(
+    "denials",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("denial", Text, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+)
+
+held = Table(
+    "held",
+    metadata,
+    Column("skill_key", Text, ForeignKey("skills.key", ondelete="CASCADE"), primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 
 shown = Table(

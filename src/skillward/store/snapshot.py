@@ -1,61 +1,35 @@
-"""The servers and skills at one revision, in memory. A snapshot never changes; catching up makes another."""
+"""The servers, skills and denials at one revision, in memory. A snapshot never changes; catching up makes another."""
 
 import hashlib
+from collections import defaultdict
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from skillward.store.database import Driver, damaged, driver_of
-from skillward.store.schema import servers, skills
-from skillward.trust.approval import Approval
-from skillward.trust.status import TRANSITIONS, Decision
-from skillward.trust.tools import Toolset
-from skillward.trust.versions import Version
+from skillward.source import Source
+from skillward.store.database import damaged, driver_of, revision_of
+from skillward.store.schema import approvals, denials, servers, skills
+from skillward.trust.denials import Denials
+from skillward.trust.records import Approval, Denial, ServerRecord, SkillRecord, Version
 
-decode_version = msgspec.json.Decoder(Version).decode
-_decode_approval = msgspec.json.Decoder(Approval).decode
-
-
-class ServerRow(msgspec.Struct, frozen=True, kw_only=True):
-    id: str
-    """New each time a label is added, so that nothing passes from one server to the next of that label."""
-    label: str
-    source: dict[str, Any]
-    toolset: str
-    """The digest of its current tools."""
-    toolsets: dict[str, Toolset]
-    """Its current tools, and those that approvals pin, by digest."""
-
-
-class SkillRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    key: str
-    server_id: str
-    version: Version
-    listed: bool
-    decision: Decision = "pending"
-    approval: Approval | None = None
-    """The last approval. It is in force only while `decision` is "approved"."""
+_decode_version = msgspec.json.Decoder(Version).decode
+_decode_denial = msgspec.json.Decoder(Denial).decode
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Snapshot(msgspec.Struct, frozen=True, eq=False):
     revision: int = -1
-    servers: dict[str, ServerRow] = {}
+    servers: dict[str, ServerRecord] = {}
     """By id."""
-    skills: dict[str, dict[str, SkillRow]] = {}
+    skills: dict[str, dict[str, SkillRecord]] = {}
     """By server id, then by URI."""
+    denials: Denials = msgspec.field(default_factory=Denials)
 
 
 def skill_key(server_id: str, uri: str) -> str:
     """A skill's identity: its server and its URI together."""
     return hashlib.sha256(f"{server_id} {uri}".encode()).hexdigest()[:32]
-
-
-def revision_of(driver: Driver) -> int:
-    row = driver.execute("SELECT revision FROM state").fetchone()
-    if not row or not isinstance(row[0], int):
-        raise damaged("it has no revision number")
-    return row[0]
 
 
 def catch_up(connection: sa.Connection, old: Snapshot, revision: int | None = None) -> Snapshot:
@@ -69,37 +43,84 @@ def catch_up(connection: sa.Connection, old: Snapshot, revision: int | None = No
     return old
 
 
+def decode_source(label: str, text: str) -> Source:
+    try:
+        source = msgspec.json.decode(text, type=Source)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise damaged(f"the source of {label}: {error}") from None
+    if not (source.command if source.kind == "stdio" else source.location) or "\0" in f"{source.address}{source.cwd}":
+        raise damaged(f"the source of {label} has no usable address")
+    return source
+
+
 def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapshot:
-    new = Snapshot(revision, {}, {})
+    new = Snapshot(revision, {}, {}, _denials(connection, old))
     for row in sorted(connection.execute(sa.select(servers)), key=lambda row: row.label):  # Collations differ.
-        if row.id in old.servers and row.revision <= old.revision:
-            new.servers[row.id] = old.servers[row.id]
-        else:
-            source = msgspec.json.decode(row.source, type=dict[str, Any])
-            toolsets = msgspec.json.decode(row.toolsets, type=dict[str, Toolset])
-            if row.toolset not in toolsets:
-                raise damaged(f"the tools of {row.label} are missing")
-            new.servers[row.id] = ServerRow(
-                id=row.id, label=row.label, source=source, toolset=row.toolset, toolsets=toolsets
-            )
-        rows = old.skills.get(row.id, {})
-        if rows and row.pruned > old.revision:
+        known = row.id in old.servers and row.revision <= old.revision
+        new.servers[row.id] = old.servers[row.id] if known else _server(row)
+        records = old.skills.get(row.id, {})
+        if records and row.pruned > old.revision:
             kept = set(connection.scalars(sa.select(skills.c.key).where(skills.c.server_id == row.id)))
-            rows = {uri: skill for uri, skill in rows.items() if skill.key in kept}
-        new.skills[row.id] = dict(rows)
-    columns = skills.c["key", "server_id", "version", "listed", "decision", "approval"]
-    changed = connection.execute(sa.select(*columns).where(skills.c.revision > old.revision))
-    for key, server_id, encoded, listed, decision, approval in changed:
+            records = {uri: record for uri, record in records.items() if record.key in kept}
+        new.skills[row.id] = dict(records)
+
+    changed = skills.c.revision > old.revision
+    approved = defaultdict(list)
+    query = sa.select(*approvals.c["skill_key", "position", "fingerprint", "version", "terms"])
+    for key, *columns in connection.execute(query.select_from(approvals.join(skills)).where(changed)):
+        approved[key].append(columns)
+    query = sa.select(*skills.c["key", "server_id", "offered", "listed", "absence_accepted"]).where(changed)
+    for key, server_id, encoded, listed, accepted in connection.execute(query):
         if server_id in new.skills:
-            if decision not in TRANSITIONS:
-                raise damaged(f"a skill has the decision {decision!r:.40}")
-            version = decode_version(encoded)
-            new.skills[server_id][version.uri] = SkillRow(
+            offered = _checked(_decode_version(encoded))
+            new.skills[server_id][offered.uri] = SkillRecord(
                 key=key,
                 server_id=server_id,
-                version=version,
+                offered=offered,
                 listed=listed,
-                decision=decision,
-                approval=_decode_approval(approval) if approval else None,
+                approvals=tuple(_approval(offered, *columns[1:]) for columns in sorted(approved.pop(key, ()))),
+                absence_accepted=accepted,
             )
     return new
+
+
+def _server(row: sa.Row[Any]) -> ServerRecord:
+    plain = {name: getattr(row, name) for name in ("id", "label", "on_change", "toolset")}
+    decoded = {"source": decode_source(row.label, row.source), "toolsets": _decode_object(row.toolsets)}
+    server = msgspec.convert(plain | decoded, ServerRecord)
+    if server.toolset not in server.toolsets:
+        raise damaged(f"the tools of {row.label} are missing")
+    return server
+
+
+def _approval(offered: Version, fingerprint: str, version: str, terms: str) -> Approval:
+    """Nearly every approved version is the offered one, and then the two share their memory."""
+    approved = offered if fingerprint == offered.fingerprint else _checked(_decode_version(version))
+    if not approved.entry:
+        raise damaged(f"the approved version of {approved.uri} has no entry")
+    return msgspec.convert(_decode_object(terms) | {"version": approved}, Approval)
+
+
+def _denials(connection: sa.Connection, old: Snapshot) -> Denials:
+    stamps = connection.execute(sa.select(denials.c.id, denials.c.revision)).all()
+    known = {key: old.denials.by_id[key] for key, stamp in stamps if stamp <= old.revision and key in old.denials.by_id}
+    if len(known) == len(stamps) == len(old.denials.by_id):
+        return old.denials
+    changed = list(
+        map(_decode_denial, connection.scalars(sa.select(denials.c.denial).where(denials.c.revision > old.revision)))
+    )
+    for denial in changed:
+        _checked(denial.version)
+    return Denials(sorted([*(known | {d.id: d for d in changed}).values()], key=lambda denial: (denial.at, denial.id)))
+
+
+def _checked(version: Version) -> Version:
+    """A quick look at what all other code takes for granted. An entry was checked in full before it was stored."""
+    if entry := version.entry:
+        folder, uris = entry.root + "/", [file.uri for file in entry.files]
+        inside = not uris or (entry.uri in uris and all(uri.startswith(folder) for uri in uris))
+        if not (inside and entry.uri == version.uri and {"name", "description"} <= entry.frontmatter.keys()):
+            raise damaged(f"the stored entry of {version.uri!r:.200} is malformed")
+    elif not version.rule:
+        raise damaged(f"{version.uri!r:.200} has no stored entry")
+    return version

@@ -1,7 +1,7 @@
-"""Servers, decisions and the audit record. Every method blocks, and any thread may call it."""
+"""Servers, decisions, held bytes and the audit record. Every method blocks, and any thread may call it."""
 
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,16 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from skillward.source import Source
+from skillward.store import held
 from skillward.store.audit import chain as audit
 from skillward.store.changes import Change, to_json
-from skillward.store.database import Database, damaged, driver_of
-from skillward.store.schema import servers, shown, skills, state
-from skillward.store.snapshot import Snapshot, catch_up, decode_version
-from skillward.trust.approval import Seen
-from skillward.trust.versions import Version
+from skillward.store.database import Database, damaged, driver_of, revision_of
+from skillward.store.schema import servers, state
+from skillward.store.snapshot import Snapshot, catch_up, decode_source
+from skillward.trust.records import SkillRecord
+from skillward.trust.verify import Verified
 
-_FEW = 100  # More skills than this are found by reading all that a person was shown.
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 _NEXT_REVISION = state.update().values(revision=state.c.revision + 1).returning(state.c.revision)
 
@@ -60,46 +61,26 @@ class Store:
         except (TypeError, ValueError):
             raise damaged("its secret is not hexadecimal") from None
 
-    def approved_version(self, key: str) -> Version | None:
-        """The version that was last approved, whether or not the approval still holds."""
+    def servers(self) -> list[tuple[str, str, Source, str, dict[str, Any]]]:
+        """Each server's id, label, source, `on_change` and last contact, without reading any skill."""
+        query = sa.select(*servers.c["id", "label", "source", "on_change", "contact"])
         with self.database.reading() as connection:
-            encoded = connection.scalar(sa.select(skills.c.approved_version).where(skills.c.key == key))
-            return decode_version(encoded) if encoded else None
-
-    def servers(self) -> list[tuple[str, str, Any, Any]]:
-        """Each server's id, label, source and last contact, without reading any skill."""
-        query = sa.select(*servers.c["id", "label", "source", "contact"])
-        with self.database.reading() as connection:
-            rows = sorted(connection.execute(query), key=lambda row: row.label)
-            return [(r.id, r.label, _decode_object(r.source), _decode_object(r.contact or "{}")) for r in rows]
+            revision_of(driver_of(connection))  # Refuses another format.
+            return [
+                (r.id, r.label, decode_source(r.label, r.source), r.on_change, _decode_object(r.contact or "{}"))
+                for r in sorted(connection.execute(query), key=lambda row: row.label)
+            ]
 
     def note_contact(self, server_id: str, contact: object) -> None:
         with self.database.writing() as connection:
             connection.execute(servers.update().where(servers.c.id == server_id).values(contact=to_json(contact)))
 
-    def shown(self, actor: str, server_id: str, keys: Collection[str] | None = None) -> dict[str, Seen]:
-        """What was last displayed to `actor`, by skill key: of every skill, or at least of `keys`."""
-        with self.database.reading() as connection:
-            rows = _shown(connection, actor, server_id, keys)
-            return {key: msgspec.json.decode(seen, type=Seen) for key, seen in rows}
-
-    def note_shown(self, actor: str, server_id: str, versions: Mapping[str, Seen]) -> None:
+    def hold(self, files: Iterable[tuple[SkillRecord, Iterable[Verified]]]) -> None:
+        """Keep these skills' files. Those that a skill has ceased to refer to meanwhile would never be collected."""
         with self.database.writing() as connection:
-            if not connection.scalar(sa.select(servers.c.id).where(servers.c.id == server_id)):
-                return
-            old = dict(_shown(connection, actor, server_id, versions))
-            new = {key: encoded for key, seen in versions.items() if old.get(key) != (encoded := to_json(seen))}
-            if stale := [{"which": key} for key in new if key in old]:
-                mine = shown.c.actor == actor, shown.c.key == sa.bindparam("which")
-                connection.execute(shown.delete().where(*mine), stale)
-            if rows := [{"actor": actor, "key": key, "server_id": server_id, "seen": new[key]} for key in new]:
-                connection.execute(shown.insert(), rows)
-
-
-def _shown(
-    connection: sa.Connection, actor: str, server_id: str, keys: Collection[str] | None
-) -> list[tuple[str, str]]:
-    query = sa.select(shown.c.key, shown.c.seen).where(shown.c.actor == actor, shown.c.server_id == server_id)
-    if keys is not None and len(keys) <= _FEW:
-        query = query.where(shown.c.key.in_(list(keys)))
-    return [(key, seen) for key, seen in connection.execute(query)]
+            snapshot, rows = self.catch_up(connection), dict[tuple[str, str], bytes]()
+            for record, verified in files:
+                latest = snapshot.skills.get(record.server_id, {}).get(record.offered.uri)
+                wanted = latest.referenced() if latest else ()
+                rows |= {(record.key, v.file.digest): v.data for v in verified if v.file and v.file.digest in wanted}
+            held.put(connection, [(*which, data) for which, data in rows.items()])

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from skillward.errors import UsageError
 from skillward.store.audit import chain as audit
-from skillward.store.database import Database
+from skillward.store.database import Database, driver_of, revision_of
 from skillward.store.home import home_folder
 from skillward.store.schema import state, tokens
 
@@ -23,7 +23,7 @@ PREFIX = "skw_"
 
 _NAME = re.compile(r"\w[\w.@-]{0,99}")
 _BATCH = 500
-_STAMP = sa.select(state.c.revision).where(sa.select(tokens.c.name).exists())
+_ANY = sa.select(tokens.c.name).limit(1)
 
 
 class Token(msgspec.Struct, frozen=True):
@@ -108,7 +108,8 @@ class Tokens:
     def stamp(self) -> int | None:
         """Changes with each revocation, and is cheap to ask for. None until there is a first token, live or not."""
         with self._database.reading(urgent=True) as connection:
-            return connection.execute(_STAMP).scalar()
+            revision = revision_of(driver_of(connection))
+            return revision if connection.scalar(_ANY) else None
 
 
 def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, Token]:

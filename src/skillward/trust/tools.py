@@ -5,11 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from skillward.skill.entry import Entry, digest_json
-from skillward.trust.approval import ToolChoice
-
-Tool = dict[str, Any]
-Toolset = dict[str, Tool]
-"""MCP tool definitions by name."""
+from skillward.trust.records import Tool, ToolChoice, Toolset
 
 DECLARATION_KEY = "skillward-tools"
 # A Skillward upstream offers these. Bound, they would hand a model that server's skills past our approvals.
@@ -43,10 +39,15 @@ def declared(entry: Entry) -> list[str] | None:
     return names.split() if isinstance(names, str) else []
 
 
+def depends_on_text(entry: Entry, choice: ToolChoice) -> bool:
+    """Whether only `SKILL.md` can tell which tools `choice` selects."""
+    return choice == "default" and declared(entry) is None
+
+
 def wanted(entry: Entry, choice: ToolChoice, text: str | None, names: Iterable[str]) -> list[str]:
     """Those of `names` that `choice` selects. If that depends on `SKILL.md` and `text` is None, any may be."""
     chosen = declared(entry) if choice == "default" else None if choice == "all" else choice
-    if chosen is None and choice == "default" and text is not None:
+    if text is not None and depends_on_text(entry, choice):
         chosen = _WORD.findall(text)
     selected = None if chosen is None else set(chosen)
     return [name for name in names if selected is None or name in selected]

@@ -1,44 +1,31 @@
-"""Bytes go in; `Verified` or an exception comes out. Code that delivers content takes only `Verified`."""
+"""Bytes go in; `Verified` or an exception comes out. Code that delivers or holds content takes only `Verified`."""
 
-import posixpath
-from typing import Any, NewType
-from unicodedata import normalize
-from urllib.parse import unquote
+from typing import Any, NamedTuple
 
 from skillward.errors import VerificationFailed
-from skillward.limits import LIMITS
 from skillward.skill import frontmatter
 from skillward.skill.entry import Entry, File, digest_of
-from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri
+from skillward.skill.paths import find_file
+from skillward.skill.uri import SKILL_FILE
+from skillward.trust.grants import is_code
 
-Verified = NewType("Verified", bytes)
-"""Consistent with an entry, which the same server sent. That alone says nothing about trust."""
+
+class Verified(NamedTuple):
+    """A file that is consistent with an entry, which the same server sent. That alone says nothing about trust."""
+
+    path: str
+    file: File | None
+    """None in a dynamic skill."""
+    data: bytes
+    code: bool
+    """Whether it, or in `SKILL.md` a part of it, needs the `exec` grant."""
 
 
 def resolve(entry: Entry, reference: str) -> tuple[str, File | None]:
-    """The path and file that a relative path, a link or a full URI means. Only a dynamic skill has no `File`."""
-    files = entry.by_path()
-    if reference in files:
-        return reference, files[reference]
-    plain = posixpath.normpath(reference)
-    linked = posixpath.normpath(unquote(reference.removeprefix(entry.root + "/").partition("#")[0]))
-    for path in (plain, linked):
-        if path in files:
-            return path, files[path]
-    # macOS tools name a file in one Unicode form, and editors write the link to it in the other.
-    composed = normalize("NFC", linked[: LIMITS.uri_chars])
-    if len(alike := [path for path in files if normalize("NFC", path) == composed]) == 1 and not entry.dynamic:
-        return alike[0], files[alike[0]]
-    if entry.dynamic and "://" not in reference.removeprefix(entry.root):
-        try:
-            return check_path(linked), None
-        except UriError:
-            pass
-    raise VerificationFailed(f"{reference!r:.200} is not one of this skill's files.", rule="file-unlisted")
-
-
-def uri_of(entry: Entry, path: str, file: File | None) -> str:
-    return file.uri if file else file_uri(entry.root, path)
+    """The path and file that a reference means. A file that the entry does not list fails verification."""
+    if (found := find_file(entry, reference)) is None:
+        raise VerificationFailed(f"{reference!r:.200} is not one of this skill's files.", rule="file-unlisted")
+    return found
 
 
 def verify(entry: Entry, path: str, file: File | None, data: bytes) -> Verified:
@@ -57,7 +44,7 @@ def verify(entry: Entry, path: str, file: File | None, data: bytes) -> Verified:
         if not _same(fields, entry.frontmatter):
             message = f"The frontmatter of {SKILL_FILE} is not the one in its entry."
             raise VerificationFailed(message, rule="frontmatter-mismatch")
-    return Verified(data)
+    return Verified(path, file, data, is_code(path, data))
 
 
 def _same(left: Any, right: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from skillward.limits import LIMITS
 from skillward.rules import Rule
@@ -21,27 +22,44 @@ from skillward.skill.entry import (
 from skillward.skill.index import IndexItem
 from skillward.skill.inert import one_line
 from skillward.skill.uri import SKILL_FILE, file_uri, root_of
+from skillward.trust.grants import is_code
+from skillward.trust.records import SkillRecord, Version
+from skillward.trust.verify import Verified
 
-DYNAMIC: Rule = "dynamic"
-WITHDRAWN: Rule = "withdrawn"
+
+def announced(version: Version) -> str:
+    """The fingerprint of what a listing tells, which for an index item is less than an inspection pins."""
+    return _uninspected(version.index_item).fingerprint if version.index_item else version.fingerprint
 
 
-class Version(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    uri: str
-    fingerprint: str
-    entry: Entry | None = None
-    """None if there is no well-formed entry."""
-    index_item: IndexItem | None = None
-    """Set for a skill found through the index alone, whose entry has no files until it is inspected."""
-    rule: Rule | None = None
-    """Why it is unusable, if it is."""
-    problem: str = ""
-    """The same for a person. It may quote the server."""
+def is_absence(version: Version) -> bool:
+    """Whether the source has nothing at this URI. That is not the same as having another version."""
+    return version.rule in ("withdrawn", "file-missing")
 
-    @property
-    def announced(self) -> str:
-        """The fingerprint of what a listing tells, which for an index item is less than an inspection pins."""
-        return _uninspected(self.index_item).fingerprint if self.index_item else self.fingerprint
+
+def last_offer(record: SkillRecord) -> Version:
+    """The version to recognise when the source is asked again: after an absence, the approved one."""
+    return record.approvals[-1].version if record.approvals and is_absence(record.offered) else record.offered
+
+
+def examined(version: Version, files: Iterable[Verified]) -> Version:
+    """`version` with what these files of it tell; `version` itself if that is nothing new."""
+    traits = version.traits
+    for file in files:
+        if file.code and not is_code(file.path):
+            traits = replace(traits, code=tuple(sorted({*traits.code, file.path})))
+        if file.path == SKILL_FILE and not traits.body:
+            body = b"".join(frontmatter.split(file.data.decode()).body.encode().split())  # Spacing is no difference.
+            traits = replace(traits, body=digest_of(body) if body else "")
+    return version if traits == version.traits else replace(version, traits=traits)
+
+
+def with_traits_of(stored: Version, observed: Version) -> Version:
+    """One version as two processes know it. What was learned of its bytes adds up, and its place is the later one."""
+    if stored.traits == observed.traits:
+        return stored
+    code = tuple(sorted({*stored.traits.code, *observed.traits.code}))
+    return replace(stored, traits=replace(observed.traits, body=observed.traits.body or stored.traits.body, code=code))
 
 
 def judge_listing(items: Iterable[Any], *, indexed: bool, known: Mapping[str, Version]) -> dict[str, Version]:
@@ -51,7 +69,7 @@ def judge_listing(items: Iterable[Any], *, indexed: bool, known: Mapping[str, Ve
         version = _judge_index_item(item, known) if indexed else judge_entry(item, known)
         if versions.setdefault(version.uri, version).fingerprint != version.fingerprint:
             problem = "the server lists this URI more than once, with different content"
-            versions[version.uri] = _unusable(version.uri, "uri-repeated", problem)
+            versions[version.uri] = unusable(version.uri, "uri-repeated", problem)
     return versions
 
 
@@ -66,7 +84,7 @@ def judge_entry(raw: Any, known: Mapping[str, Version]) -> Version:
         return _malformed(raw, "uri", error)
     if entry.dynamic:
         problem = "its content is generated for each read, so no approval can be bound to it"
-        return Version(entry.uri, current, entry, rule=DYNAMIC, problem=problem)
+        return Version(entry.uri, current, entry, rule="dynamic", problem=problem)
     return Version(entry.uri, current, entry)
 
 
@@ -77,23 +95,23 @@ def judge_inspection(item: IndexItem, contents: Mapping[str, bytes]) -> Version:
     try:
         entry = check_entry(Entry(item.url, frontmatter.parse(contents[SKILL_FILE]), files))
     except (frontmatter.FrontmatterError, EntryError) as error:
-        return msgspec.structs.replace(_unusable(item.url, error.rule, str(error)), index_item=item)
+        return replace(unusable(item.url, error.rule, str(error)), index_item=item)
     return Version(item.url, fingerprint(entry, index_description=item.description), entry, item)
 
 
 def withdrawn(uri: str, last: Version | None) -> Version:
-    """It keeps the last entry, by which a denied skill is still known inside another."""
-    version = _unusable(uri, WITHDRAWN, "the server no longer serves it")
-    return msgspec.structs.replace(version, entry=last.entry if last else None)
+    """It keeps the last entry and traits, so that its content can still be denied."""
+    version = unusable(uri, "withdrawn", "the source has withdrawn it")
+    return replace(version, entry=last.entry, traits=last.traits) if last else version
 
 
 def substituted(uri: str) -> Version:
-    return _unusable(uri, "entry-substituted", "asked for this skill, the server answered with another or with none")
+    return unusable(uri, "entry-substituted", "asked for this skill, the server answered with another or with none")
 
 
 def unreadable(item: IndexItem) -> Version:
-    version = _unusable(item.url, "file-missing", f"the index lists it, but the server does not serve its {SKILL_FILE}")
-    return msgspec.structs.replace(version, index_item=item)
+    version = unusable(item.url, "file-missing", f"the index lists it, but the server does not serve its {SKILL_FILE}")
+    return replace(version, index_item=item)
 
 
 def _judge_index_item(raw: Any, known: Mapping[str, Version]) -> Version:
@@ -120,9 +138,9 @@ def _malformed(raw: Any, uri_key: str, error: Exception) -> Version:
         uri = "invalid:" + digest_of(ascii(raw).encode())[-12:]
     elif "\0" in uri or uri != uri.encode(errors="replace").decode():  # No database stores these.
         uri = one_line(uri)
-    return _unusable(uri, error.rule if isinstance(error, EntryError) else "entry-malformed", str(error))
+    return unusable(uri, error.rule if isinstance(error, EntryError) else "entry-malformed", str(error))
 
 
-def _unusable(uri: str, rule: Rule, problem: str) -> Version:
+def unusable(uri: str, rule: Rule, problem: str) -> Version:
     problem = one_line(problem[:500])
     return Version(uri, digest_of(ascii((uri, rule, problem)).encode()), rule=rule, problem=problem)

@@ -4,7 +4,7 @@ Importing this is cheap. The ranking code, and numpy with it, loads when the fir
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -14,20 +14,12 @@ import anyio
 import anyio.to_thread
 
 from skillward.catalog.catalog import Catalog
+from skillward.catalog.search.document import Document
 from skillward.catalog.view import Offer, View
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 
 __all__ = ["Document", "Found", "Index", "Ranked", "configured_model", "find"]
-
-
-class Document(NamedTuple):
-    name: str
-    description: str
-    body: str | Callable[[], str] = ""
-    """A function is called only until it has given text for this `version`."""
-    version: str = ""
-    """Changes whenever the body does. Without one, each index reads the document anew."""
 
 
 class Ranked(NamedTuple):

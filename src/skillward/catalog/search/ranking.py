@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skillward.catalog.search.bm25 import Bag, Field, TermCounter
+from skillward.catalog.search.document import Document
 from skillward.catalog.search.words import fragments, name_key, spaced, terms
 from skillward.limits import LIMITS
 
 if TYPE_CHECKING:
     from skillward.catalog.search.embedding import Embedder
-    from skillward.catalog.search.finding import Document
 
 Scores = NDArray[np.float64]
 

@@ -16,16 +16,17 @@ from skillward.check.pilot.report import FileCheck, Report, SkillReport, Step, T
 from skillward.check.pilot.steps import NotApplicable, Steps, refusal, require
 from skillward.check.pilot.task import Task, try_task
 from skillward.errors import GrantNeeded
+from skillward.host.concurrency import map_concurrently
 from skillward.host.delivery import Loaded
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
-from skillward.host.refresh import map_concurrently
 from skillward.host.skills import Skill
 from skillward.skill.uri import SKILL_FILE
 from skillward.source import Source
+from skillward.sources.kinds import open_upstream
 from skillward.sources.parsing import parse_source
 from skillward.store.audit.chain import now
-from skillward.trust.versions import DYNAMIC, judge_entry
+from skillward.trust.versions import judge_entry
 
 EXAMPLE = Path(__file__).parent.parent / "example"
 _EXAMPLE_SKILL = EXAMPLE / "support-triage"
@@ -37,7 +38,7 @@ class Plan:
     source: Source | None
     """None for the bundled example."""
     actor: str
-    decide: Callable[[Host, Review], bool] | None
+    decide: Callable[[BaseHost, Review], bool] | None
     """Asks the person. None approves unattended."""
     announce: Callable[[Step], None]
     only: Collection[str] = ()
@@ -56,7 +57,7 @@ async def run_pilot(plan: Plan) -> Report:
     )
     steps, run = Steps(report, plan.announce), _Acceptance(plan, report)
     with tempfile.TemporaryDirectory(prefix="skillward-pilot-") as scratch:
-        async with Host(Path(scratch, "home"), actor=plan.actor) as reviewer:
+        async with BaseHost(Path(scratch, "home"), actor=plan.actor) as reviewer:
             await reviewer.add(_LABEL, source)
             if not await steps.run("Declaration and protocol revision", run.declaration(reviewer)):
                 return report
@@ -64,9 +65,9 @@ async def run_pilot(plan: Plan) -> Report:
             await steps.run("Inspection", run.inspection(reviewer))
             decided = await steps.run("Decision", run.decision(reviewer))
         if decided:
-            # A second host with an empty cache, so that every byte comes from the server again, as for an agent.
-            reviewer.state.cache.drop(run.approved[0].origin)
-            async with Host(Path(scratch, "home"), actor=plan.actor) as agent:
+            # A second home that holds nothing, so that every byte comes from the server again.
+            async with BaseHost(Path(scratch, "agent"), actor=plan.actor) as agent:
+                await agent.add(_LABEL, source)
                 if await steps.run("Verified load", run.load(agent)):
                     await steps.run("A supporting file on demand", run.supporting_file(agent))
                     if plan.task:
@@ -92,7 +93,7 @@ class _Acceptance:
         self.approved: list[Skill] = []
         self.sample: tuple[str, dict[str, bytes]] | None = None
 
-    async def declaration(self, host: Host) -> str:
+    async def declaration(self, host: BaseHost) -> str:
         for error in (await host.refresh()).values():
             raise error
         contact = host.server(_LABEL).contact
@@ -108,34 +109,39 @@ class _Acceptance:
         form = "declares the Skills extension" if contact.form == "extension" else "serves only skill://index.json"
         return f"The server {form}. Protocol revision: {protocol}."
 
-    async def listing(self, host: Host) -> str:
+    async def listing(self, host: BaseHost) -> str:
         skills = await self._chosen(host)
         for skill in skills:
-            require(skill.rule in (None, DYNAMIC), f"{skill.uri} is unusable: {skill.reason}.")
+            require(skill.rule in (None, "dynamic"), f"{skill.uri} is unusable: {skill.reason}.")
         if host.server(_LABEL).contact.form == "index":
             raise NotApplicable("The index has neither method.")
 
         async def compare(skill: Skill) -> None:
-            got = judge_entry(await host.state.upstream(skill.origin).get(skill.uri), {})
+            got = judge_entry(await upstream.get(skill.uri), {})
             require(got.fingerprint == skill.fingerprint, f"The two methods give different entries for {skill.uri}.")
 
-        await map_concurrently(compare, skills)
+        upstream = open_upstream(host.server(_LABEL).source)
+        try:
+            await upstream.listing()
+            await map_concurrently(compare, skills)
+        finally:
+            await upstream.close()
         return f"Both give the same entry for {len(skills):,} skill(s)."
 
-    async def inspection(self, host: Host) -> str:
+    async def inspection(self, host: BaseHost) -> str:
         failures = []
         for listed in await self._chosen(host):
             review = await host.inspect(listed)
             self._report.skills.append(summary := _summary(review))
             if not review.failure:
                 self._inspected.append((review.skill, summary))
-            elif review.skill.rule != DYNAMIC:
+            elif review.skill.rule != "dynamic":
                 failures.append(f"{listed.uri}: {review.failure.for_people()}")
         require(not failures, " ".join(failures[:5]))
         files = sum(len(summary.files) for _, summary in self._inspected)
         return f"{files:,} file(s) of {len(self._inspected):,} skill(s) match their size, digest and frontmatter."
 
-    async def decision(self, host: Host) -> str:
+    async def decision(self, host: BaseHost) -> str:
         decide, chosen = self._plan.decide, []
         for skill, summary in self._inspected:
             await refusal(host.load(skill), "pending")
@@ -149,34 +155,38 @@ class _Acceptance:
         how = "in person" if decide else "unattended (--yes)"
         return f"{self._plan.actor} approved {len(chosen):,} of {len(self._inspected):,}, {how}. None loaded before."
 
-    async def load(self, host: Host) -> str:
+    async def load(self, host: BaseHost) -> str:
+        await host.confirm(_LABEL, [skill.uri for skill in self.approved])
+        await host.approve(*self.approved, unattended=True, reason="As decided earlier in this pilot.")
         self._loaded = await map_concurrently(host.load, [skill.id for skill in self.approved])
         return f"{len(self._loaded):,} {SKILL_FILE} fetched afresh, verified, and delivered under an origin tag."
 
-    async def supporting_file(self, host: Host) -> str:
+    async def supporting_file(self, host: BaseHost) -> str:
         for loaded in self._loaded:
             skill, files = loaded.skill, loaded.skill.entry.by_path()
             for path in loaded.files:
                 if files[path].digest != files[SKILL_FILE].digest:
-                    early = host.state.cache.get(skill.origin, skill.row.key, files[path])
-                    require(early is None, f"{path} was fetched before it was needed.")
+                    # A folder's files are held from the approval on, and so are those behind an index item.
+                    lazy = host.server(_LABEL).mcp and skill.index_description is None
+                    require(not (lazy and skill.is_held(path)), f"{path} was fetched before it was needed.")
                     with suppress(GrantNeeded):  # A script that only its first line gives away.
                         size = len(await host.read(loaded, path))
-                        return f"{files[path].uri} was not fetched by the load. Asked for, its {size:,} bytes verified."
+                        how = "was not fetched by the load" if lazy else "is held since the approval"
+                        return f"{files[path].uri} {how}. Asked for, its {size:,} bytes verified."
         raise NotApplicable("No approved skill has a supporting file that can be read without a grant.")
 
-    async def requests(self, host: Host, task: Task, model: Model, judge: Callable[[Trial], str]) -> str:
+    async def requests(self, host: BaseHost, task: Task, model: Model, judge: Callable[[Trial], str]) -> str:
         named = [loaded for loaded in self._loaded if task.skill in (loaded.skill.name, loaded.skill.uri)]
         require(len(named) == 1, f"The task is for {task.skill!r}, and {len(named)} approved skills have that name.")
         self._report.model, self._report.trials = model.name, await try_task(host, named[0], task, model, judge)
         return f"{len(task.requests)} request(s) were answered with and without the skill. The verdicts are below."
 
-    async def record(self, host: Host) -> str:
+    async def record(self, host: BaseHost) -> str:
         recorded = {r["fingerprint"] for r in host.audit() if (r["event"], r["outcome"]) == ("load", "delivered")}
         require(recorded >= {loaded.skill.fingerprint for loaded in self._loaded}, "A load has no record.")
         return f"Every load is among this run's {host.verify_audit().records:,} records, and their chain verifies."
 
-    async def _chosen(self, host: Host) -> list[Skill]:
+    async def _chosen(self, host: BaseHost) -> list[Skill]:
         named = [await host.skill(f"{_LABEL}:{name}", discover=True) for name in self._plan.only]
         skills = named or await host.list(refresh=False)
         require(skills, "The server lists no skill. Name an unlisted one with --skill URI.")

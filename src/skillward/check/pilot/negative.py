@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from skillward.check.pilot.steps import Steps, refusal, require
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.skill import frontmatter
 from skillward.skill.uri import SKILL_FILE
+from skillward.sources.kinds import open_upstream
 
 PYTHON = (sys.executable, "-P", "-m")  # -P: a module in the working folder must not stand in for ours.
 _PROBE = "skillward-pilot-probe"
@@ -23,7 +24,7 @@ async def run_negative_checks(steps: Steps, scratch: Path, name: str, files: Map
         if ":" not in path and not path.lower().endswith("/skill.md"):  # Neither a drive nor a second skill.
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(data)
-    async with Host(scratch / "negative", actor="pilot", project=scratch / "project") as host:
+    async with BaseHost(scratch / "negative", actor="pilot", project=scratch / "project") as host:
         copy = _Copy(host, folder, scratch / "project")
         if await steps.run("The local copy loads", copy.start(), negative=True):
             for title, check in (
@@ -38,7 +39,7 @@ async def run_negative_checks(steps: Steps, scratch: Path, name: str, files: Map
 
 
 class _Copy:
-    def __init__(self, host: Host, folder: Path, project: Path) -> None:
+    def __init__(self, host: BaseHost, folder: Path, project: Path) -> None:
         self._host, self._folder, self._project = host, folder, project
         self._id, self._twin = f"copy:{folder.name}", f"second:{folder.name}"
 
@@ -54,7 +55,11 @@ class _Copy:
 
     async def unknown_uri(self) -> str:
         uri = f"skill://{_PROBE}/{SKILL_FILE}"
-        await refusal(self._host.state.upstream((await self._host.skill(self._id)).origin).get(uri), "unknown")
+        upstream = open_upstream(self._host.server("copy").source)
+        try:
+            await refusal(upstream.get(uri), "unknown")
+        finally:
+            await upstream.close()
         await refusal(self._host.load(f"copy:{uri}"), "unknown")
         return f"The server answered -32602 for {uri}, and nothing was loaded."
 

@@ -10,7 +10,7 @@ from skillward.check.model import Model
 from skillward.check.pilot.report import Trial
 from skillward.errors import UsageError
 from skillward.host.delivery import Loaded
-from skillward.host.host import Host
+from skillward.host.host import BaseHost
 from skillward.limits import LIMITS
 from skillward.skill.inert import as_text
 from skillward.skill.origin import tagged
@@ -37,7 +37,9 @@ def read_task(path: Path) -> Task:
         raise UsageError(f"{path} is not a task: {error}. Expected UTF-8 JSON like {shape}.") from None
 
 
-async def try_task(host: Host, loaded: Loaded, task: Task, model: Model, judge: Callable[[Trial], str]) -> list[Trial]:
+async def try_task(
+    host: BaseHost, loaded: Loaded, task: Task, model: Model, judge: Callable[[Trial], str]
+) -> list[Trial]:
     """The model has no tools, so it gets the skill's text files with its instructions, as far as they fit."""
     context = [_SYSTEM, "Follow this skill.", loaded.text]
     for path in loaded.files:

@@ -1,1 +1,1 @@
-"""The audit: its hash chains, its writer, and searches and sums over it."""
+"""The audit: its hash chains, and searches and sums over it."""

@@ -1,4 +1,4 @@
-"""Search the audit. Every function blocks, and none holds a connection while its caller works.
+"""Search the audit. No method holds a connection while its caller works.
 
 Few columns are indexed, because deliveries would pay for each. So a page searches backwards for a bounded time and
 says where it stopped, while an export reads to the end.
@@ -21,6 +21,7 @@ _BATCH = 2_000
 _CLOCK_SKEW = timedelta(minutes=10)  # Ids follow time only as closely as the writers' clocks agree.
 _DELIVERIES = ("load", "read")
 
+FIELDS = tuple(audit.c.keys())
 Row = dict[str, Any]
 
 
@@ -44,49 +45,53 @@ class Page(NamedTuple):
     """Where the next page starts; None if there is no more to search."""
 
 
-def page(database: Database, chosen: Filter, *, before: int | None = None, size: int = 50) -> Page:
-    """A page that is short and has a `before` ran out of time."""
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    query = _select(chosen).where(audit.c.id >= sa.bindparam("low"), audit.c.id < sa.bindparam("high"))
-    query = query.order_by(audit.c.id.desc()).limit(size + 1)
-    records: list[Row] = []
-    with database.reading() as connection:
-        end = _newest(connection) + 1
-        first = _first_at(connection, chosen.since, -_CLOCK_SKEW, end) if chosen.since else 0
-        high = _first_at(connection, chosen.until, timedelta(days=1) + _CLOCK_SKEW, end) if chosen.until else end
-        high, window = min(high, end if before is None else before), _WINDOW
-        while high > first:
-            low, started = max(first, high - window), time.monotonic()
-            records += map(_row, connection.execute(query, {"low": low, "high": high}))
-            if len(records) > size:
-                return Page(records[:size], records[size - 1]["id"])
-            high, now = low, time.monotonic()
-            if now > deadline and high > first:
-                return Page(records, high)
-            if now - started < _SEARCH_SECONDS / 50:  # An index is at work.
-                window *= 2
-    return Page(records, None)
+class AuditSearch:
+    """Every method blocks."""
 
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
-def batches(database: Database, chosen: Filter) -> Iterator[list[Row]]:
-    """Every match up to the record that is the newest now, oldest first."""
-    with database.reading() as connection:
-        query = _select(chosen).where(audit.c.id <= _newest(connection)).order_by(audit.c.id).limit(_BATCH)
-    last = 0
-    while True:
-        with database.reading() as connection:
-            rows = connection.execute(query.where(audit.c.id > last)).all()
-        if not rows:
-            return
-        yield [_row(row) for row in rows]
-        last = rows[-1].id
+    def page(self, chosen: Filter, *, before: int | None = None, size: int = 50) -> Page:
+        """A page that is short and has a `before` ran out of time."""
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        query = _select(chosen).where(audit.c.id >= sa.bindparam("low"), audit.c.id < sa.bindparam("high"))
+        query = query.order_by(audit.c.id.desc()).limit(size + 1)
+        records: list[Row] = []
+        with self._database.reading() as connection:
+            end = _newest(connection) + 1
+            first = _first_at(connection, chosen.since, -_CLOCK_SKEW, end) if chosen.since else 0
+            high = _first_at(connection, chosen.until, timedelta(days=1) + _CLOCK_SKEW, end) if chosen.until else end
+            high, window = min(high, end if before is None else before), _WINDOW
+            while high > first:
+                low, started = max(first, high - window), time.monotonic()
+                records += map(_row, connection.execute(query, {"low": low, "high": high}))
+                if len(records) > size:
+                    return Page(records[:size], records[size - 1]["id"])
+                high, now = low, time.monotonic()
+                if now > deadline and high > first:
+                    return Page(records, high)
+                if now - started < _SEARCH_SECONDS / 50:  # An index is at work.
+                    window *= 2
+        return Page(records, None)
 
+    def batches(self, chosen: Filter) -> Iterator[list[Row]]:
+        """Every match up to the record that is the newest now, oldest first."""
+        with self._database.reading() as connection:
+            query = _select(chosen).where(audit.c.id <= _newest(connection)).order_by(audit.c.id).limit(_BATCH)
+        last = 0
+        while True:
+            with self._database.reading() as connection:
+                rows = connection.execute(query.where(audit.c.id > last)).all()
+            if not rows:
+                return
+            yield [_row(row) for row in rows]
+            last = rows[-1].id
 
-def latest(database: Database, event: str) -> Row | None:
-    """The newest record of an event other than a delivery, however old."""
-    query = _select(Filter(event=event)).order_by(audit.c.id.desc()).limit(1)
-    with database.reading() as connection:
-        return next(map(_row, connection.execute(query).all()), None)
+    def latest(self, event: str) -> Row | None:
+        """The newest record of an event other than a delivery, however old."""
+        query = _select(Filter(event=event)).order_by(audit.c.id.desc()).limit(1)
+        with self._database.reading() as connection:
+            return next(map(_row, connection.execute(query).all()), None)
 
 
 def _select(chosen: Filter) -> sa.Select[Any]:

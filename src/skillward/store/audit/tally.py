@@ -1,4 +1,4 @@
-"""Running sums over the audit: loads and refusals by hour, and who loaded which version. Every function blocks.
+"""Running sums over the audit: loads and refusals by hour, and who loaded which version.
 
 Whoever wants the sums calls `advance`, so writers pay nothing. Progress is kept by lane, because only within a lane
 do records commit in the order of their ids. Each record is counted once, however many processes count.
@@ -56,48 +56,53 @@ class Size(NamedTuple):
         return self.uncounted if self.uncounted > 10 * _STEP else 0
 
 
-def advance(database: Database) -> bool:
-    """Count some more records. Returns whether to call again at once."""
-    with database.reading() as connection:
-        behind = connection.execute(_BEHIND).all()
-    more = False
-    for lane, was in behind:
-        query = sa.select(*_COUNTED).where(audit.c.lane == lane, audit.c.id > was).order_by(audit.c.id).limit(_STEP)
-        with database.reading() as connection:
-            rows = connection.execute(query).all()
-        if not rows:
-            continue
-        more |= len(rows) == _STEP
-        sums = zip((_ADD_HOURS, _ADD_LOADS), _sums(rows), strict=True)
-        with database.writing() as connection:
-            if connection.execute(_CLAIM, {"lane": lane, "seq": rows[-1].seq, "record": rows[-1].id, "was": was}).all():
-                for statement, values in sums:
-                    if values:
-                        connection.execute(statement, values)
-    return more
+class AuditTally:
+    """Every method blocks."""
 
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
-def size(database: Database) -> Size:
-    query = sa.select(sa.func.sum(lanes.c.seq), sa.func.sum(_UNCOUNTED)).select_from(_LANES)
-    with database.reading() as connection:
-        return Size(*(int(total or 0) for total in connection.execute(query).one()))
+    def advance(self) -> bool:
+        """Count some more records. Returns whether to call again at once."""
+        with self._database.reading() as connection:
+            behind = connection.execute(_BEHIND).all()
+        more = False
+        for lane, was in behind:
+            query = sa.select(*_COUNTED).where(audit.c.lane == lane, audit.c.id > was).order_by(audit.c.id).limit(_STEP)
+            with self._database.reading() as connection:
+                rows = connection.execute(query).all()
+            if not rows:
+                continue
+            more |= len(rows) == _STEP
+            sums = zip((_ADD_HOURS, _ADD_LOADS), _sums(rows), strict=True)
+            with self._database.writing() as connection:
+                if connection.execute(
+                    _CLAIM, {"lane": lane, "seq": rows[-1].seq, "record": rows[-1].id, "was": was}
+                ).all():
+                    for statement, values in sums:
+                        if values:
+                            connection.execute(statement, values)
+        return more
 
+    def size(self) -> Size:
+        query = sa.select(sa.func.sum(lanes.c.seq), sa.func.sum(_UNCOUNTED)).select_from(_LANES)
+        with self._database.reading() as connection:
+            return Size(*(int(total or 0) for total in connection.execute(query).one()))
 
-def by_hour(database: Database, *, since: str, until: str, server: str = "") -> list[tuple[str, int, int]]:
-    """Each hour, as in `2026-07-28T09`, with its loads and refusals. Both ends are included."""
-    hour = tally_hours.c.hour
-    query = sa.select(hour, sa.func.sum(tally_hours.c.loads), sa.func.sum(tally_hours.c.refusals))
-    query = query.where(hour >= since, hour <= until, tally_hours.c.server == server if server else sa.true())
-    with database.reading() as connection:
-        rows = connection.execute(query.group_by(hour).order_by(hour))
-        return [(name, int(loads), int(refusals)) for name, loads, refusals in rows]
+    def by_hour(self, *, since: str, until: str, server: str = "") -> list[tuple[str, int, int]]:
+        """Each hour, as in `2026-07-28T09`, with its loads and refusals. Both ends are included."""
+        hour = tally_hours.c.hour
+        query = sa.select(hour, sa.func.sum(tally_hours.c.loads), sa.func.sum(tally_hours.c.refusals))
+        query = query.where(hour >= since, hour <= until, tally_hours.c.server == server if server else sa.true())
+        with self._database.reading() as connection:
+            rows = connection.execute(query.group_by(hour).order_by(hour))
+            return [(name, int(loads), int(refusals)) for name, loads, refusals in rows]
 
-
-def loaders(database: Database, *, server: str, uri: str, most: int) -> list[Loader]:
-    """Who loaded which version of a skill, the latest first."""
-    query = sa.select(*tally_loads.c[Loader._fields]).where(tally_loads.c.skill == skill_key(server, uri))
-    with database.reading() as connection:
-        return [Loader(*row) for row in connection.execute(query.order_by(tally_loads.c.latest.desc()).limit(most))]
+    def loaders(self, *, server: str, uri: str, most: int) -> list[Loader]:
+        """Who loaded which version of a skill, the latest first."""
+        query = sa.select(*tally_loads.c[Loader._fields]).where(tally_loads.c.skill == skill_key(server, uri))
+        with self._database.reading() as connection:
+            return [Loader(*row) for row in connection.execute(query.order_by(tally_loads.c.latest.desc()).limit(most))]
 
 
 def _sums(rows: Sequence[sa.Row[Any]]) -> tuple[list[dict[str, object]], list[dict[str, object]]]:

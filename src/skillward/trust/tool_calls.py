@@ -1,16 +1,11 @@
-"""Tool arguments and results against their JSON Schemas. No `$ref` is ever fetched."""
+"""A tool's arguments and result against its approved definition."""
 
-from functools import lru_cache
-from itertools import islice
-from typing import Any, NamedTuple
-
-import jsonschema_rs
-import msgspec
+from typing import Any
 
 from skillward.errors import ToolRefused
-from skillward.trust.tools import Tool
+from skillward.skill.json_schema import Mismatch, SchemaError, mismatches
+from skillward.trust.records import Tool
 
-_MOST_MISMATCHES = 10  # Enough for a model to correct its call.
 _BLOCKS = {
     "text": ["text"],
     "image": ["data", "mimeType"],
@@ -31,24 +26,6 @@ _RESULT = {
         "isError": {"type": ["boolean", "null"]},
     },
 }
-
-
-class SchemaError(ValueError):
-    """A schema that is invalid, or that refers to another document."""
-
-
-class Mismatch(NamedTuple):
-    pointer: str
-    message: str
-
-
-def mismatches(schema: Any, value: Any) -> list[Mismatch]:
-    errors = islice(_validator(msgspec.json.encode(schema)).iter_errors(value), _MOST_MISMATCHES)
-    return [Mismatch(pointer(error.instance_path), error.message[:300]) for error in errors]
-
-
-def pointer(path: list[str | int]) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 def check_arguments(tool: Tool, arguments: dict[str, Any]) -> None:
@@ -78,11 +55,3 @@ def _mismatches(tool: Tool, key: str, value: Any) -> list[Mismatch]:
         raise ToolRefused(message, rule="schema-invalid", detail=str(error)) from None
     except ValueError:
         return [Mismatch("", "is not JSON")]
-
-
-@lru_cache(maxsize=1024)
-def _validator(schema: bytes) -> jsonschema_rs.Validator:
-    try:
-        return jsonschema_rs.validator_for(msgspec.json.decode(schema), offline=True)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise SchemaError(str(error).partition("\n")[0]) from None

@@ -15,8 +15,8 @@ from contextlib import suppress
 
 from skillward.errors import StoreError
 from skillward.store.audit import chain as audit
-from skillward.store.database import Busy
-from skillward.store.snapshot import Snapshot, revision_of
+from skillward.store.database import Busy, revision_of
+from skillward.store.snapshot import Snapshot
 from skillward.store.store import Store
 
 Condition = Callable[[Snapshot], object]

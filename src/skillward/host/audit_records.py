@@ -1,0 +1,40 @@
+"""Audit records about skills."""
+
+from functools import lru_cache
+from typing import Any
+
+from skillward.errors import SkillwardError, VerificationFailed
+from skillward.host.skills import Skill
+from skillward.rules import Rule
+from skillward.skill.inert import one_line
+from skillward.store.audit.chain import Record
+
+_QUOTED_CHARS = 300  # Of a reference that a caller made up.
+_actor = lru_cache(maxsize=4096)(one_line)
+
+
+def audit_record(
+    skill: Skill, event: str, actor: str, outcome: str, detail: dict[str, Any], *, rule: Rule | None = None
+) -> Record:
+    return Record(
+        actor=_actor(actor),
+        event=event,
+        outcome=outcome,
+        server=skill.server,
+        uri=skill.uri,
+        fingerprint=skill.fingerprint,
+        rule=rule or "",
+        detail=detail,
+    )
+
+
+def refusal_record(
+    event: str, actor: str, subject: Skill | str, error: SkillwardError, detail: dict[str, str]
+) -> Record:
+    quoted = {key: one_line(text[:_QUOTED_CHARS]) for key, text in detail.items()}
+    if isinstance(error.__cause__, VerificationFailed):
+        quoted["verification"] = error.__cause__.rule
+    if isinstance(subject, Skill):
+        return audit_record(subject, event, actor, "refused", quoted, rule=error.rule)
+    uri = one_line(subject[:_QUOTED_CHARS])
+    return Record(actor=_actor(actor), event=event, outcome="refused", uri=uri, rule=error.rule, detail=quoted)

@@ -1,0 +1,128 @@
+"""Find skills by id in one snapshot."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from skillward.errors import SkillUnusable, SkillwardError, UnknownSkill, UsageError
+from skillward.host.skills import HeldBytes, Skill
+from skillward.limits import Limits
+from skillward.skill.uri import SKILL_FILE, id_path
+from skillward.store.snapshot import Snapshot
+from skillward.trust.admission import Admitted, admit
+from skillward.trust.records import ServerRecord, SkillRecord
+from skillward.trust.standing import standing_of
+
+
+class Registry:
+    """Every skill at one moment. `refusals` has, by id, the servers that refuse our credential."""
+
+    def __init__(
+        self, snapshot: Snapshot, limits: Limits, held: HeldBytes, refusals: Mapping[str, SkillwardError]
+    ) -> None:
+        self.snapshot, self.refusals = snapshot, refusals
+        self.servers = {server.label: server for server in snapshot.servers.values()}
+        self._limits, self._held = limits, held
+        self._skills: dict[str, Skill] = {}
+        self._paths: dict[str, dict[str, str]] = {}
+        self._names: dict[str, dict[str, list[str]]] = {}
+
+    def server(self, label: str) -> ServerRecord:
+        if label not in self.servers:
+            raise unknown_server(label)
+        return self.servers[label]
+
+    def skills(self, label: str | None = None) -> Iterator[Skill]:
+        for server in self.servers.values() if label is None else [self.server(label)]:
+            records = self.snapshot.skills[server.id]
+            yield from (self._skill(server, records[uri]) for uri in sorted(records))
+
+    @cached_property
+    def ids_by_name(self) -> dict[str, list[str]]:
+        named = defaultdict(list)
+        for skill in self.skills():
+            if skill.rule != "withdrawn":
+                named[skill.name].append(skill.id)
+        return dict(named)
+
+    def at(self, server: ServerRecord, uri: str) -> Skill | None:
+        record = self.snapshot.skills.get(server.id, {}).get(uri)
+        return self._skill(self.snapshot.servers[server.id], record) if record else None
+
+    def at_path(self, server: ServerRecord, path: str) -> Skill | None:
+        """By its own path, or by that of a symlink to its folder."""
+        uri = f"skill://{path}/{SKILL_FILE}"  # The likeliest, so that the others need not be looked at.
+        if id_path(uri) == path and (skill := self.at(server, uri)):
+            return skill
+        return self.at(server, self._uris_by_path(server).get(path, ""))
+
+    def find(self, skill_id: str) -> Skill | None:
+        """By `LABEL:PATH`, `LABEL:URI`, or `LABEL:NAME` where no path matches and one skill has that name."""
+        label, rest = split_id(skill_id)
+        server = self.server(label)
+        if skill := self.at(server, rest) or self.at_path(server, id_path(rest) if "://" in rest else rest):
+            return skill
+        if skill := self.at_path(server, rest):
+            return skill
+        if server.id not in self._names:
+            names = defaultdict(list)
+            for path in sorted(map(id_path, self.snapshot.skills[server.id])):
+                names[path.rpartition("/")[2]].append(path)
+            self._names[server.id] = names
+        named = self._names[server.id].get(rest, [])
+        if len(named) > 1:
+            choices = ", ".join(f"{label}:{path}" for path in named[:10])
+            message = f"{len(named)} skills of {label} are named {rest}. Give a full id from `skillward list {label}`."
+            raise UsageError(message, rule="ambiguous", detail=choices)
+        return self.at_path(server, named[0]) if named else None
+
+    def known(self, skill_id: str) -> Skill | None:
+        """`find`, for an id that may be anything at all."""
+        try:
+            return self.find(skill_id)
+        except SkillwardError:
+            return None
+
+    def get(self, skill_id: str) -> Skill:
+        if skill := self.find(skill_id):
+            return skill
+        raise UnknownSkill(f"There is no skill {skill_id!r:.200}. `skillward list` shows the ids.")
+
+    def latest(self, held: Skill) -> Skill:
+        """The skill at the same server and URI as `held`."""
+        if skill := self.at(held.standing.server, held.uri):
+            return skill
+        raise SkillUnusable(f"{held.id} is gone: it was withdrawn, or its server was removed.", rule="withdrawn")
+
+    def admit(self, held: Skill, *, consented: bool = False) -> Admitted:
+        """Raises unless the very approval that `held` was obtained under is still in force."""
+        now = self.latest(held)
+        refused = self.refusals.get(now.standing.server.id)
+        try:
+            return admit(held.standing, now.standing, consented=consented, refused=refused)
+        except SkillUnusable:
+            raise now.unusable() from None  # With the cause in words.
+
+    def _uris_by_path(self, server: ServerRecord) -> dict[str, str]:
+        if server.id not in self._paths:
+            records = self.snapshot.skills[server.id]
+            aliases = {id_path(alias): uri for uri, each in records.items() for alias in each.offered.traits.aliases}
+            self._paths[server.id] = aliases | {id_path(uri): uri for uri in records}
+        return self._paths[server.id]
+
+    def _skill(self, server: ServerRecord, record: SkillRecord) -> Skill:
+        if record.key not in self._skills:
+            standing = standing_of(server, record, self.snapshot.denials, self._limits)
+            self._skills[record.key] = Skill(standing, self._held)
+        return self._skills[record.key]
+
+
+def split_id(skill_id: str) -> tuple[str, str]:
+    label, _, rest = skill_id.partition(":") if isinstance(skill_id, str) else ("", "", "")
+    if not label or not rest or rest.startswith("//"):
+        raise UsageError(f"A skill id is LABEL:SKILL-PATH, as in docs:refunds; found {skill_id!r:.200}.")
+    return label, rest
+
+
+def unknown_server(label: str) -> UnknownSkill:
+    return UnknownSkill(f"There is no server {label!r:.80}. `skillward servers` lists them.", rule="unknown-server")

@@ -1,0 +1,125 @@
+"""Where a skill stands: which version is in service, or why none is, and what waits for a person."""
+
+from typing import Literal
+
+from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError
+from skillward.limits import LIMITS, Limits
+from skillward.rules import Rule
+from skillward.skill.entry import Entry
+from skillward.skill.uri import id_path
+from skillward.trust import tools
+from skillward.trust.changes import effect
+from skillward.trust.denials import Denials
+from skillward.trust.records import Approval, Denial, Grant, ServerRecord, SkillRecord, ToolChoice, Version
+
+Status = Literal["pending", "approved", "changed", "denied", "unusable"]
+
+
+class Standing:
+    """One version of a skill, judged. `approval` is set only while it is in service."""
+
+    __slots__ = ("approval", "denial", "denials", "id", "limits", "record", "rule", "server", "status", "version")
+
+    def __init__(
+        self, server: ServerRecord, record: SkillRecord, approval: Approval | None, denials: Denials, limits: Limits
+    ) -> None:
+        """Judge the version of `approval`, or without one the version that is offered."""
+        self.server, self.record, self.denials, self.limits = server, record, denials, limits
+        self.version = version = approval.version if approval else record.offered
+        self.id = f"{server.label}:{id_path(version.uri)}"
+        overridden = approval.overrides if approval else ()
+        denied = denials.of_id(server.label, record.offered)
+        denied += [denial for denial in denials.of_content(version) if denial.id not in overridden]
+        nested = denials.inside(server.label, version)
+        self.denial: Denial | None = denied[0] if denied else nested
+        self.rule: Rule | None = version.rule or _past_limit(version, limits) or ("nested-denied" if nested else None)
+        """Why it is unusable, if it is."""
+        self.status: Status
+        if denied:
+            self.status = "denied"
+        elif self.rule:
+            self.status = "unusable"
+        elif approval:
+            self.status = "approved"
+        else:
+            self.status = "changed" if record.approvals and record.approvals[-1].state != "ended" else "pending"
+        self.approval = approval if self.status == "approved" else None
+
+    @property
+    def entry(self) -> Entry:
+        if self.version.entry is None:
+            raise self.unusable()
+        return self.version.entry
+
+    @property
+    def grants(self) -> tuple[Grant, ...]:
+        return self.approval.grants if self.approval else ()
+
+    @property
+    def superseded(self) -> bool:
+        """Whether the source offers something other than this version, or nothing."""
+        return self.version.fingerprint != self.record.offered.fingerprint
+
+    @property
+    def has_update(self) -> bool:
+        return self.superseded and not self.record.offered.rule
+
+    @property
+    def waiting(self) -> bool:
+        """Leaving tools aside, which may depend on the text of `SKILL.md`."""
+        if self.approval:
+            return self.superseded and not self.record.absence_accepted
+        return self.status in ("pending", "changed")
+
+    def candidate(self) -> "Standing":
+        """The version that a reviewer would decide on: the update if there is one, else this."""
+        return Standing(self.server, self.record, None, self.denials, self.limits) if self.has_update else self
+
+    def resembles(self) -> list[Denial]:
+        """The denied skills that an unapproved version is like, less those that a reviewer already weighed."""
+        weighed = last.overrides if (last := self.record.last_approval) else ()
+        alike = () if self.approval else self.denials.resembled_by(self.server.label, self.version)
+        return [denial for denial in alike if denial.id not in weighed]
+
+    @property
+    def tool_choice(self) -> ToolChoice:
+        """What the next approval binds unless it says otherwise. A reviewer's list outlasts an edit; "all" does not."""
+        last = self.record.last_approval
+        return last.tools if last and (self.approval or last.tools != "all") else "default"
+
+    def binding(self, skill_text: str | None) -> tools.Binding:
+        if not self.approval:
+            return tools.Binding({}, [])
+        names = tools.wanted(self.entry, self.approval.tools, skill_text, self.server.tools)
+        return tools.bind(names, pinned=self.server.toolsets.get(self.approval.toolset, {}), current=self.server.tools)
+
+    def unusable(self) -> SkillUnusable:
+        message = f"{self.id} is unusable ({self.rule}). `skillward list {self.server.label}` tells why."
+        return SkillUnusable(message, rule=self.rule, detail=self.version.problem)
+
+    def refusal(self) -> SkillwardError:
+        """Why a version that is not in service cannot be loaded."""
+        if self.status == "unusable" or self.status == "approved":
+            return self.unusable()
+        why = {"changed": "has changed since it was approved", "denied": "was denied", "pending": "is not approved"}
+        message = f"{self.id} {why[self.status]}. A reviewer can start with `skillward show {self.id}`."
+        return ApprovalNeeded(message, rule=self.status)
+
+
+def standing_of(server: ServerRecord, record: SkillRecord, denials: Denials, limits: Limits = LIMITS) -> Standing:
+    """The version in service or, where there is none, the one that is offered."""
+    last, offered = record.last_approval, record.offered
+    if not last or last.state != "valid":
+        return Standing(server, record, None, denials, limits)
+    if last.fingerprint != offered.fingerprint and effect(server.on_change, offered) != "stays":
+        return Standing(server, record, None, denials, limits)
+    approved = Standing(server, record, last, denials, limits)
+    return approved if approved.approval else approved.candidate()
+
+
+def _past_limit(version: Version, limits: Limits) -> Rule | None:
+    """One host's lower limits. They are no news about the source, so no other host hears of them."""
+    files = version.entry.files if version.entry and limits is not LIMITS else ()
+    if len(files) > limits.skill_files:
+        return "too-many-files"
+    return "too-large" if files and sum(file.size for file in files) > limits.skill_bytes else None
