@@ -12,11 +12,14 @@ from skillward.catalog.catalog import ANYONE
 from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill, UsageError
 from skillward.limits import Limits
 from skillward.skill.findings import Finding
-from skillward.skill.uri import file_uri, root_of
+from skillward.skill.uri import skill_path
 from skillward.source import Source
 from skillward.sources.files.catalog import PublishedCatalog
+from skillward.sources.files.placement import Placed
 from skillward.sources.files.single_skill_scan import SingleSkill, scan_single_skill
-from skillward.sources.upstream import Declaration, Listing, Progress
+from skillward.sources.files.skill_files import as_unicode
+from skillward.sources.files.tree import Tree
+from skillward.sources.upstream import Declaration, Listing, Place, Progress
 
 
 class LocalUpstream:
@@ -26,7 +29,7 @@ class LocalUpstream:
         self._source = source
         self._ttl_ms = int(limits.fresh_max_seconds * 1000) if source.kind == "git" else 0
         self._catalog: PublishedCatalog | None = None
-        self._branch: SingleSkill | None = None  # The last skill that was scanned alone.
+        self._single: SingleSkill | None = None  # The last skill that was scanned alone.
 
     @property
     def findings(self) -> list[Finding]:
@@ -37,23 +40,28 @@ class LocalUpstream:
         return Declaration(name=self._source.kind, extension=True)
 
     async def listing(self) -> Listing:
-        view = await (await self._rescanned()).view(ANYONE)
-        items = msgspec.to_builtins([offer.entry for offer in view.listed])
-        notes = tuple(f"{found.place}: {found.message}" for found in self.findings)
-        declaration = await self.declaration()
-        return Listing(declaration=declaration, form="extension", items=items, ttl_ms=self._ttl_ms, notes=notes)
+        catalog = await self._rescanned()
+        offers, placed = (await catalog.view(ANYONE)).listed, catalog.snapshot.placed
+        return Listing(
+            declaration=await self.declaration(),
+            form="extension",
+            items=msgspec.to_builtins([offer.entry for offer in offers]),
+            ttl_ms=self._ttl_ms,
+            notes=tuple(f"{found.place}: {found.message}" for found in self.findings),
+            places={offer.entry.uri: Place(as_unicode(placed[offer.id].skill.folder)) for offer in offers},
+        )
 
     async def get(self, uri: str) -> Any:
-        if branch := await self._scanned_alone(uri):
-            self._branch = branch
-            return msgspec.to_builtins(branch.placed.offer.entry)
+        if single := await self._scanned_alone(uri):
+            self._single = single
+            return msgspec.to_builtins(single.placed.offer.entry)
         view = await (await self._rescanned()).view(ANYONE)
         if uri not in view.by_uri:
             raise UnknownSkill("The source has no such skill.")
         return msgspec.to_builtins(view.by_uri[uri].entry)
 
     async def read(self, uri: str) -> bytes:
-        if not self._catalog and self._branch and (data := await asyncio.to_thread(self._branch.read, uri)) is not None:
+        if not self._catalog and self._single and (data := await asyncio.to_thread(self._single.read, uri)) is not None:
             return data
         catalog = self._catalog or await self._rescanned()
         if not (found := (await catalog.view(ANYONE)).locate(uri)):
@@ -61,12 +69,13 @@ class LocalUpstream:
         return await catalog.read(found.offer, found.path, ANYONE)
 
     async def read_skills(self, wanted: Mapping[str, Collection[str]]) -> dict[str, dict[str, bytes]]:
-        found: dict[str, dict[str, bytes]] = {uri: {} for uri in wanted}
-        for uri, paths in wanted.items():
-            for path in paths:
-                with suppress(UnknownSkill):
-                    found[uri][path] = await self.read(file_uri(root_of(uri), path))
-        return found
+        single = self._single
+        if not self._catalog and single and wanted.keys() <= {single.placed.offer.entry.uri}:
+            return await asyncio.to_thread(_read_files, {single.placed.offer.id: single.placed}, single.tree, wanted)
+        snapshot = (self._catalog or await self._rescanned()).snapshot
+        if not (tree := snapshot.trees[0]):
+            raise ServerUnreachable(f"The {self._source.kind} source cannot be read.")
+        return await asyncio.to_thread(_read_files, snapshot.placed, tree, wanted)
 
     async def tools(self) -> list[dict[str, Any]]:
         return []
@@ -81,18 +90,18 @@ class LocalUpstream:
         """Nothing runs between two requests."""
 
     async def close(self) -> None:
-        self._catalog = self._branch = None
+        self._catalog = self._single = None
 
     async def _scanned_alone(self, uri: str) -> SingleSkill | None:
         """None where a whole scan is needed: to tell, to report a failure, or to bring `read` up to date."""
-        branch = None
+        single = None
         if self._source.kind == "folder":
             with suppress(ServerUnreachable):
-                branch = await asyncio.to_thread(scan_single_skill, self._source.address, uri)
-        if branch and self._catalog:
+                single = await asyncio.to_thread(scan_single_skill, self._source.address, uri)
+        if single and self._catalog:
             known = (await self._catalog.view(ANYONE)).by_uri.get(uri)
-            return branch if known and known.fingerprint == branch.placed.offer.fingerprint else None
-        return branch
+            return single if known and known.fingerprint == single.placed.offer.fingerprint else None
+        return single
 
     async def _rescanned(self) -> PublishedCatalog:
         started = time.monotonic()
@@ -107,3 +116,17 @@ class LocalUpstream:
             self._ttl_ms = int((time.monotonic() - started) * 10_000)
         self._catalog = catalog
         return catalog
+
+
+def _read_files(
+    skills: Mapping[str, Placed], tree: Tree, wanted: Mapping[str, Collection[str]]
+) -> dict[str, dict[str, bytes]]:
+    """The wanted files that still have the bytes that the scan saw. `skills` is by id. Blocks."""
+    found: dict[str, dict[str, bytes]] = {uri: {} for uri in wanted}
+    for uri, paths in wanted.items():
+        if placed := skills.get(skill_path(uri)):
+            files = {file.path: file for file in placed.files}
+            for path in paths:
+                if path in files and (data := files[path].read(tree)) is not None:
+                    found[uri][path] = data
+    return found

@@ -74,6 +74,11 @@ class PublishedCatalog(Catalog):
         self._change = anyio.Event()
         self._cache: Recent[str, bytes] = Recent(LIMITS.body_cache_bytes)
 
+    @property
+    def snapshot(self) -> Snapshot:
+        """The result of the last scan."""
+        return self._snapshot
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         if self._watcher:  # An enclosing block keeps it current.
