@@ -2,7 +2,7 @@
 
 import pytest
 
-from skillward.agents import run as run_module
+from skillward import Host
 from skillward.limits import LIMITS, Limits
 from tests.support.hosts import ID, approved
 from tests.support.misbehaving import Misbehaving
@@ -161,10 +161,10 @@ async def test_a_tool_is_offered_and_callable_only_while_a_loaded_skill_binds_it
     assert "no longer belongs" in (await run.call("docs_echo", {})).text
 
 
-async def test_a_picture_past_the_limit_is_not_attached(host, server, monkeypatch):
-    monkeypatch.setattr(run_module, "LIMITS", Limits(image_bytes=4))
+async def test_a_picture_past_the_limit_is_not_attached(host, server):
     server.add("refunds", {"a.png": b"\x89PNG\xff"})
     await approved(host)
-    run = await started(host, ID)
-    await run.tools()
-    assert "nor a small picture" in (await run.call("read_skill_file", {"id": ID, "path": "a.png"})).text
+    async with Host(limits=Limits(image_bytes=4)) as limited:
+        run = await started(limited, ID)
+        await run.tools()
+        assert "nor a small picture" in (await run.call("read_skill_file", {"id": ID, "path": "a.png"})).text

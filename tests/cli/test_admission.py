@@ -101,7 +101,7 @@ def test_a_fingerprint_approves_that_version_on_a_fresh_home(folder, tmp_path, m
 
 
 def test_approve_all_leaves_out_what_was_denied_or_never_shown(folder):
-    write_skill(folder.parent, "denied")
+    write_skill(folder.parent, "denied", body="Other steps.")
     skillward("list")
     skillward("deny", "docs:denied")
     write_skill(folder.parent, "later")
@@ -204,7 +204,7 @@ def test_revoke_approves_nothing_and_only_its_author_undoes_a_denial_unseen(fold
     skillward("approve", "--all", "docs", "--revoke", "exec")
     assert [(row["status"], row["grants"]) for row in listed().values()] == [("pending", []), ("approved", [])]
     skillward("deny", ID, env=os.environ | {"LOGNAME": "colleague"})
-    assert "has been denied" in skillward("approve", ID, "--yes", code=3).stderr
+    assert "was denied after you viewed it" in skillward("approve", ID, "--yes", code=3).stderr
     skillward("deny", ID)
     skillward("approve", ID, "--yes")
     assert skillward("load", ID, "./SKILL.md").stdout.startswith("<untrusted-skill-")

@@ -15,7 +15,7 @@ from skillward import (
 )
 from skillward.host import delivery
 from skillward.limits import LIMITS
-from tests.support.hosts import ALWAYS_STALE, ID, NOTES, URI, approved, refused, statuses
+from tests.support.hosts import ALWAYS_STALE, ID, NOTES, URI, approved, execute, held, refused, statuses
 from tests.support.misbehaving import RpcError
 
 PATH = "references/notes.md"
@@ -47,14 +47,14 @@ async def test_a_pending_skill_is_not_fetched_and_inspecting_it_grants_nothing(h
 
 
 @pytest.mark.parametrize(("sent", "rule"), [(b"Thirty days!\n", "digest-mismatch"), (b"Thirty\n", "size-mismatch")])
-async def test_other_bytes_fail_verification_and_are_not_cached(host, server, home, sent, rule):
+async def test_other_bytes_fail_verification_and_are_not_held(host, server, sent, rule):
     await approved(host)
     server.tampered[NOTES] = sent
     with refused(host, VerificationFailed, rule):
         await host.read(ID, PATH)
     assert server.log[-1].method in ("skills/get", "tools/list")
     assert await statuses(host) == {ID: "approved"}
-    assert not [path for path in (home / "cache").rglob("*") if path.is_file()]
+    assert held(host) == []
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ async def test_a_denial_by_another_process_stops_the_very_next_cached_load(serve
             await host.load(ID)
 
 
-async def test_while_the_server_is_down_only_cached_approved_bytes_load(host, server):
+async def test_while_the_server_is_down_only_held_approved_bytes_load(host, server):
     await approved(host)
     text = (await host.load(ID)).text
     server.stop()
@@ -148,17 +148,16 @@ async def test_while_the_server_is_down_only_cached_approved_bytes_load(host, se
             await later.read(ID, PATH)
 
 
-async def test_a_damaged_cache_file_is_fetched_again_and_never_served(host, server, home):
+async def test_damaged_held_bytes_are_fetched_again_and_never_served(host, server):
     await approved(host)
     await host.read(ID, PATH)
-    [cached] = [path for path in (home / "cache").rglob("*") if path.is_file()]
-    cached.write_bytes(b"Thirty days!\n")
+    execute(host, "UPDATE held SET data = CAST('Thirty days!' AS BLOB)")
     async with Host() as later:
         assert await later.read(ID, PATH) == b"Thirty days.\n"
-    assert server.reads == [NOTES, NOTES]
+    assert (server.reads, held(host)) == ([NOTES, NOTES], [b"Thirty days.\n"])
 
 
-def test_the_cache_cannot_be_put_among_local_skills(tmp_path):
+def test_the_home_cannot_be_put_among_local_skills(tmp_path):
     with pytest.raises(UsageError, match="local skills"):
         Host(tmp_path / ".claude" / "skills" / "home")
     assert list(tmp_path.iterdir()) == []

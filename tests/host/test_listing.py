@@ -5,7 +5,7 @@ import pytest
 
 from skillward import ApprovalNeeded, Host, ServerUnreachable, SkillUnusable, UnknownSkill, UsageError
 from skillward.limits import LIMITS
-from tests.support.hosts import ID, URI, approved, refused, statuses
+from tests.support.hosts import ID, URI, approved, held, refused, statuses
 from tests.support.misbehaving import Misbehaving, RpcError
 from tests.support.skills import write_skill
 
@@ -118,14 +118,14 @@ async def test_an_approved_skill_that_leaves_the_listing_stays_while_skills_get_
     assert await statuses(host) == {ID: "approved"}
 
 
-async def test_a_withdrawn_skill_is_unusable_and_needs_a_new_approval_if_it_returns(host, server):
+async def test_a_withdrawn_skill_is_unusable_until_the_same_entry_returns(host, server):
     await approved(host)
     await host.load(ID)
     files = server.skills.pop("refunds")
     with refused(host, SkillUnusable, "withdrawn"):
         await host.load(ID)
     server.skills["refunds"] = files
-    assert await statuses(host) == {ID: "changed"}
+    assert await statuses(host) == {ID: "approved"}
 
 
 async def test_a_pending_skill_that_leaves_is_forgotten_in_every_process(host, server):
@@ -195,14 +195,14 @@ async def test_a_name_reaches_a_skill_only_if_it_is_unique(host, server):
         await host.skill("docs:returns")
 
 
-async def test_a_label_pointed_elsewhere_is_another_server(host, server, home):
+async def test_a_label_pointed_elsewhere_is_another_server(host, server):
     await approved(host)
     loaded = await host.load(ID)
     with pytest.raises(UsageError, match="skillward remove docs"):
         await host.add("docs", server.url + "/other")
-    assert any(path.is_file() for path in (home / "cache").rglob("*"))
+    assert held(host)
     await host.remove("docs")
-    assert list((home / "cache").iterdir()) == []
+    assert held(host) == []
     await host.add("docs", server.url)
     assert await statuses(host) == {ID: "pending"}
     with refused(host, SkillUnusable, "withdrawn"):

@@ -6,25 +6,21 @@ import pytest
 
 from skillward import ApprovalNeeded, Host, SkillwardError, StoreError, UnknownSkill
 from skillward.catalog.catalog import ANYONE
-from skillward.host import decisions, servers, watch
+from skillward.host import servers, watch
 from skillward.host.gateway import ApprovedCatalog
 from skillward.host.reconcile import Observation, record_observation
-from skillward.host.refresh import Refresher
-from tests.support.hosts import ID, URI, approved, refused, statuses
+from tests.support.hosts import ID, URI, approved, held, in_another_process, refused, statuses
 
 PATH = "references/notes.md"
 
 
-def deny_during(host, server, method):
-    def deny(request, result):
-        decisions.deny(host._state, [ID], decisions.Terms(actor="second"))
-
-    server.replies[method] = deny
+def deny_during(server, method):
+    server.replies[method] = lambda request, result: in_another_process(lambda other: other.deny(ID))
 
 
 async def test_a_denial_while_the_server_is_asked_is_not_overwritten_by_the_approval(host, server):
     [seen] = await host.list()
-    deny_during(host, server, "skills/get")
+    deny_during(server, "skills/get")
     with refused(host, ApprovalNeeded, "moved"):
         await host.approve(seen)
     assert await statuses(host) == {ID: "denied"}
@@ -34,7 +30,7 @@ async def test_a_denial_while_the_server_is_asked_is_not_overwritten_by_the_appr
 async def test_a_denial_during_a_tool_call_stops_it_or_withholds_its_result(host, server, method, calls):
     server.tool("echo")
     skill = await approved(host, tools="all")
-    deny_during(host, server, method)
+    deny_during(server, method)
     with refused(host, ApprovalNeeded, "denied"):
         await host.call(skill, "echo", {})
     assert len(server.seen("tools/call")) == calls
@@ -66,17 +62,17 @@ async def test_a_skill_held_from_before_its_approval_or_under_an_earlier_one_doe
     [pending] = await host.list()
     earlier = await approved(host)
     await approved(host, grants=["exec"])
-    for held in (pending, earlier):
+    for stale in (pending, earlier):
         with refused(host, ApprovalNeeded, "approval-replaced"):
-            await host.load(held)
+            await host.load(stale)
 
 
-async def test_a_server_removed_during_a_read_leaves_nothing_in_the_cache(host, server, home):
+async def test_a_server_removed_during_a_read_leaves_nothing_held(host, server):
     await approved(host)
     server.replies["resources/read"] = lambda request, result: servers.remove(host._state, "docs", "second")
     with pytest.raises(SkillwardError, match="is gone"):
         await host.read(ID, PATH)
-    assert not [path for path in (home / "cache").rglob("*") if path.is_file()]
+    assert held(host) == []
 
 
 @pytest.mark.parametrize("knew_it", [True, False])
@@ -84,18 +80,19 @@ async def test_a_late_answer_does_not_undo_later_news(host, server, knew_it):
     [old] = await host.list()
     server.skills["refunds"][PATH] = "Ninety days.\n"
     await approved(host)
-    answer = {URI: old.row.version}
-    record_observation(host._state, "slow", Observation(old.origin, answer if knew_it else {}, answer))
+    record, origin = old.standing.record, old.standing.server
+    answer = Observation({URI: record} if knew_it else {}, {URI: record.offered})
+    record_observation(host._state, "slow", origin.id, origin.source, answer)
     assert await statuses(host, refresh=False) == {ID: "approved"}
 
 
 async def test_a_lockfile_withdraws_nothing_that_was_denied_or_removed_meanwhile(host):
-    held = await approved(host)
+    earlier = await approved(host)
     await host.deny(ID)
-    assert decisions.unapprove(host._state, [held], decisions.Terms(actor="ci")) == []
+    assert await host.withdraw({earlier: None}) == []
     assert await statuses(host) == {ID: "denied"}
     await host.remove("docs")
-    assert decisions.unapprove(host._state, [held], decisions.Terms(actor="ci")) == []
+    assert await host.withdraw({earlier: None}) == []
 
 
 @pytest.mark.parametrize("decision", ["denied", "replaced"])
@@ -112,7 +109,7 @@ async def test_a_gateway_offer_dies_with_its_approval_and_reads_as_unknown(host,
 
 
 async def test_a_watch_tells_no_decisions_while_the_database_fails_or_hangs(host, monkeypatch):
-    watching, asked, answer = watch.Watch(host._state, Refresher(host._state, "")), asyncio.Event(), asyncio.Event()
+    watching, asked, answer = watch.Watch(host._state), asyncio.Event(), asyncio.Event()
 
     async def sync():
         asked.set()

@@ -1,14 +1,12 @@
 """What a host asks a server, what it does not ask, and what it makes of the answer."""
 
-import shutil
-
 import pytest
 
 from skillward import ApprovalNeeded, Host, Limits, ServerUnreachable, SkillUnusable, UnknownSkill, VerificationFailed
-from skillward.host.refresh import Refresher
+from skillward.host import asking
 from skillward.source import Source
 from skillward.sources.kinds import open_upstream
-from tests.support.hosts import ID, NOTES, URI, approved, refused, statuses
+from tests.support.hosts import ID, NOTES, URI, approved, execute, refused, statuses
 from tests.support.misbehaving import RpcError
 from tests.support.skills import write_skill
 
@@ -43,19 +41,22 @@ async def test_a_fresh_or_denied_skill_costs_no_request(host, server):
     assert server.log == []
 
 
-async def test_a_watched_server_s_skills_are_fresh(host):
-    skill, refresher = await approved(host), Refresher(host._state, "")
-    assert not refresher.is_fresh(skill)
-    refresher.watched.add(skill.origin.id)
-    assert refresher.is_fresh(skill)
+async def test_while_a_server_is_watched_a_load_asks_for_no_entry(host, server):
+    server.ttl_ms = 60_000
+    await approved(host)
+    async with Host() as agent, agent.watching():
+        await agent.watched_registry()
+        server.log.clear()
+        await agent.load(ID)
+        assert [request.method for request in server.log] == ["resources/read"]
 
 
-async def test_a_file_is_fetched_once_while_memory_or_disk_has_it(host, server, home):
+async def test_a_file_is_fetched_once_while_memory_or_the_store_has_it(host, server):
     await approved(host)
     await host.read(ID, PATH)
     async with Host() as later:
         await later.read(ID, PATH)
-    shutil.rmtree(home / "cache")
+    execute(host, "DELETE FROM held")
     await host.read(ID, PATH)
     assert server.reads == [NOTES]
 
@@ -93,10 +94,10 @@ async def test_a_server_with_neither_form_is_said_to_have_none(host, server):
 
 
 async def test_only_a_listing_says_whether_a_skill_is_listed(host, server):
-    assert (await approved(host)).row.listed
+    assert (await approved(host)).standing.record.listed
     server.unlisted.add("refunds")
     await host.refresh()
-    assert not (await host.load(ID)).skill.row.listed
+    assert not (await host.load(ID)).skill.standing.record.listed
     del server.skills["refunds"]
     server.log.clear()
     with refused(host, SkillUnusable, "withdrawn"):
@@ -157,15 +158,15 @@ async def test_the_record_names_just_the_tools_that_changed_and_unpinned_definit
     del server.tools["gone"]
     [skill] = await host.list()
     assert list(host.audit())[-1]["detail"] == {"tools": {"gone": None}}
-    assert list(skill.origin.toolsets) == [skill.origin.toolset]
+    assert list(skill.standing.server.toolsets) == [skill.standing.server.toolset]
 
 
 @pytest.mark.parametrize("limits", [Limits(skill_files=30), Limits(skill_bytes=2000)], ids=["files", "bytes"])
-async def test_inspecting_an_index_item_stops_reading_past_a_limit(host, server, limits):
+async def test_inspecting_an_index_item_stops_reading_past_a_limit(host, server, limits, monkeypatch):
     server.form, files = "index", {f"f{number}.md": "x" * 500 for number in range(60)}
     server.add("refunds", files, body=" ".join(f"[a]({path})" for path in files))
-    async with Host(limits=limits) as bounded:
-        await bounded.approve(*await bounded.list())
+    monkeypatch.setattr(asking, "LIMITS", limits)
+    await host.approve(*await host.list())
     assert len({uri for uri in server.reads if "/f" in uri}) < len(files)
 
 

@@ -133,7 +133,7 @@ async def test_a_folder_that_is_gone_keeps_its_address_from_agents(host, tmp_pat
     (tmp_path / "private").rename(tmp_path / "elsewhere")
     async with Host() as agent:
         with pytest.raises(ServerUnreachable) as caught:
-            await agent.load("files:one")
+            await agent.load("files:two")
     assert "private" not in str(caught.value)
     assert "private" in caught.value.for_people()
 

@@ -27,15 +27,18 @@ def contents(database):
         return {name: set(connection.execute(sa.select(table))) for name, table in metadata.tables.items()}
 
 
-async def test_every_table_arrives_and_the_chain_goes_on(host, home, postgres_url):
-    await host.note_shown([await approved(host, reason="Tab\t, \\N and я")])
+async def test_every_table_arrives_and_the_chain_goes_on(host, server, home, postgres_url):
+    await host.note_listed([await approved(host, reason="Tab\t, \\N and я")])
+    await host.load(ID)
+    server.add("denied", body="Other.")
+    await host.deny((await host.skill("docs:denied", discover=True)).id)
     Tokens(host._state.store.database).create("ci", role="agent", groups=(), lifetime=timedelta(1), actor="admin")
     before, chain = contents(host._state.store.database), host.verify_audit()
     done = skillward("move", postgres_url)
     assert chain.head in done.stdout
     assert PASSWORD not in done.stdout + done.stderr
     async with Host(home, database_url=postgres_url) as moved:
-        assert contents(moved.state.store.database) == before
+        assert contents(moved._state.store.database) == before
         await moved.load(ID)
         assert moved.verify_audit(chain.head).records == chain.records + 1
     with pytest.raises(StoreError, match="Set SKILLWARD_DATABASE_URL"):

@@ -55,6 +55,8 @@ async def test_a_database_that_hangs_fails_requests_and_is_taken_up_again(host, 
 
 
 def test_a_hang_inside_a_transaction_ends_it(store, postgres, monkeypatch, caplog):
+    revision = store.sync().revision
+
     def hang():
         with store.database.recording() as driver, monkeypatch.context() as patch, postgres.frozen():
             patch.setattr(postgresql, "LIMITS", Limits(database_silence_seconds=0.3))
@@ -63,7 +65,7 @@ def test_a_hang_inside_a_transaction_ends_it(store, postgres, monkeypatch, caplo
     with pytest.raises(StoreError) as caught:
         hang()
     assert "no answer" in caught.value.detail
-    assert store.sync().revision == 0
+    assert store.sync().revision == revision
     assert not caplog.records
 
 

@@ -4,7 +4,8 @@ import threading
 import pytest
 
 from skillward.errors import ApprovalNeeded, StoreError
-from skillward.store.audit import chain as audit, recorder as recorder_module
+from skillward.store import recorder as recorder_module
+from skillward.store.audit import chain as audit
 from skillward.store.audit.chain import Record
 from skillward.store.recorder import Recorder
 from tests.support.hosts import ID, approved

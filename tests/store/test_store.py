@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from skillward.errors import StoreError, UsageError
-from skillward.host import decisions, servers
+from skillward.host import servers
 from skillward.store.database import driver_of
 from skillward.store.snapshot import Snapshot, catch_up
 from skillward.store.store import Store
@@ -31,7 +31,7 @@ async def test_decisions_reach_a_replica(host, replica, server):
     assert await statuses(host, refresh=False) == {ID: "denied"}
     await host.remove("docs")
     assert await statuses(replica) == {}
-    assert host._state.store.secret() == replica.state.store.secret()
+    assert host._state.store.secret() == replica._state.store.secret()
     assert replica.verify_audit().records == len(list(host.audit())) == 8
 
 
@@ -45,23 +45,23 @@ async def test_catching_up_step_by_step_equals_reading_afresh(host, replica, ser
     for step in steps:
         step()
         await host.refresh()
-        stepwise = replica.state.store.sync()
+        stepwise = replica._state.store.sync()
         with host._state.store.database.reading() as connection:
             fresh = catch_up(connection, Snapshot())
         assert (stepwise.servers, stepwise.skills) == (fresh.servers, fresh.skills)
-    assert replica.state.store.sync() is stepwise
+    assert replica._state.store.sync() is stepwise
 
 
 async def test_a_change_between_two_statements_does_not_tear_a_snapshot(host, replica):
     await approved(host)
-    old = replica.state.store.sync()
-    decisions.deny(host._state, [ID], decisions.Terms(actor="a"))
+    old = replica._state.store.sync()
+    await host.deny(ID)
 
     def remove_before_the_skills_are_read(_connection, _cursor, statement, *_):
         if "FROM skills" in statement and host.servers():
             servers.remove(host._state, "docs", "a")
 
-    with replica.state.store.database.reading() as connection:
+    with replica._state.store.database.reading() as connection:
         sa.event.listen(connection, "before_cursor_execute", remove_before_the_skills_are_read)
         assert catch_up(connection, old).skills == {}
 
@@ -79,15 +79,15 @@ async def test_replicas_that_refresh_and_show_at_once_record_each_offer_once(hos
     for number in range(20):
         server.add(f"skill-{number}")
     listings = await asyncio.gather(host.list(), replica.list())
-    await asyncio.gather(*(h.note_shown(listings[0], actor="one person") for h in (host, replica) * 3))
-    assert len(await host.last_shown("docs", actor="one person")) == 21
+    await asyncio.gather(*(h.note_listed(listings[0], actor="one person") for h in (host, replica) * 3))
+    assert len((await host.waiting_versions("docs", actor="one person")).versions) == 21
     assert [record["event"] for record in host.audit()].count("offer") == 21
 
 
 @pytest.mark.parametrize("database_url", [None])
 @pytest.mark.parametrize(
     "change",
-    ["state SET revision = 'x'", "state SET secret = x'00'", "servers SET toolsets = 5", "skills SET version = '{'"],
+    ["state SET revision = 'x'", "state SET secret = x'00'", "servers SET toolsets = 5", "skills SET offered = '{'"],
 )
 async def test_values_of_the_wrong_type_get_a_message(host, home, change):
     await host.refresh()

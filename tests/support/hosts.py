@@ -1,5 +1,6 @@
 """A `Host` over the misbehaving server. Import the fixtures into a `conftest.py`."""
 
+import asyncio
 from contextlib import contextmanager
 
 import pytest
@@ -48,3 +49,24 @@ def refused(host, error, rule):
     records = list(host.audit())[before:]
     assert (records[-1]["outcome"], records[-1]["rule"]) == ("refused", rule)
     assert "delivered" not in [record["outcome"] for record in records]
+
+
+def held(host):
+    """The bytes that the store holds, of any skill."""
+    with host._state.store.database.reading() as connection:
+        return sorted(bytes(data) for (data,) in connection.exec_driver_sql("SELECT data FROM held"))
+
+
+def execute(host, statement):
+    with host._state.store.database.writing() as connection:
+        connection.exec_driver_sql(statement)
+
+
+def in_another_process(work):
+    """Run `work(host)` on a host and an event loop of its own. For a server's thread, while a request is under way."""
+
+    async def run():
+        async with Host(actor="second") as other:
+            await work(other)
+
+    asyncio.run(run())
