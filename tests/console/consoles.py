@@ -10,7 +10,6 @@ import httpx2
 
 from skillward.console.run import ConsoleServer
 from skillward.server.address import Address
-from skillward.store.tokens import Tokens
 from tests.support.hosts import ID
 
 LOCAL = Address("127.0.0.1", 0)
@@ -24,7 +23,7 @@ class Running:
     def __init__(self, host, server, links):
         self.host, self.links, self.state = host, links, server.console.state
         self.url = f"http://127.0.0.1:{server.address.port}"
-        self.tokens = Tokens(host._state.store.database)
+        self.tokens = host.tokens
         self.clients = []
 
     def token(self, role, name=None, lifetime=timedelta(days=1)):
@@ -58,11 +57,11 @@ class Client(httpx2.AsyncClient):
     async def submit(self, path, **form):
         return await self.post(self.base + path, data={"csrf": self.csrf, **form})
 
-    async def ticket(self, skill_id=ID):
+    async def version(self, skill_id=ID):
         return fields(await self.page("/skill", id=skill_id), "skill")[0]
 
     async def decide(self, action, skill_id=ID, **form):
-        return await self.submit("/decide", action=action, skill=await self.ticket(skill_id), **form)
+        return await self.submit("/decide", action=action, skill=await self.version(skill_id), **form)
 
 
 def fields(answer, name):

@@ -44,7 +44,7 @@ async def test_each_role_on_each_route(host, server, role, address):
         insider = await console.holder_of(console.token("reviewer", "insider"))
         version = (await insider.page("/skill", id=ID)).text.partition("&amp;v=")[2][:24]
         query = {"id": ID, "v": version, "file": "a.png"}
-        form = {"skill": await insider.ticket(), "action": "approve", "server": "docs"}
+        form = {"skill": await insider.version(), "action": "approve", "server": "docs"}
         token = "skw_unknown" if role == "nobody" else console.token(role.replace("revoked", "reviewer"), "caller")
         client = await console.holder_of(token, authorization=f"Bearer {token}")
         if role == "revoked":
@@ -102,7 +102,7 @@ async def test_the_cookie_is_worthless_outside_its_own_path(console, reviewer):
 async def test_expiry_ends_an_open_session(console):
     client = await console.holder_of(console.token("reviewer"))
     assert (await client.page("/")).status_code == 200
-    with console.state.database.writing() as connection:
+    with console.host._state.store.database.writing() as connection:
         connection.execute(tokens.update().values(expires="2001-01-01T00:00:00+00:00"))
     assert (await client.page("/")).status_code == 401
     late = await console.holder_of(console.token("reviewer", "late", timedelta(seconds=-1)))
@@ -129,7 +129,7 @@ async def test_signing_out_ends_the_session_for_any_copy_of_its_cookie(console, 
     ],
 )
 async def test_a_forged_decision_changes_nothing(host, reviewer, headers, csrf, status):
-    form = {"csrf": reviewer.csrf if csrf is None else csrf, "action": "approve", "skill": await reviewer.ticket()}
+    form = {"csrf": reviewer.csrf if csrf is None else csrf, "action": "approve", "skill": await reviewer.version()}
     assert (await reviewer.post(f"{reviewer.base}/decide", data=form, headers=headers)).status_code == status
     assert await statuses(host) == {ID: "pending"}
 

@@ -44,7 +44,7 @@ def record(chance):
 
 
 def count_all(database):
-    while audit_tally.advance(database):
+    while audit_tally.AuditTally(database).advance():
         pass
 
 
@@ -60,18 +60,18 @@ def test_pages_and_exports_hold_each_match_once(database, records, monkeypatch, 
         chosen = Filter(**exact, since=since, until=until)
         within = (r for r in records if str(since or "") <= r["time"][:10] <= str(until or "9"))
         expected = [r for r in within if exact.items() <= r.items()]
-        found, before = audit_query.page(database, chosen, size=7)
+        found, before = audit_query.AuditSearch(database).page(chosen, size=7)
         while before:
-            more, before = audit_query.page(database, chosen, before=before, size=7)
+            more, before = audit_query.AuditSearch(database).page(chosen, before=before, size=7)
             found += more
         assert found == expected[::-1], chosen
-        assert [r for batch in audit_query.batches(database, chosen) for r in batch] == expected, chosen
+        assert [r for batch in audit_query.AuditSearch(database).batches(chosen) for r in batch] == expected, chosen
 
 
 def test_a_search_that_runs_out_of_time_says_where_it_stopped(database, records, monkeypatch):
     monkeypatch.setattr(audit_query, "_SEARCH_SECONDS", -1)
     monkeypatch.setattr(audit_query, "_WINDOW", 30)
-    assert audit_query.page(database, Filter(actor="nobody")) == ([], records[-30]["id"])
+    assert audit_query.AuditSearch(database).page(Filter(actor="nobody")) == ([], records[-30]["id"])
 
 
 @pytest.mark.parametrize("chosen", [Filter(uri=URIS[1]), Filter(event="deny"), Filter(event="load", outcome="refused")])
@@ -84,23 +84,23 @@ def test_sqlite_uses_an_index(home, chosen):
     with closing(Database(home)) as database:
         with database.reading() as connection:
             sa.event.listen(connection.engine, "before_cursor_execute", explain)
-        audit_query.page(database, chosen)
+        audit_query.AuditSearch(database).page(chosen)
     assert ["USING INDEX ix_audit" in plan for plan in plans] == [True]
 
 
 def test_several_counters_count_each_record_once(database, records, monkeypatch):
     monkeypatch.setattr(audit_tally, "_STEP", 7)
-    assert audit_tally.size(database) == (200, 200)
+    assert audit_tally.AuditTally(database).size() == (200, 200)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(count_all, [database] * 3))
-    assert audit_tally.size(database) == (200, 0)
+    assert audit_tally.AuditTally(database).size() == (200, 0)
     loads = [r for r in records if (r["event"], r["outcome"], r["server"]) == ("load", "delivered", "x")]
-    hours = audit_tally.by_hour(database, since="2026", until="2027", server="x")
+    hours = audit_tally.AuditTally(database).by_hour(since="2026", until="2027", server="x")
     assert {hour: count for hour, count, _ in hours if count} == Counter(r["time"][:13] for r in loads)
     assert sum(refusals for *_, refusals in hours) == sum(
         (r["outcome"], r["server"]) == ("refused", "x") for r in records
     )
-    loaders = audit_tally.loaders(database, server="x", uri=URIS[1], most=50)
+    loaders = audit_tally.AuditTally(database).loaders(server="x", uri=URIS[1], most=50)
     theirs = [r for r in loads if r["uri"] == URIS[1]]
     assert {loader[:2]: loader.loads for loader in loaders} == Counter((r["actor"], r["fingerprint"]) for r in theirs)
     assert loaders[0].latest == max(r["time"] for r in theirs)
@@ -119,4 +119,4 @@ def test_a_record_that_commits_after_a_later_one_is_still_counted(home, postgres
             count_all(database)
             slow.commit()
         count_all(database)
-        assert sum(refusals for *_, refusals in audit_tally.by_hour(database, since="2", until="3")) == 3
+        assert sum(refusals for *_, refusals in audit_tally.AuditTally(database).by_hour(since="2", until="3")) == 3

@@ -71,7 +71,7 @@ async def test_review_and_approve(host, server, page):
     await press(page, "Approve")
     await expect(page.get_by_role("status")).to_have_text(f"Approved {ID}.")
     approval = (await host.skill(ID)).approval
-    assert (approval.grants, approval.reason) == (("exec",), "Read it all.")
+    assert (approval.grants, approval.approvers[0].reason) == (("exec",), "Read it all.")
 
 
 async def test_a_changed_skill_opens_on_its_diff(host, server, page):
@@ -93,7 +93,7 @@ async def test_a_stale_approval_is_refused_with_the_reason(host, server, page):
     await open_skill(page)
     server.add("refunds", body="Refund everything.\n")
     await press(page, "Approve")
-    await expect(page.get_by_role("alert")).to_contain_text(f"{ID} changed on its server while your page was open")
+    await expect(page.get_by_role("alert")).to_contain_text(f"{ID} is no longer the version that you saw")
     assert await statuses(host) == {ID: "pending"}
     await page.get_by_role("link", name="Look again").click()
     await expect(page.locator(".source")).to_contain_text("Refund everything.")

@@ -18,7 +18,11 @@ async def test_an_approval_gives_only_the_grants_that_were_ticked(host, server, 
     server.add("refunds", {"run.sh": "echo\n"}, extra="allowed-tools: Bash\n")
     await reviewer.decide("approve", grant="exec", reason="Read the script.")
     approval = (await host.skill(ID)).approval
-    assert (approval.grants, approval.by, approval.reason) == (("exec",), "local-user", "Read the script.")
+    assert (approval.grants, approval.approvers[0].by, approval.approvers[0].reason) == (
+        ("exec",),
+        "local-user",
+        "Read the script.",
+    )
     await reviewer.decide("grant:allowed-tools")
     await reviewer.decide("revoke:exec")
     assert (await host.skill(ID)).grants == ("allowed-tools",)
@@ -55,15 +59,17 @@ async def test_the_reviewer_chooses_the_tools(host, server, reviewer, chosen):
 @pytest.mark.parametrize("action", ["approve", "deny", "grant:exec", "revoke:exec"])
 async def test_a_decision_on_a_skill_that_has_changed(host, server, reviewer, action):
     await approved(host)
-    ticket = await reviewer.ticket()
+    version = await reviewer.version()
     server.add("refunds", body="Something else.\n")
     await host.refresh()
-    assert_stale(host, await reviewer.submit("/decide", action=action, skill=ticket), "changed on its server")
+    assert_stale(
+        host, await reviewer.submit("/decide", action=action, skill=version), "is no longer the version that you saw"
+    )
     assert await statuses(host) == {ID: "changed"}
 
 
 async def test_a_skill_that_keeps_changing_can_still_be_denied(host, server, reviewer):
-    ticket = await reviewer.ticket()
+    version = await reviewer.version()
     for action, regardless, status in (
         ("deny", {}, 409),
         ("approve", {"regardless": "yes"}, 409),
@@ -71,16 +77,16 @@ async def test_a_skill_that_keeps_changing_can_still_be_denied(host, server, rev
     ):
         server.add("refunds", body=f"{action} {status}\n")
         await host.refresh()
-        assert (await reviewer.submit("/decide", action=action, skill=ticket, **regardless)).status_code == status
+        assert (await reviewer.submit("/decide", action=action, skill=version, **regardless)).status_code == status
     assert await statuses(host) == {ID: "denied"}
 
 
 @pytest.mark.parametrize("action", ["approve", "grant:exec"])
 async def test_a_page_from_before_a_denial(host, reviewer, action):
     await approved(host)
-    ticket = await reviewer.ticket()
+    version = await reviewer.version()
     await host.deny(ID, actor="colleague")
-    assert_stale(host, await reviewer.submit("/decide", action=action, skill=ticket), "was denied")
+    assert_stale(host, await reviewer.submit("/decide", action=action, skill=version), "was denied")
     assert await statuses(host) == {ID: "denied"}
     await reviewer.decide("approve")
     assert await statuses(host) == {ID: "approved"}
@@ -88,34 +94,34 @@ async def test_a_page_from_before_a_denial(host, reviewer, action):
 
 async def test_a_page_from_before_a_grant_was_changed(host, reviewer):
     await approved(host, grants=["exec"])
-    ticket = await reviewer.ticket()
+    version = await reviewer.version()
     await host.revoke(ID, grants=["exec"], actor="colleague")
     assert_stale(
         host,
-        await reviewer.submit("/decide", action="grant:exec", skill=ticket),
+        await reviewer.submit("/decide", action="grant:exec", skill=version),
         "had its approval or its grants changed",
     )
     assert (await host.skill(ID)).grants == ()
 
 
 async def test_a_page_from_before_the_label_went_to_another_server(host, server, reviewer):
-    ticket = await reviewer.ticket()
+    version = await reviewer.version()
     await host.remove("docs")
-    assert_stale(host, await reviewer.submit("/decide", action="approve", skill=ticket), "is no longer offered")
+    assert_stale(host, await reviewer.submit("/decide", action="approve", skill=version), "is no longer offered")
     with Misbehaving(skills=server.skills) as other:
         await host.add("docs", other.url)
         await host.refresh()
-        assert (await reviewer.submit("/decide", action="approve", skill=ticket)).status_code == 409
+        assert (await reviewer.submit("/decide", action="approve", skill=version)).status_code == 409
         assert await statuses(host) == {ID: "pending"}
 
 
 async def test_a_selection_with_one_moved_skill_is_refused_whole(host, server, reviewer):
     server.add("returns")
     await host.refresh()
-    tickets = fields(await reviewer.page("/"), "skill")
+    versions = fields(await reviewer.page("/"), "skill")
     server.add("returns", body="Something else.\n")
-    answer = await reviewer.submit("/decide", action="approve", skill=tickets)
-    assert "docs:returns changed on its server" in words(answer)
+    answer = await reviewer.submit("/decide", action="approve", skill=versions)
+    assert "docs:returns is no longer the version that you saw" in words(answer)
     assert await statuses(host) == {ID: "pending", "docs:returns": "pending"}
 
 

@@ -135,7 +135,7 @@ async def test_who_loaded_which_version(host, server, console, reviewer):
     server.add("refunds", body="New.\n")
     new = await approved(host)
     await host.load(ID, actor="help-bot")
-    await until(lambda: not audit_tally.size(console.state.database).uncounted)
+    await until(lambda: not audit_tally.AuditTally(console.host._state.store.database).size().uncounted)
     text = words(await reviewer.page("/skill", id=ID))
     assert f"build-bot {old.fingerprint[7:19]} another version 2 loads" in text
     assert f"help-bot {new.fingerprint[7:19]} this version 1 load" in text
@@ -162,7 +162,7 @@ async def verified(console, reviewer):
 async def test_verifying_shows_an_edited_record(console, reviewer):
     assert "not been verified" in words(await reviewer.page("/audit"))
     assert re.search(r"intact All 3 records .* Last verified at \d+.* by local-user", await verified(console, reviewer))
-    with console.state.database.writing() as connection:
+    with console.host._state.store.database.writing() as connection:
         connection.execute(audit.update().where(audit.c.id == 2).values(detail="not json"))
     text = await verified(console, reviewer)
     assert "broken Record 2 does not match its hash" in text
@@ -170,10 +170,10 @@ async def test_verifying_shows_an_edited_record(console, reviewer):
 
 
 async def test_a_record_edited_to_hold_bytes_breaks_only_the_chain(console, reviewer):
-    with console.state.database.writing() as connection:
+    with console.host._state.store.database.writing() as connection:
         connection.exec_driver_sql("UPDATE audit SET uri = x'41', time = x'42', outcome = 'refused' WHERE id = 2")
         connection.exec_driver_sql("DELETE FROM tally_lanes")
-    await until(lambda: not audit_tally.size(console.state.database).uncounted)
+    await until(lambda: not audit_tally.AuditTally(console.host._state.store.database).size().uncounted)
     assert "broken" in await verified(console, reviewer)
     assert "b'A'" in (await reviewer.page("/audit.csv")).text
     assert (await reviewer.page("/audit", since="2026-01-01")).status_code == 200

@@ -1,6 +1,5 @@
 """What programs hand to a host: skills in any form, paths, and limits."""
 
-from mcp.server import Extension
 import inspect
 import typing
 from dataclasses import fields, replace
@@ -8,6 +7,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 import pytest
+from mcp.server import Extension
 
 import skillward
 from skillward import ApprovalNeeded, Host, Limits, SkillUnusable, SkillwardError, StoreError, UsageError

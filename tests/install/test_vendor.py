@@ -242,12 +242,9 @@ async def test_a_parent_that_lacks_its_nested_skill_s_files_is_not_taken_to_brin
         await outcomes(host, to, ID, "docs:refunds/inner")
 
 
-async def test_a_file_that_is_delivered_in_part_is_not_copied(host, to, monkeypatch):
-    async def in_part(skill, path):
-        return b"---\n"
-
+async def test_a_skill_file_that_would_be_delivered_in_part_is_not_copied(host, server, to):
+    server.add("refunds", body="Today is !`date`.\n")
     await approved(host)
-    monkeypatch.setattr(host, "read", in_part)
-    with pytest.raises(VerificationFailed, match="not delivered whole"):
+    with pytest.raises(GrantNeeded, match="exec grant"):
         await outcomes(host, to)
     assert not to.exists()

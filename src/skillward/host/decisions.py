@@ -40,7 +40,7 @@ class Decider:
         state = self._state
         try:
             registry = await state.sync()
-            before = [registry.find(seen.id) or _gone(seen.id, "approved") for seen, _ in requests]
+            before = [registry.known(seen.id) or _gone(seen.id, "approved") for seen, _ in requests]
             by_server = defaultdict(list)
             for skill, request in zip(before, requests, strict=True):
                 by_server[skill.server].append((skill, request))
