@@ -1,8 +1,10 @@
 """Child processes: what they inherit, what they print, and that they end."""
 
+import asyncio
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -75,6 +77,23 @@ async def test_closing_ends_a_stubborn_child_and_what_it_started(server, connect
     assert len(running(pids)) == 2
     await upstream.close()
     await until(lambda: not running(pids))
+
+
+async def test_a_restart_starts_a_new_child_and_lets_a_call_finish(server, connect, tmp_path):
+    release = threading.Event()
+    server.tool("slow", lambda arguments: release.wait(30) and "finished")
+    upstream = connect(shell(server, 'echo $$ >> pids; exec "$@"', tmp_path))
+    call = asyncio.create_task(upstream.call({"name": "slow"}, {}))
+    await until(lambda: server.seen("tools/call"))
+    upstream.restart()
+    assert await upstream.read(NOTES) == b"Notes.\n"
+    old, new = (tmp_path / "pids").read_text().split()
+    assert len(running([old, new])) == 2
+    release.set()
+    assert (await call)["content"][0]["text"] == "finished"
+    await until(lambda: not running([old]))
+    upstream.restart()  # An idle child ends at once.
+    await until(lambda: not running([new]))
 
 
 @pytest.mark.parametrize("ending", ["killed", "forgetful"])

@@ -38,8 +38,8 @@ class McpUpstream:
         self._changed = asyncio.Event()
         self._open = partial(Connection, source, limits, self._changed, credentials=credentials, label=label)
         self._current: Connection | None = None
-        self._living: set[Connection] = set()
-        self._turns = asyncio.Semaphore(PARALLEL_READS)
+        self._connections: set[Connection] = set()
+        self._read_slots = asyncio.Semaphore(PARALLEL_READS)
         self._closed = False
 
     async def __aenter__(self) -> Self:
@@ -167,10 +167,10 @@ class McpUpstream:
 
     async def close(self) -> None:
         self._closed = True
-        for connection in self._living:
+        for connection in self._connections:
             connection.abort(_closed())
-        if self._living:
-            await asyncio.wait([connection.task for connection in self._living])
+        if self._connections:
+            await asyncio.wait([connection.task for connection in self._connections])
 
     async def _connection(self) -> Connection:
         if self._closed:
@@ -178,8 +178,8 @@ class McpUpstream:
         connection = self._current
         if connection is None or connection.failure:
             connection = self._current = self._open()
-            self._living.add(connection)
-            connection.task.add_done_callback(lambda _: self._living.discard(connection))
+            self._connections.add(connection)
+            connection.task.add_done_callback(lambda _: self._connections.discard(connection))
         await connection.opened()
         return connection
 
@@ -203,8 +203,8 @@ class McpUpstream:
             method == "resources/directory/read" and not declared.directory_read
         ):
             raise ServerFault(f"the server does not declare {method}", rule="not-declared")
-        # The clock starts with the turn. Those still queued when the connection fails all fail with it, at once.
-        async with self._turns:
+        # Time in the queue does not count toward the limit. Queued requests fail at once with their connection.
+        async with self._read_slots:
             return await connection.request(method, params, self._limits.request_seconds)
 
     def _within_depth(self, result: dict[str, Any]) -> dict[str, Any]:
@@ -244,7 +244,7 @@ def _content(result: dict[str, Any], uri: str) -> bytes:
 
 def _complete(result: dict[str, Any], method: str) -> dict[str, Any]:
     if result.get("resultType") not in (None, "complete"):
-        message = f"the server wants more input or a later visit to answer {method}, and Skillward gives neither"
+        message = f"the server wants more input or a later request to answer {method}, and Skillward gives neither"
         raise ServerFault(message, rule="reply-incomplete")
     return result
 

@@ -29,7 +29,7 @@ from mcp_types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UsageError
 from skillward.limits import Limits
 from skillward.source import Source
-from skillward.sources.mcp import oauth, shortcut
+from skillward.sources.mcp import oauth
 from skillward.sources.mcp.http import BoundedClient, Refusal
 from skillward.sources.mcp.redaction import Secrets, quietly
 from skillward.sources.mcp.stdio import Child, run_child
@@ -37,7 +37,7 @@ from skillward.sources.mcp.wire import too_large
 from skillward.sources.upstream import Declaration, ErrorReply, Progress
 
 EXTENSION = "io.modelcontextprotocol/skills"
-COURTESY_SECONDS = 0.5  # For what we can do without: a subscription's acknowledgement, and ending a session.
+OPTIONAL_STEP_SECONDS = 0.5  # For steps that may be skipped: confirming a subscription, and ending a session.
 PROGRESS_BACKLOG = 64  # Updates not yet passed on; each one replaces the last anyway.
 _CLIENT = {"name": "skillward", "version": version("skillward")}
 _CHANGES = types.ResourceListChangedNotification | types.ToolListChangedNotification | types.ResourceUpdatedNotification
@@ -64,18 +64,18 @@ class Connection:
         self._http: BoundedClient | None = None
         self._requests = self._results = 0
         self._began = time.monotonic()
-        self._settled, self._done = asyncio.Event(), asyncio.Event()
+        self._negotiated, self._done = asyncio.Event(), asyncio.Event()
         self._opening = anyio.CancelScope()
         self.is_open = False
         """True from the end of negotiation on, even after a failure."""
         self.failure: SkillwardError | None = None
         # An empty context, so that the first caller's variables do not stay with the connection.
-        self.task = asyncio.create_task(self._live(), context=contextvars.Context())
+        self.task = asyncio.create_task(self._run(), context=contextvars.Context())
 
     async def opened(self) -> None:
-        await self._settled.wait()
+        await self._negotiated.wait()
         if self.failure and not self.is_open:
-            raise _again(self.failure)
+            raise _copy_of(self.failure)
 
     def retire(self, failure: SkillwardError, *, announce: bool = True) -> None:
         """Take no more requests, and close once those under way have ended."""
@@ -87,7 +87,7 @@ class Connection:
             self._done.set()
 
     def retire_if_outdated(self) -> None:
-        """Without a session or a process, nothing tells us that another server, declaring other things, has come."""
+        """Renew an old connection that has no session, since nothing else would show that the server was replaced."""
         old = time.monotonic() - self._began > self._limits.fresh_max_seconds
         if old and self.is_open and self._http and not self._http.has_session:
             self.retire(ServerUnreachable("the connection was renewed", rule="disconnected"), announce=False)
@@ -107,7 +107,7 @@ class Connection:
     ) -> dict[str, Any]:
         """Send once, and return the result as it came. `headers` are for the 2026-07-28 wire alone."""
         if self.failure:
-            raise _again(self.failure)
+            raise _copy_of(self.failure)
         try:
             msgspec.json.encode(params)  # In the SDK's task, this failure would end every other request too.
         except (TypeError, ValueError, RecursionError):
@@ -125,7 +125,7 @@ class Connection:
         try:
             with quietly():
                 async with asyncio.timeout(seconds):
-                    result = await self._send(method, params, options)
+                    result = await self._dispatcher.send_raw_request(method, params, options)
             self._results += 1
             return result
         except (MCPError, OAuthError, TimeoutError) as error:
@@ -140,34 +140,25 @@ class Connection:
             if self.failure and not self._requests:
                 self._done.set()
 
-    async def _send(self, method: str, params: dict[str, Any], options: CallOptions) -> dict[str, Any]:
-        name = options["headers"].get(inbound.MCP_NAME_HEADER)
-        if method == shortcut.METHOD and name and self._http and self._http.shortcut:
-            if (result := await self._http.shortcut.read(params, name)) is not None:
-                return result
-            if self._done.is_set() and self.failure:
-                raise _again(self.failure)
-        return await self._dispatcher.send_raw_request(method, params, options)
-
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         with quietly():
             try:
                 with anyio.CancelScope() as leaving:
                     async with AsyncExitStack() as stack:
                         await self._serve(stack)
                         if not self._child:
-                            leaving.deadline = anyio.current_time() + COURTESY_SECONDS
+                            leaving.deadline = anyio.current_time() + OPTIONAL_STEP_SECONDS
             except Exception as error:
                 self.retire(self._explain(error, "the connection", self._limits.connect_seconds))
             finally:
                 self.retire(ServerUnreachable("the connection to the server was closed", rule="disconnected"))
-                self._settled.set()
+                self._negotiated.set()
 
     async def _serve(self, stack: AsyncExitStack) -> None:
         self._dispatcher = JSONRPCDispatcher(*await self._transport(stack))
         client = types.Implementation.model_validate(_CLIENT)
         # Without callbacks the session declares, and grants, no sampling, roots or elicitation.
-        session = ClientSession(dispatcher=self._dispatcher, client_info=client, message_handler=self._hear)
+        session = ClientSession(dispatcher=self._dispatcher, client_info=client, message_handler=self._on_message)
         await stack.enter_async_context(session)
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)
@@ -178,12 +169,12 @@ class Connection:
                 if self._envelope:
                     subscribed = asyncio.Event()
                     tasks.start_soon(self._subscribe, session, subscribed)
-                    with anyio.move_on_after(COURTESY_SECONDS):
+                    with anyio.move_on_after(OPTIONAL_STEP_SECONDS):
                         await subscribed.wait()
                 self.is_open = True
         except Exception as error:
             self.retire(self._explain(error, "the first request", self._limits.connect_seconds))
-        self._settled.set()
+        self._negotiated.set()
         await self._done.wait()
 
     async def _transport(self, stack: AsyncExitStack) -> tuple[Any, Any]:
@@ -192,10 +183,8 @@ class Connection:
             self._child = await stack.enter_async_context(run_child(source, limits, self._secrets, self.retire))
             return self._child, self._child
         auth = oauth.stored_auth(source, self._credentials) if source.oauth else None
-        self._http = BoundedClient(source, limits, self._secrets, auth, self._deafened)
+        self._http = BoundedClient(source, limits, self._secrets, auth, self._on_announcements_ended)
         await stack.enter_async_context(self._http)
-        if self._http.shortcut:
-            stack.push_async_callback(self._http.shortcut.aclose)
         return await stack.enter_async_context(
             streamable_http_client(
                 source.location,
@@ -241,11 +230,11 @@ class Connection:
                 types.CLIENT_CAPABILITIES_META_KEY: {},
             }
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, _CHANGES):
             self._changed.set()
 
-    def _deafened(self) -> None:
+    def _on_announcements_ended(self) -> None:
         if not self.failure:
             self._changed.set()
 
@@ -285,13 +274,13 @@ class Connection:
             case OAuthError():
                 return oauth.explain(cause, self._secrets, self._label)
             case TimeoutError() | RequestTimeoutError() | httpx2.TimeoutException():
-                detail = self._child.last_words() if self._child else ""
+                detail = self._child.recent_output() if self._child else ""
                 message = f"the server did not answer {what} within {seconds:g} s"
                 return ServerUnreachable(message, rule="timeout", detail=detail)
             case httpx2.ConnectError() | httpx2.ProxyError() | httpx2.UnsupportedProtocol() | httpx2.InvalidURL():
                 return ServerUnreachable("could not connect to the server", detail=detail)
             case ConnectionClosedError() if self.failure:
-                return _again(self.failure)
+                return _copy_of(self.failure)
             case SessionNotFoundError():
                 return ServerUnreachable("the server has ended our session", rule="disconnected")
             case ConnectionClosedError() | httpx2.TransportError():
@@ -318,7 +307,7 @@ def _bounded(report: Progress) -> ProgressFnT:
     return bounded
 
 
-def _again(failure: SkillwardError) -> SkillwardError:
+def _copy_of(failure: SkillwardError) -> SkillwardError:
     """A copy for one more caller, since an exception that many tasks raise gathers all their tracebacks."""
     kind = ServerUnreachable if isinstance(failure, ServerUnreachable) else ServerFault
     return kind(str(failure), rule=failure.rule, detail=failure.detail)

@@ -8,7 +8,6 @@ import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
-from urllib.request import getproxies
 
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID
@@ -17,12 +16,12 @@ from skillward.errors import ServerFault, ServerUnreachable, SkillwardError
 from skillward.limits import Limits
 from skillward.source import Source
 from skillward.sources.mcp.redaction import Secrets
-from skillward.sources.mcp.shortcut import IDLE_SECONDS, Shortcut
 from skillward.sources.mcp.wire import too_large, without_lone_surrogates
 
 _HEADER_VALUE = re.compile(r"[ -~]+")
 _EVENTS, _JSON = "text/event-stream", "application/json"
 _LINGER_SECONDS = 0.05
+_IDLE_SECONDS = 4  # Uvicorn and Node close an idle connection after 5.
 
 
 class Refusal(httpx2.TransportError):
@@ -35,29 +34,29 @@ class Refusal(httpx2.TransportError):
 
 class BoundedClient(httpx2.AsyncClient):
     def __init__(
-        self, source: Source, limits: Limits, secrets: Secrets, auth: httpx2.Auth | None, deaf: Callable[[], None]
+        self,
+        source: Source,
+        limits: Limits,
+        secrets: Secrets,
+        auth: httpx2.Auth | None,
+        on_stream_end: Callable[[], None],
     ) -> None:
-        """`deaf` is called when a handshake server's stream of announcements ends."""
+        """`on_stream_end` is called when a handshake server's stream of announcements ends."""
         # Requests have deadlines of their own. This one frees the sockets of abandoned calls and of dead streams.
         timeout = httpx2.Timeout(max(limits.tool_call_seconds, limits.request_seconds) + 1)
-        tls = httpx2.create_ssl_context()
         super().__init__(
-            verify=tls,
             headers=headers_of(source, secrets),
             auth=auth,
             timeout=timeout,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=IDLE_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_SECONDS),
             event_hooks={"response": [self._bound]},
         )
-        self._source, self._bounds, self._secrets, self._deaf = source, limits, secrets, deaf
+        self._source, self._bounds, self._secrets, self._on_stream_end = source, limits, secrets, on_stream_end
         self.has_session = False
-        # Only httpx knows the way through a proxy, and only the SDK renews a token.
-        direct = auth is None and getproxies().keys() <= {"no"}
-        self.shortcut = Shortcut(source.location, tls, limits) if direct else None
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         response = await super().send(request, **options)
-        if request.method == "POST" and (error := self._objection(response)):
+        if request.method == "POST" and (error := self._error_for(response)):
             await response.aclose()
             raise Refusal(error)
         return response
@@ -67,13 +66,11 @@ class BoundedClient(httpx2.AsyncClient):
         if self._source.oauth:
             self._secrets.add(response.request.headers.get("authorization", ""))
         self.has_session |= MCP_SESSION_ID in response.request.headers
-        if self.shortcut:
-            self.shortcut.watch(response)
         announces = response.request.method == "GET" and response.is_success
-        response.stream = _Body(response, self._bounds, self._deaf if announces else None)
+        response.stream = _Body(response, self._bounds, self._on_stream_end if announces else None)
         response.headers.pop("content-encoding", None)
 
-    def _objection(self, response: httpx2.Response) -> SkillwardError | None:
+    def _error_for(self, response: httpx2.Response) -> SkillwardError | None:
         status, kind = response.status_code, _kind(response)
         if status in (401, 403):
             source = self._source

@@ -23,7 +23,8 @@ from skillward.sources.mcp.wire import too_large, without_lone_surrogates
 
 EXIT_SECONDS = 0.25  # For each of end of input and SIGTERM; a person is waiting for the command to return.
 _TAIL_BYTES = 16 * KIB  # Far more than is shown, so that a secret cut in two at its start stays out of sight.
-# Its input ends when we do, however we die. Unlike PR_SET_PDEATHSIG it reaches what `npx` or `uvx` has started.
+# This script acts when its input closes, which happens however our process ends. Unlike PR_SET_PDEATHSIG it also
+# reaches what `npx` or `uvx` has started.
 _WATCHDOG = 'read -r group && { read -r _; kill -s KILL -- "-$group"; }'
 
 
@@ -38,7 +39,7 @@ class Child(ObjectStream[SessionMessage]):
         self._tail = b""
         self._stderr = asyncio.create_task(self._drain(process.stderr))
 
-    def last_words(self) -> str:
+    def recent_output(self) -> str:
         return self._secrets.detail(self._tail.decode(errors="replace"), tail=True)
 
     async def receive(self) -> SessionMessage:
@@ -52,7 +53,7 @@ class Child(ObjectStream[SessionMessage]):
                 self._remember(line)
                 if line.startswith(b"{") and b'"jsonrpc"' in line:
                     message = "the server sent a message that is not valid JSON-RPC"
-                    self._lost(ServerFault(message, rule="reply-malformed", detail=self.last_words()))
+                    self._lost(ServerFault(message, rule="reply-malformed", detail=self.recent_output()))
                     break
         except asyncio.LimitOverrunError:
             self._lost(too_large(self._limits))
@@ -60,7 +61,7 @@ class Child(ObjectStream[SessionMessage]):
             await self._exits()
             code = self._process.returncode
             message = "the server closed its output" if code is None else f"the server exited with code {code}"
-            self._lost(ServerUnreachable(message, rule="disconnected", detail=self.last_words()))
+            self._lost(ServerUnreachable(message, rule="disconnected", detail=self.recent_output()))
         raise anyio.EndOfStream
 
     async def send(self, item: SessionMessage) -> None:
@@ -80,7 +81,7 @@ class Child(ObjectStream[SessionMessage]):
         await self.send_eof()
 
     async def end(self) -> None:
-        """End the process and its group, politely at first."""
+        """End the process and its group, by closing its input, then by SIGTERM, then by SIGKILL."""
         self._input.close()
         output = asyncio.create_task(self._drain(self._output))  # A full pipe would never report its end.
         try:
@@ -120,7 +121,7 @@ class Child(ObjectStream[SessionMessage]):
 async def run_child(
     source: Source, limits: Limits, secrets: Secrets, lost: Callable[[SkillwardError], None]
 ) -> AsyncIterator[Child]:
-    """Run the source's command until the block ends. `lost` hears why its stream ended early."""
+    """Run the source's command until the block ends. `lost` is told why its stream ended early."""
     env = get_default_environment() | {name: secrets.variable(name) for name in source.env}
     async with AsyncExitStack() as stack:
         try:
