@@ -25,7 +25,7 @@ def fix(root):
 
 
 def served(root, *, strict):
-    placed, _ = place([scan_folder(root, strict=strict)], (), (), {})
+    placed = place([scan_folder(root, strict=strict)], (), (), {}).served
     return {skill.offer.entry.uri: skill.offer.fingerprint for skill in placed.values()}
 
 
@@ -57,6 +57,17 @@ def test_file_of_a_nested_skill_is_reported_once(tmp_path):
     write_skill(tmp_path, "outer")
     write_skill(tmp_path, "outer/inner", {"a.md": "[a](gone.md)"})
     assert [found.file for found in findings(tmp_path)] == [f"{tmp_path}/outer/inner/a.md"]
+
+
+@pytest.mark.parametrize(("link", "target"), [(".agents/skills", "../skills"), (".agents/other", "../skills/demo")])
+def test_skill_behind_a_symlink_too_is_counted_and_reported_once(tmp_path, link, target):
+    write_skill(tmp_path, "skills/demo", {".env": "A=1"}, description="Use when: asked", body="[a](gone.md)")
+    alone = check_folder(str(tmp_path))
+    (tmp_path / ".agents").mkdir()
+    (tmp_path / link).symlink_to(target)
+    assert check_folder(str(tmp_path)) == alone
+    assert (alone.skills, len(alone.findings)) == (1, 3)
+    assert fix(tmp_path) == [f"repaired {tmp_path}/skills/demo/SKILL.md"]
 
 
 def test_name_of_a_checkout_is_no_fault(tmp_path):

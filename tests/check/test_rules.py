@@ -24,6 +24,7 @@ FILE = {"uri": URI, "digest": "sha256:" + "0" * 64, "size": 1}
 NUMBER = {"type": "integer", "minimum": 0, "maximum": 9}
 OBJECT = {"type": "object", "properties": {"n": NUMBER}, "required": ["n"], "additionalProperties": False}
 TOOL = {"name": "get_order", "inputSchema": OBJECT, "outputSchema": OBJECT}
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 12345\n"
 KEY = "-----BEGIN PRIVATE KEY-----\n"
 
 
@@ -189,6 +190,7 @@ EXAMPLES = {
     "too-many-files": (files(dict.fromkeys(map(str, range(512)), "")), files(dict.fromkeys(map(str, range(511)), ""))),
     "too-large": (files({"big": bytes(16 << 20)}), files({"big": bytes(15 << 20)})),
     "secret-file": (files({".env": "A=b", "cert.pem": KEY}), files({".env.example": "A=", "a.md": f"As in {KEY}"})),
+    "lfs-pointer": (files({"a.docx": POINTER}), files({"a.md": f"A pointer reads:\n\n{POINTER}"})),
     "file-name": (files({"a\\b.md": ""}), files({"100% справка #1.md": ""})),
     "file-unreadable": (unreadable, files({"locked.md": ""})),
     "special-file": (within(lambda demo: os.mkfifo(demo / "pipe")), files({"pipe": ""})),
@@ -283,8 +285,8 @@ def test_manual_has_every_rule_as_it_is():
 
 def test_every_rule_of_the_format_and_the_scan_is_weighed():
     """These modules name their rules in place, and `check` fails on a name that its table lacks."""
-    modules = ["skill/frontmatter", "skill/rules", "skill/repair", "skill/entry", "publish/found", "publish/walk"]
-    modules += ["publish/scan", "publish/placement"]
+    modules = ["skill/frontmatter", "skill/rules", "skill/repair", "skill/entry"]
+    modules += [f"sources/files/{name}" for name in ("skill_files", "walk", "scan", "placement")]
     source = "".join((ROOT / f"src/skillward/{module}.py").read_text() for module in modules)
     calls = r"(?:Error|Violation|Fault|refuse|_note|_leave)\(\s*|_at\([\w.]+, |rule="
     named = set(re.findall(rf'(?:{calls})"([a-z0-9]+(?:-[a-z0-9]+)+)"', source))

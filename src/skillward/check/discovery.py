@@ -76,7 +76,7 @@ def check_listing(items: list[Any], file: str, at: str = "") -> tuple[list[Entry
         entry, faults = check_raw_entry(raw, file, pointer := f"{at}/skills/{index}")
         if entry and entries.setdefault(entry.uri, (entry, pointer))[1] != pointer:
             faults.append(finding("uri-repeated", "it is listed before", file, pointer=f"{pointer}/uri"))
-        found += _about(raw, "uri", faults)
+        found += _with_uri(raw, "uri", faults)
     found += collision_findings((entry.name, entry.uri, file, pointer) for entry, pointer in entries.values())
     found += budget_findings([(entry.name, entry.description) for entry, _ in entries.values()], file)
     return [entry for entry, _ in entries.values()], found
@@ -96,7 +96,7 @@ def check_index(index: Any, file: str, at: str = "") -> tuple[list[IndexItem], l
         item, faults = _check_item(raw, shared, file, pointer := f"{at}/skills/{number}")
         if item and items.setdefault(item.url, (item, pointer))[1] != pointer:
             faults.append(finding("uri-repeated", "it is listed before", file, pointer=f"{pointer}/url"))
-        found += _about(raw, "url", faults)
+        found += _with_uri(raw, "url", faults)
     found += collision_findings((item.name, item.url, file, pointer) for item, pointer in items.values())
     found += budget_findings([(item.name, item.description) for item, _ in items.values()], file)
     return [item for item, _ in items.values()], found
@@ -133,7 +133,7 @@ def _check_item(raw: Any, shared: set[str], file: str, at: str) -> tuple[IndexIt
     return item if item.type == "skill-md" else None, found
 
 
-def _about(raw: Any, key: str, faults: list[Finding]) -> list[Finding]:
+def _with_uri(raw: Any, key: str, faults: list[Finding]) -> list[Finding]:
     """`faults` with their skill's URI, since nobody knows a skill by its number in a listing."""
     if not faults or not isinstance(raw, dict) or not isinstance(uri := raw.get(key), str):
         return faults

@@ -17,8 +17,8 @@ from typing import NamedTuple
 from skillward.check.references import Referrer, referrers
 from skillward.review.diff import lines
 from skillward.skill.inert import one_line
+from skillward.sources.files.disk import TooLarge, real_path
 from skillward.sources.files.scan import Rename, Scan
-from skillward.sources.files.tree import TooLarge, real_path
 from skillward.sources.files.walk import ancestors
 
 
@@ -49,10 +49,10 @@ class Plan(NamedTuple):
 def plan_repairs(scan: Scan) -> Plan:
     tree, referring = scan.tree, list[Referrer]()
     plan = Plan([], [], [], partial(_relinks, scan, referring))
-    wishes: dict[str, set[bytes | None]] = {}
+    repaired: dict[str, set[bytes | None]] = {}
     for skill in scan.rewrites:
-        wishes.setdefault(skill.files[0].location, set()).add(scan.read(skill))
-    for location, versions in wishes.items():
+        repaired.setdefault(skill.files[0].location, set()).add(scan.read(skill))
+    for location, versions in repaired.items():
         shown = _shown(scan, location)
         if len(versions) > 1:
             plan.remarks.append(f"{shown} was not repaired: the skills that link to it need different names")
@@ -207,11 +207,11 @@ def _move(old: str, new: str) -> None:
         os.makedirs(os.path.dirname(new), exist_ok=True)
         return os.rename(old, new)
     # A folder cannot move into itself, so it moves into a new one, which then takes its name.
-    shell = tempfile.mkdtemp(prefix=f"{os.path.basename(old)[:100]}-", dir=os.path.dirname(old))
+    wrapper = tempfile.mkdtemp(prefix=f"{os.path.basename(old)[:100]}-", dir=os.path.dirname(old))
     try:
-        shutil.copymode(old, shell)
-        os.rename(old, shell + new[len(old) :])
+        shutil.copymode(old, wrapper)
+        os.rename(old, wrapper + new[len(old) :])
     except OSError:
-        os.rmdir(shell)
+        os.rmdir(wrapper)
         raise
-    return os.rename(shell, old)
+    return os.rename(wrapper, old)

@@ -13,10 +13,11 @@ from skillward.skill import frontmatter, rules
 from skillward.skill.findings import Finding
 from skillward.skill.repair import locate
 from skillward.skill.uri import SKILL_FILE
+from skillward.sources.files.disk import TooLarge
 from skillward.sources.files.placement import place
 from skillward.sources.files.scan import Scan, existing_folder, scan_tree
 from skillward.sources.files.skill_files import FoundSkill
-from skillward.sources.files.tree import DiskTree, TooLarge
+from skillward.sources.files.tree import DiskTree
 from skillward.sources.files.walk import ancestors
 
 Progress = Callable[[int, int | None], None]
@@ -100,7 +101,7 @@ def _show(scan: Scan, skill: FoundSkill, path: str) -> str:
 
 
 def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
-    """The publisher's findings, weighed for an author: what it repairs as it serves is still an error."""
+    """The publisher's findings, with the severities of `check`: a fault that `serve` repairs is still an error."""
     told: list[Finding] = []
     for folder, skill in scan.found.items():
         for fault in skill.faults:
@@ -113,7 +114,7 @@ def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
             told += _left_out(scan, skill, shown[folder])
     yield from told
     places = {(known.file, known.rule) for known in told}
-    for known in (*scan.findings, *place([scan], (), (), {})[1]):
+    for known in (*scan.findings, *place([scan], (), (), {}).findings):
         if (known.file, known.rule) not in places and not _is_no_fault(scan, known, shown):
             yield finding(known.rule, known.message, known.file, line=known.line, column=known.column, fix=known.fix)
 
@@ -123,14 +124,14 @@ def _is_no_fault(scan: Scan, known: Finding, shown: dict[str, str]) -> bool:
         return known.file == shown.get("") and os.path.exists(f"{scan.tree.root}/.git")
     if known.rule == "version-control":
         return known.file == scan.tree.show(".git")
-    if known.rule in ("git-ignored", "secret-file"):  # Outside skills, such folders are nobody's concern.
+    if known.rule in ("git-ignored", "secret-file"):  # Such folders matter only inside a skill.
         path = known.file.removeprefix(scan.tree.show("x")[:-1])
         return not any(folder in shown for folder in ancestors(path))
     return False
 
 
 def _left_out(scan: Scan, skill: FoundSkill, file: str) -> Iterator[Finding]:
-    """The publisher stops at the fault that costs a skill its place, but an author wants them all at once."""
+    """The publisher stops at the first fault that it cannot repair, but an author wants to see them all."""
     location = scan.tree.target(f"{scan.tree.root}/{skill.folder}/{skill.skill_file}".replace("//", "/"))
     try:
         data = scan.tree.read(location)[0]

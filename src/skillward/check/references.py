@@ -14,8 +14,8 @@ from urllib.parse import quote
 
 from skillward.skill.inert import as_text
 from skillward.skill.links import links
+from skillward.sources.files.disk import TooLarge, real_path
 from skillward.sources.files.scan import Scan
-from skillward.sources.files.tree import TooLarge, real_path
 
 _BARE_TARGET = re.compile(r"(?:[^\s()<>#?]|\([^\s()]*\))*")
 _BRACKETED_TARGET = re.compile(r"[^>#?]*")

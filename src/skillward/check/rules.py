@@ -1,6 +1,6 @@
 """Every rule that `check` reports: its stable name, its severity and how to meet it.
 
-The tests of the format, the entries and the bytes live in `skill/`, `trust/` and `publish/`. This table only weighs
+The tests of the format, the entries and the bytes live in `skill/`, `trust/` and `sources/`. This table only rates
 what they find: an error stops some client from loading the skill or calling the tool, a warning is likely a mistake,
 and a note is advice.
 """
@@ -65,6 +65,7 @@ SECTIONS: dict[str, dict[str, Rule]] = {
         "too-many-files": _error("A skill has over 512 files", "remove files, or split the skill"),
         "too-large": _error("A skill has over 16 MiB", "remove or shrink its largest files"),
         "secret-file": _error("A file holds secrets, by its name or content", "move it out of the skill"),
+        "lfs-pointer": _error("A file is a git LFS pointer, not the real file", "commit the file without LFS"),
         "file-name": _warning("No URI can name a file", "rename it"),
         "file-unreadable": _error("A file or folder cannot be read", "check its permissions"),
         "special-file": _warning("A pipe, socket or device is left out", "remove it"),

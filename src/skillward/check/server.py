@@ -23,6 +23,7 @@ from skillward.skill.findings import Finding
 from skillward.skill.index import IndexItem
 from skillward.skill.uri import INDEX_URI, SKILL_FILE, UriError, name_of, path_within
 from skillward.source import Source
+from skillward.sources.files.lfs import is_lfs_pointer
 from skillward.sources.files.private import holds_private_key, is_secret_name
 from skillward.sources.upstream import ErrorReply
 from skillward.trust.verify import verify
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from skillward.sources.mcp.client import McpUpstream
 
 _SAMPLED = 20  # One handler answers for all skills, so more of `skills/get` and directory reads add only time.
-_WORKERS = 16  # As many as the client has turns.
+_WORKERS = 16  # As many requests as the client sends at once.
 _NO_SUCH_SKILL = "skill://skillward-check/no-such-skill/SKILL.md"
 _FIRST_WITH_HINTS = "2026-07-28"
 
@@ -49,7 +50,7 @@ async def check_server(
     from skillward.sources.mcp.client import McpUpstream  # Imports the SDK.
 
     async with McpUpstream(source, credentials=credentials) as upstream:
-        return await _Visit(upstream, progress).run()
+        return await _ServerCheck(upstream, progress).run()
 
 
 async def check_call(
@@ -70,7 +71,7 @@ async def check_call(
         return found
 
 
-class _Visit:
+class _ServerCheck:
     def __init__(self, upstream: "McpUpstream", progress: Progress) -> None:
         self.upstream, self.progress = upstream, progress
         self.found: list[Finding] = []
@@ -134,7 +135,7 @@ class _Visit:
         self.found.append(finding(rule, message, file))
 
     @contextmanager
-    def _asking(self, file: str) -> Iterator[None]:
+    def _reporting_faults(self, file: str) -> Iterator[None]:
         try:
             yield
         except UnknownSkill as error:
@@ -144,7 +145,7 @@ class _Visit:
 
     async def _list(self, method: str, key: str) -> list[Any] | None:
         """Every element, or None if they cannot be had. The first page is also checked as it came."""
-        with self._asking(method):
+        with self._reporting_faults(method):
             try:
                 page = await self.upstream.request(method)
             except ServerFault as error:
@@ -160,7 +161,7 @@ class _Visit:
 
     async def _index(self, also_listed: bool) -> tuple[bool, list[Any] | None, list[IndexItem]]:
         """Whether there is an index, its items as they came if it has any shape, and those that are usable."""
-        with self._asking(INDEX_URI):
+        with self._reporting_faults(INDEX_URI):
             try:
                 parsed = jsontext.parse(await self.upstream.read(INDEX_URI))
             except (UnknownSkill, ErrorReply):  # Servers refuse an unknown resource with all manner of codes.
@@ -201,7 +202,7 @@ class _Visit:
 
     async def _read(self, file: File | None, entry: Entry, path: str, paths: Collection[str] | None) -> None:
         uri = file.uri if file else entry.uri
-        with self._asking(uri):
+        with self._reporting_faults(uri):
             data = await self.upstream.read(uri)
             try:
                 verify(entry, path, file, data)
@@ -210,7 +211,7 @@ class _Visit:
             self._inspect(entry, path, data, paths, uri)
 
     async def _read_indexed(self, item: IndexItem) -> None:
-        with self._asking(item.url):
+        with self._reporting_faults(item.url):
             data = await self.upstream.read(item.url)
             try:
                 fields = frontmatter.parse(data)
@@ -228,6 +229,8 @@ class _Visit:
         self.found += file_findings(path, data, paths, uri)
         if any(map(is_secret_name, path.split("/"))) or holds_private_key(path.rpartition("/")[2], data):
             self._add("secret-file", "it is served, and by its name or content it holds a secret", uri)
+        if is_lfs_pointer(data):
+            self._add("lfs-pointer", "a git LFS pointer is served in place of the real file", uri)
         if path == SKILL_FILE and self.mentions:
             self.found += self.mentions.findings(entry, data.decode(errors="replace"), uri)
 
@@ -239,7 +242,7 @@ class _Visit:
         self.found += discovery.hint_findings(result, "resources/read")
 
     async def _get(self, uri: str, listed: Any) -> None:
-        with self._asking("skills/get"):
+        with self._reporting_faults("skills/get"):
             try:
                 result = await self.upstream.request("skills/get", {"uri": uri})
             except ErrorReply as error:
@@ -251,7 +254,7 @@ class _Visit:
         return None
 
     async def _get_unknown(self) -> None:
-        with self._asking("skills/get"):
+        with self._reporting_faults("skills/get"):
             try:
                 await self.upstream.request("skills/get", {"uri": _NO_SUCH_SKILL})
                 self._add("not-found-code", "a skill that does not exist got a result", "skills/get")
@@ -260,7 +263,7 @@ class _Visit:
                     self._add("not-found-code", f"a skill that does not exist got error {error.code}", "skills/get")
 
     async def _directory(self, entry: Entry) -> None:
-        with self._asking(entry.root):
+        with self._reporting_faults(entry.root):
             children, _ = await self.upstream.pages("resources/directory/read", "resources", {"uri": entry.root})
             shown = {_child(entry.root, child) for child in children}
             listed = {path.partition("/")[0] for path in entry.by_path()}

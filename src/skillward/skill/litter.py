@@ -1,6 +1,34 @@
 """The files and folders that editors, file managers and language tools leave behind."""
 
+import re
+
+_NAMES = frozenset(
+    (
+        # File managers
+        *(".ds_store", ".appledouble", ".fseventsd", ".localized", ".spotlight-v100", ".temporaryitems", ".trashes"),
+        *("__macosx", "icon\r", "$recycle.bin", "desktop.ini", "ehthumbs.db", "thumbs.db", ".directory", "@eadir"),
+        # Editors. Vim creates `4913` to learn whether it may write to a folder.
+        *(".idea", ".vs", ".vscode", ".netrwhist", "4913"),
+        # Language tools
+        *("__pycache__", ".coverage", ".hypothesis", ".ipynb_checkpoints", ".mypy_cache", ".nox", ".pytest_cache"),
+        *(".ruff_cache", ".tox", ".venv", "node_modules", ".eslintcache", ".rhistory"),
+    )
+)
+_STARTS = ("._", ".#", "~$", ".~lock.", ".goutputstream-", ".fuse_hidden", ".nfs0", ".trash-")
+_ENDINGS = (
+    *("~", ".swp", ".kate-swp", ".crswap", "___jb_old___", "___jb_tmp___"),
+    *(".pyc", ".pyo", ".egg-info"),
+    *(":zone.identifier", "\uf03azone.identifier"),  # WSL stores the colon as a private-use character.
+)
+_SWAP_OR_AUTOSAVE = re.compile(r"(?:\..*)?\.sw[a-px]|#.+#", re.DOTALL)
+
 
 def is_litter(name: str) -> bool:
-    """By one name in a path. Unless git tracks it, litter is no part of a skill."""
-    return name in (".DS_Store", "__pycache__")
+    """Whether one name in a path is that of litter. Unless git tracks it, litter is no part of a skill."""
+    name = name.lower()
+    return (
+        name in _NAMES
+        or name.startswith(_STARTS)
+        or name.endswith(_ENDINGS)
+        or (name.startswith((".", "#")) and _SWAP_OR_AUTOSAVE.fullmatch(name) is not None)
+    )

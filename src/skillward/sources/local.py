@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -12,24 +12,29 @@ from skillward.catalog.catalog import ANYONE
 from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill, UsageError
 from skillward.limits import Limits
 from skillward.skill.findings import Finding
-from skillward.skill.uri import skill_path
+from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.source import Source
 from skillward.sources.files.catalog import PublishedCatalog
+from skillward.sources.files.disk import ReadFailed
 from skillward.sources.files.placement import Placed
+from skillward.sources.files.scan import Scan
+from skillward.sources.files.scans import Snapshot
 from skillward.sources.files.single_skill_scan import SingleSkill, scan_single_skill
 from skillward.sources.files.skill_files import as_unicode
 from skillward.sources.files.tree import Tree
+from skillward.sources.files.walk import ancestors
 from skillward.sources.upstream import Declaration, Listing, Place, Progress
 
 
 class LocalUpstream:
-    """What `skillward serve SOURCE` would answer."""
+    """What `skillward serve SOURCE` would list, with each skill once. A failed read raises `ServerUnreachable`."""
 
     def __init__(self, source: Source, limits: Limits) -> None:
-        self._source = source
+        self._source, self._limits = source, limits
         self._ttl_ms = int(limits.fresh_max_seconds * 1000) if source.kind == "git" else 0
         self._catalog: PublishedCatalog | None = None
         self._single: SingleSkill | None = None  # The last skill that was scanned alone.
+        self._folders: dict[str, str] = {}  # By URI, where a whole scan last saw each skill.
 
     @property
     def findings(self) -> list[Finding]:
@@ -41,41 +46,59 @@ class LocalUpstream:
 
     async def listing(self) -> Listing:
         catalog = await self._rescanned()
-        offers, placed = (await catalog.view(ANYONE)).listed, catalog.snapshot.placed
+        listed, snapshot = (await catalog.view(ANYONE)).listed, catalog.snapshot
+        placement = snapshot.placement
         return Listing(
             declaration=await self.declaration(),
             form="extension",
-            items=msgspec.to_builtins([offer.entry for offer in offers]),
+            items=msgspec.to_builtins([offer.entry for offer in listed]),
             ttl_ms=self._ttl_ms,
             notes=tuple(f"{found.place}: {found.message}" for found in self.findings),
-            places={offer.entry.uri: Place(as_unicode(placed[offer.id].skill.folder)) for offer in offers},
+            places={offer.entry.uri: _place(placement.served[offer.id], placement.aliases) for offer in listed},
+            unusable={uri: ("lfs-pointer", skill.lfs_problem) for uri, skill in placement.unusable.items()},
+            unreadable=tuple(map(as_unicode, self._scan(snapshot).unreadable)),
         )
 
     async def get(self, uri: str) -> Any:
         if single := await self._scanned_alone(uri):
             self._single = single
             return msgspec.to_builtins(single.placed.offer.entry)
-        view = await (await self._rescanned()).view(ANYONE)
-        if uri not in view.by_uri:
+        snapshot = (await self._rescanned()).snapshot
+        if unusable := snapshot.placement.unusable.get(uri):
+            raise UnknownSkill("The source cannot serve this skill.", rule="lfs-pointer", detail=unusable.lfs_problem)
+        placed = snapshot.placement.served.get(skill_path(uri))
+        if not placed or placed.offer.listed:
+            self._check_readable(uri, self._scan(snapshot))
+        if not placed or not placed.offer.listed or placed.offer.entry.uri != uri:
             raise UnknownSkill("The source has no such skill.")
-        return msgspec.to_builtins(view.by_uri[uri].entry)
+        return msgspec.to_builtins(placed.offer.entry)
 
     async def read(self, uri: str) -> bytes:
-        if not self._catalog and self._single and (data := await asyncio.to_thread(self._single.read, uri)) is not None:
-            return data
+        if not self._catalog and self._single:
+            with self._reading():
+                if (data := await asyncio.to_thread(self._single.read, uri)) is not None:
+                    return data
         catalog = self._catalog or await self._rescanned()
-        if not (found := (await catalog.view(ANYONE)).locate(uri)):
-            raise UnknownSkill("The source has no such file.")
-        return await catalog.read(found.offer, found.path, ANYONE)
+        with suppress(UnknownSkill), self._reading():
+            if found := (await catalog.view(ANYONE)).locate(uri):
+                return await catalog.read(found.offer, found.path, ANYONE)
+        for failure in catalog.snapshot.failures:
+            raise self._unreachable(failure.for_people())
+        scan = self._scan(catalog.snapshot)
+        skills = (f"{folder}/{SKILL_FILE}" for folder in ancestors(uri))
+        self._check_readable(next((skill for skill in skills if skill in self._folders), uri), scan)
+        raise UnknownSkill("The source has no such file, or the file has changed since it was listed.")
 
     async def read_skills(self, wanted: Mapping[str, Collection[str]]) -> dict[str, dict[str, bytes]]:
         single = self._single
+        tree: Tree
         if not self._catalog and single and wanted.keys() <= {single.placed.offer.entry.uri}:
-            return await asyncio.to_thread(_read_files, {single.placed.offer.id: single.placed}, single.tree, wanted)
-        snapshot = (self._catalog or await self._rescanned()).snapshot
-        if not (tree := snapshot.trees[0]):
-            raise ServerUnreachable(f"The {self._source.kind} source cannot be read.")
-        return await asyncio.to_thread(_read_files, snapshot.placed, tree, wanted)
+            skills, tree = {single.placed.offer.id: single.placed}, single.tree
+        else:
+            snapshot = (self._catalog or await self._rescanned()).snapshot
+            skills, tree = snapshot.placement.served, self._scan(snapshot).tree
+        with self._reading():
+            return await asyncio.to_thread(_read_files, skills, tree, wanted)
 
     async def tools(self) -> list[dict[str, Any]]:
         return []
@@ -96,8 +119,8 @@ class LocalUpstream:
         """None where a whole scan is needed: to tell, to report a failure, or to bring `read` up to date."""
         single = None
         if self._source.kind == "folder":
-            with suppress(ServerUnreachable):
-                single = await asyncio.to_thread(scan_single_skill, self._source.address, uri)
+            with suppress(ServerUnreachable), self._reading():
+                single = await asyncio.to_thread(scan_single_skill, self._source.address, uri, self._limits)
         if single and self._catalog:
             known = (await self._catalog.view(ANYONE)).by_uri.get(uri)
             return single if known and known.fingerprint == single.placed.offer.fingerprint else None
@@ -105,17 +128,48 @@ class LocalUpstream:
 
     async def _rescanned(self) -> PublishedCatalog:
         started = time.monotonic()
-        try:
-            catalog = self._catalog or PublishedCatalog([self._source.address])
+        with self._reading():
+            catalog = self._catalog or PublishedCatalog([self._source.address], limits=self._limits)
             await catalog.refresh()
-        except (UsageError, ServerUnreachable) as error:  # The message has the address, which is not for agents.
-            raise ServerUnreachable(
-                f"The {self._source.kind} source cannot be read.", detail=error.for_people()
-            ) from None
         if self._source.kind == "folder":  # A large one is not scanned for more than a tenth of the time.
             self._ttl_ms = int((time.monotonic() - started) * 10_000)
-        self._catalog = catalog
+        self._catalog, self._single = catalog, None
+        self._folders |= {
+            placed.offer.entry.uri: placed.skill.folder for placed in catalog.snapshot.placement.served.values()
+        }
         return catalog
+
+    def _scan(self, snapshot: Snapshot) -> Scan:
+        if scan := snapshot.scans[0]:
+            return scan
+        raise self._unreachable(snapshot.failures[0].for_people())
+
+    def _check_readable(self, uri: str, scan: Scan) -> None:
+        """Raise `ServerUnreachable` if what we may not read could be this skill, or a part of it."""
+        if (folder := self._folders.get(uri)) is None:  # A URI comes from a skill's name, so any folder may be its own.
+            paths = scan.unexplored
+        else:
+            paths = [at for at in scan.unreadable if at == folder or folder in ancestors(at) or at in ancestors(folder)]
+        if paths:
+            raise self._unreachable(f"{scan.tree.show(paths[0])} cannot be read; check its permissions")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (UsageError, ServerUnreachable) as error:
+            raise self._unreachable(error.for_people()) from None
+        except OSError as error:  # Even an import needs a descriptor.
+            raise self._unreachable(ReadFailed.because_of(error).for_people()) from None
+
+    def _unreachable(self, detail: str) -> ServerUnreachable:
+        """Paths and URLs go in the detail, because the message may reach an agent."""
+        return ServerUnreachable(f"The {self._source.kind} source cannot be read.", detail=detail)
+
+
+def _place(placed: Placed, aliases: Mapping[str, list[str]]) -> Place:
+    skill, others = placed.skill, aliases.get(placed.offer.entry.uri, ())
+    return Place(as_unicode(skill.folder), tuple(others), tuple(map(as_unicode, skill.left_out)))
 
 
 def _read_files(

@@ -1,4 +1,3 @@
-import dataclasses
 import os
 import shutil
 
@@ -6,8 +5,8 @@ import pytest
 
 from skillward.catalog.catalog import ANYONE
 from skillward.errors import ServerUnreachable, SkillUnusable, UnknownSkill, UsageError
-from skillward.limits import LIMITS
-from skillward.sources.files import tree
+from skillward.limits import Limits
+from skillward.sources.files import disk, tree
 from skillward.sources.files.catalog import PublishedCatalog
 from skillward.sources.files.dynamic import DynamicSkill
 from tests.support.publishing import served
@@ -63,10 +62,9 @@ async def test_what_is_swapped_in_after_the_scan_neither_leaks_nor_blocks(tmp_pa
     assert await served(catalog) == {"pdf": {"SKILL.md": skill_text("pdf").encode()}}
 
 
-async def test_the_cache_keeps_only_what_was_read_last(tmp_path, monkeypatch):
-    monkeypatch.setattr("skillward.sources.files.catalog.LIMITS", dataclasses.replace(LIMITS, body_cache_bytes=25_000))
+async def test_the_cache_keeps_only_what_was_read_last(tmp_path):
     folder = write_skill(tmp_path, "pdf", {name: name * 10_000 for name in "abc"})
-    catalog, offer = await opened(tmp_path)
+    catalog, offer = await opened(tmp_path, limits=Limits(body_cache_bytes=25_000))
     for name in "abac":
         await catalog.read(offer, name, ANYONE)
     shutil.rmtree(folder)
@@ -76,7 +74,7 @@ async def test_the_cache_keeps_only_what_was_read_last(tmp_path, monkeypatch):
 
 
 async def test_refresh_reads_only_what_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr(tree, "_CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
     write_skill(tmp_path, "same", {"a.md": "a"})
     folder = write_skill(tmp_path, "pdf", {"a.md": "a", "b.md": "b"})
     catalog = PublishedCatalog([tmp_path])

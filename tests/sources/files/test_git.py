@@ -1,4 +1,3 @@
-import dataclasses
 import socket
 import tempfile
 import threading
@@ -9,9 +8,11 @@ import pytest
 
 from skillward.catalog.catalog import ANYONE
 from skillward.errors import ServerUnreachable, UsageError
-from skillward.limits import LIMITS
+from skillward.limits import Limits
 from skillward.sources.files.catalog import PublishedCatalog
 from skillward.sources.files.git import split_git_source
+from skillward.sources.local import LocalUpstream
+from skillward.sources.parsing import parse_source
 from tests.support.processes import eventually
 from tests.support.publishing import commit, git, publish, served
 from tests.support.skills import skill_text, write_skill
@@ -130,10 +131,23 @@ async def test_a_refusal_neither_prompts_nor_shows_credentials(credentials):
     assert "hunter2" not in caught.value.for_people() + str(catalog.findings)
 
 
-async def test_a_silent_server_is_given_up_on(monkeypatch):
-    monkeypatch.setattr("skillward.sources.files.git.LIMITS", dataclasses.replace(LIMITS, git_seconds=0.2))
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ServerUnreachable, match="took over"):
-        await PublishedCatalog([f"git+http://127.0.0.1:{silent.getsockname()[1]}/a"]).refresh()
+async def test_a_silent_server_is_given_up_on():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        source = parse_source(f"git+http://127.0.0.1:{silent.getsockname()[1]}/a")
+        with pytest.raises(ServerUnreachable) as caught:
+            await LocalUpstream(source, Limits(git_seconds=0.2)).listing()
+    assert "took over 0.2 s" in caught.value.detail
+
+
+@pytest.mark.parametrize("limit", ["repository_bytes", "repository_paths_bytes"])
+async def test_a_repository_over_a_limit_is_refused(tmp_path, limit):
+    write_skill(tmp_path, "pdf", {f"{number}.md": str(number) for number in range(50)})
+    commit(tmp_path)
+    source = parse_source(f"git+file://{tmp_path}")
+    assert (await LocalUpstream(source, Limits(**{limit: 10_000})).listing()).items
+    with pytest.raises(ServerUnreachable) as caught:
+        await LocalUpstream(source, Limits(**{limit: 1000})).listing()
+    assert "over 1,000 bytes" in caught.value.detail
 
 
 async def test_leaving_ends_a_fetch():

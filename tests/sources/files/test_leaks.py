@@ -30,6 +30,11 @@ SECRETS = {
     "locked.md": b"The key:\n" + LOCKED,
     "key.der": EC.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption()),
 }
+for codec in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
+    SECRETS[f"{codec}.txt"] = PEM.encode(codec)
+    SECRETS[f"{codec}-bom.txt"] = f"\ufeff{PEM}".replace("\n", "\r\n").encode(codec)
+    SECRETS[f"{codec}-cut.txt"] = f"\ufeff{PEM[:40]}".encode(codec)
+    SECRETS[f"{codec}.json"] = f'{{"ключ": {json.dumps(PEM)}}}'.encode(codec)
 
 
 async def paths_and_rules(*sources):
@@ -50,6 +55,7 @@ async def test_examples_and_placeholders_are_no_secrets(tmp_path):
     header = PEM.splitlines()[0]
     files = dict.fromkeys([".env.example", "sample.env", "id_rsa.pub", "environment.md"], "x")
     files |= {"a.md": f"Like:\n{header}\nMIIEvQIBADANBg...\n", "b.md": f"Like:\n{header}\n{'X' * 64}\n", "s.key": "PK"}
+    files |= {"wide.md": files["b.md"].encode("utf-16")}
     write_skill(tmp_path, "pdf", files)
     assert await paths_and_rules(tmp_path) == ({f"pdf/{name}" for name in files}, [])
 
@@ -79,7 +85,7 @@ async def test_ignored_files_are_left_out_unless_tracked(tmp_path):
     )
 
 
-async def test_ignore_rules_count_only_from_inside_the_root(tmp_path):
+async def test_a_folder_that_git_ignores_is_served_when_it_is_named(tmp_path):
     (tmp_path / ".gitignore").write_text(".venv\n")
     commit(tmp_path)
     write_skill(tmp_path, ".venv/skills/pdf")

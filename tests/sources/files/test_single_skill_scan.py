@@ -13,6 +13,7 @@ from tests.support.skills import skill_text, write_skill
 
 PLAIN = ["plain", "team/deep", "outer", "linked", "tidy"]
 OTHERS = ["outer/inner", "team/renamed", "team/wrong", "Caps/one", "caps/one", "ignored", "absent", "../plain", "team"]
+OTHERS += ["mirror/deep"]
 
 
 @pytest.fixture
@@ -27,6 +28,7 @@ def folder(tmp_path):
     (root / "tidy/debug.log").write_text("Ignored from above.\n")
     (root / "linked/shared.md").symlink_to("../plain/notes.md")
     (root / "linked/everything").symlink_to("..")
+    (root / "mirror").symlink_to("team")
     return root
 
 
@@ -55,7 +57,7 @@ async def test_a_load_in_a_new_process_reads_no_other_skill(folder, monkeypatch)
     monkeypatch.setattr(DiskTree, "read", lambda tree, at, *limit: opened.append(at) or read(tree, at, *limit))
     async with Host() as host:
         assert await host.read("docs:plain", "notes.md") == b"Notes of plain.\n"
-    assert {at.partition("/skills/")[2] for at in opened} == {".gitignore", "plain/SKILL.md", "plain/notes.md"}
+    assert {at.partition("/skills/")[2] for at in opened} == {"plain/SKILL.md", "plain/notes.md"}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ lists, so an edit or a swapped symlink between a scan and a read can fail a read
 import asyncio
 import os
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
@@ -17,12 +18,13 @@ from skillward.catalog.catalog import Activation, Caller, Catalog
 from skillward.catalog.recent import Recent
 from skillward.catalog.view import Offer, View
 from skillward.errors import SkillUnusable, UnknownSkill, UsageError
-from skillward.limits import KIB, LIMITS
+from skillward.limits import KIB, LIMITS, Limits
 from skillward.skill import frontmatter
 from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE, encode_path
+from skillward.sources.files.disk import ReadFailed
 from skillward.sources.files.dynamic import DynamicSkill
-from skillward.sources.files.placement import Namespace, make_offer
+from skillward.sources.files.placement import Namespace, Placement, make_offer
 from skillward.sources.files.scans import Snapshot, Sources, matters
 from skillward.sources.files.skill_files import FoundFile
 from skillward.sources.files.tree import Tree
@@ -30,6 +32,8 @@ from skillward.sources.files.watch import Watcher, watcher_for
 
 _INLINE_BYTES = 256 * KIB  # A smaller file is read and hashed sooner than a thread would take it up.
 _RETRY_SECONDS = 30  # Between tries of a repository or a dynamic skill that failed.
+_GIT_FILES_SECONDS = 0.4  # Between looks at git's own files and at the ignore files above a folder.
+_REREAD_SECONDS = 1  # The shortest pause before a folder that we failed to read is scanned again.
 _POLLING = Finding(
     rule="watch-limit",
     severity="warning",
@@ -41,8 +45,8 @@ _POLLING = Finding(
 class PublishedCatalog(Catalog):
     """A source is one skill's folder, any tree of them, or `git+URL[@REF]`.
 
-    A source that fails costs only its own skills, and is one of the `findings`. `report` is called on the event loop,
-    once for each new finding.
+    A source that fails costs only its own skills, and is one of the `findings`. One that we fail to read keeps the
+    skills of its last scan. `report` is called on the event loop, once for each new finding.
     """
 
     ttl_ms = 1000
@@ -56,6 +60,7 @@ class PublishedCatalog(Catalog):
         unlisted: Collection[str] = (),
         dynamic: Sequence[DynamicSkill] = (),
         report: Callable[[Finding], None] | None = None,
+        limits: Limits = LIMITS,
     ) -> None:
         namespace = Namespace()
         for skill in dynamic:
@@ -64,15 +69,17 @@ class PublishedCatalog(Catalog):
         self.secret = os.fsencode(os.environ.get("SKILLWARD_HANDLE_KEY", "")) or os.urandom(32)
         self.findings: list[Finding] = []
         self._unlisted, self._report = frozenset(unlisted), report
-        self._sources = Sources(sources, strict=strict, reserved=[s.path for s in dynamic], unlisted=self._unlisted)
+        self._sources = Sources(
+            sources, strict=strict, reserved=[s.path for s in dynamic], unlisted=self._unlisted, limits=limits
+        )
         self._dynamic = {encode_path(skill.path): skill for skill in dynamic}
         self._generated: dict[str, Offer | Finding] = {}
-        self._snapshot = Snapshot({}, (), [], [])
+        self._snapshot = Snapshot(Placement({}, {}, {}, []), (), [], [])
         self._view: View | None = None
         self._watcher: Watcher | None = None
         self._updating = anyio.Lock()
         self._change = anyio.Event()
-        self._cache: Recent[str, bytes] = Recent(LIMITS.body_cache_bytes)
+        self._cache: Recent[str, bytes] = Recent(limits.body_cache_bytes)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -122,9 +129,9 @@ class PublishedCatalog(Catalog):
         data = file.read(tree) if file.size <= _INLINE_BYTES else await anyio.to_thread.run_sync(file.read, tree)
         if data is None:
             async with self._updating:
-                if self._holds(offer):  # Else another read has just done this.
+                if self._is_current(offer):  # Else another read has just done this.
                     await self._update({file.location})
-            raise _moved_on(offer)
+            raise _outdated(offer)
         self._cache.put(file.digest, data, len(data))
         return data
 
@@ -141,21 +148,21 @@ class PublishedCatalog(Catalog):
             file, tree = self._find(offer, SKILL_FILE)
         except UnknownSkill:
             return ""
-        data = file.read(tree)  # Past the cache, which belongs to the event loop and to what clients read.
+        data = file.read(tree)  # Skip the cache, which only the event loop may use.
         return frontmatter.split(data.decode()).body if data else ""
 
-    def _holds(self, offer: Offer) -> bool:
-        placed = self._snapshot.placed.get(offer.id)
+    def _is_current(self, offer: Offer) -> bool:
+        placed = self._snapshot.placement.served.get(offer.id)
         return placed is not None and placed.offer.fingerprint == offer.fingerprint
 
     def _find(self, offer: Offer, path: str) -> tuple[FoundFile, Tree]:
         snapshot = self._snapshot
-        placed = snapshot.placed.get(offer.id)
-        if not placed or placed.offer.fingerprint != offer.fingerprint or not (tree := snapshot.trees[placed.source]):
-            raise _moved_on(offer)
+        placed = snapshot.placement.served.get(offer.id)
+        if not placed or placed.offer.fingerprint != offer.fingerprint or not (scan := snapshot.scans[placed.source]):
+            raise _outdated(offer)
         for file in placed.files:
             if file.path == path:
-                return file, tree
+                return file, scan.tree
         raise _no_file(offer)
 
     async def _first_view(self) -> View:
@@ -169,6 +176,8 @@ class PublishedCatalog(Catalog):
                     await self._update(None, fetch=not self._view)
             async with anyio.create_task_group() as group, aclosing(watcher.batches()) as batches:
                 group.start_soon(self._retry)
+                group.start_soon(self._reread)
+                group.start_soon(self._follow_git_files)
                 async for changed in batches:
                     if changed is None or any(map(matters, changed)):
                         async with self._updating:
@@ -180,6 +189,24 @@ class PublishedCatalog(Catalog):
             if self._snapshot.failures or any(isinstance(made, Finding) for made in self._generated.values()):
                 async with self._updating:
                     await self._update((), fetch=True)
+
+    async def _reread(self) -> None:
+        """Scan again what we failed to read, in at most a fifth of the time."""
+        took = 0.0
+        while True:
+            await anyio.sleep(max(_REREAD_SECONDS, 4 * took))
+            started = time.monotonic()
+            if any(isinstance(failure, ReadFailed) for failure in self._snapshot.failures):
+                async with self._updating:
+                    await self._update(())
+            took = time.monotonic() - started
+
+    async def _follow_git_files(self) -> None:
+        while self._sources.folders:
+            await anyio.sleep(_GIT_FILES_SECONDS)
+            if changed := await anyio.to_thread.run_sync(self._sources.changed_git_files, abandon_on_cancel=True):
+                async with self._updating:
+                    await self._update(changed)
 
     async def _update(self, changed: Collection[str] | None, *, fetch: bool = False) -> View:
         if fetch:
@@ -201,7 +228,7 @@ class PublishedCatalog(Catalog):
         return self._publish()
 
     def _publish(self) -> View:
-        offers = [placed.offer for placed in self._snapshot.placed.values()]
+        offers = [placed.offer for placed in self._snapshot.placement.served.values()]
         offers += [made for made in self._generated.values() if isinstance(made, Offer)]
         view = self._view
         if not view or len(offers) != len(view.offers) or not all(_is_in(view, offer) for offer in offers):
@@ -238,16 +265,16 @@ class PublishedCatalog(Catalog):
         if (current := make_offer(skill.path, entry, self._unlisted)).fingerprint != offer.fingerprint:
             self._generated[skill.path] = current
             self._publish()
-            raise _moved_on(offer)
+            raise _outdated(offer)
         return files
 
 
 def _is_in(view: View, offer: Offer) -> bool:
     known = view.by_id.get(offer.id)
-    return known is not None and known.fingerprint == offer.fingerprint
+    return known is not None and known.fingerprint == offer.fingerprint and known.listed == offer.listed
 
 
-def _moved_on(offer: Offer) -> UnknownSkill:
+def _outdated(offer: Offer) -> UnknownSkill:
     return UnknownSkill(f"The skill {offer.id} has changed or gone since it was listed. Get or load it again.")
 
 

@@ -1,6 +1,7 @@
 """Git's ignore rules, for a walk that asks about each folder before what is in it."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 _END = "\0"  # In no file's name.
@@ -22,28 +23,10 @@ class IgnoreFile:
     """
 
     def __init__(self, base: str, text: str) -> None:
-        from pathspec import GitIgnoreSpec  # Slow to import, and most single skills have no ignore file.
-
         self._start = len(base.rstrip("/")) + 1
-        self._for_names: list[_Pattern] = []
-        self._for_paths: list[tuple[int | None, _Pattern]] = []
+        self._for_names, self._for_paths = _compile(text)
         self._by_name: dict[tuple[str, bool], _Pattern | None] = {}
         self._by_depth: dict[int, list[_Pattern]] = {}
-        for number, line in enumerate(text.splitlines()):
-            line = line.rstrip(" ") + " " * line.rstrip(" ").endswith("\\")
-            glob = re.sub(r"(^!?|/)\*\*$", r"\1**/*", line.removesuffix("/"))
-            try:
-                compiled = GitIgnoreSpec.from_lines([glob + _END], backend="simple").patterns
-            except (ValueError, re.error):  # Git skips a malformed pattern too.
-                continue
-            if not glob or not compiled or compiled[0].regex is None:
-                continue
-            pattern = _Pattern(number, compiled[0].regex, bool(compiled[0].include), line.endswith("/"))
-            glob = glob.removeprefix("!")
-            if "/" not in glob.removeprefix("**/"):
-                self._for_names.append(pattern)
-            else:
-                self._for_paths.append((None if "**" in glob else glob.lstrip("/").count("/"), pattern))
 
     def verdict(self, location: str, name: str, is_folder: bool) -> bool | None:
         """Whether the last pattern that matches ignores the entry; None if none matches."""
@@ -58,6 +41,31 @@ class IgnoreFile:
             if other and (not last or other.number > last.number):
                 last = other
         return last.ignores if last else None
+
+
+@lru_cache(maxsize=64)  # Each scan of a single skill meets the same files again.
+def _compile(text: str) -> tuple[list[_Pattern], list[tuple[int | None, _Pattern]]]:
+    """The patterns for names, and those for paths with the one depth at which each can match, if there is one."""
+    from pathspec import GitIgnoreSpec  # Slow to import, and most single skills have no ignore file.
+
+    for_names: list[_Pattern] = []
+    for_paths: list[tuple[int | None, _Pattern]] = []
+    for number, line in enumerate(text.splitlines()):
+        line = line.rstrip(" ") + " " * line.rstrip(" ").endswith("\\")
+        glob = re.sub(r"(^!?|/)\*\*$", r"\1**/*", line.removesuffix("/"))
+        try:
+            compiled = GitIgnoreSpec.from_lines([glob + _END], backend="simple").patterns
+        except (ValueError, re.error):  # Git skips a malformed pattern too.
+            continue
+        if not glob or not compiled or compiled[0].regex is None:
+            continue
+        pattern = _Pattern(number, compiled[0].regex, bool(compiled[0].include), line.endswith("/"))
+        glob = glob.removeprefix("!")
+        if "/" not in glob.removeprefix("**/"):
+            for_names.append(pattern)
+        else:
+            for_paths.append((None if "**" in glob else glob.lstrip("/").count("/"), pattern))
+    return for_names, for_paths
 
 
 def _last_match(patterns: list[_Pattern], path: str, is_folder: bool) -> _Pattern | None:
@@ -75,8 +83,12 @@ class Scope(NamedTuple):
     """Innermost first."""
     repository: str = ""
     """Where to ask git which files are tracked."""
+    index_file: str = ""
+    """The file in which git records that. Empty outside a repository."""
     ignored: bool = False
     """The folder itself is ignored, and is entered only for its tracked files."""
+    litter: bool = False
+    """The folder is litter within a skill, and is entered only for its tracked files."""
 
     def ignores(self, location: str, name: str, is_folder: bool) -> bool:
         if self.ignored:

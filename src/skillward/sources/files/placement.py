@@ -7,6 +7,7 @@ another's URI folder unless that one lists its files, with the same digests: one
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,6 +17,7 @@ from skillward.skill.entry import Entry, EntryError, File, check_entry, fingerpr
 from skillward.skill.findings import Finding
 from skillward.skill.repair import name_for
 from skillward.skill.uri import SKILL_FILE, encode_path, file_uri
+from skillward.sources.files.aliases import SkillPath, find_aliases
 from skillward.sources.files.scan import Scan
 from skillward.sources.files.skill_files import FoundFile, FoundSkill, as_unicode
 from skillward.sources.files.walk import ancestors
@@ -30,6 +32,16 @@ class Placed(msgspec.Struct, frozen=True, gc=False):
     skill: FoundSkill
     files: tuple[FoundFile, ...]
     """In the order of the entry's."""
+
+
+class Placement(NamedTuple):
+    served: dict[str, Placed]
+    """By id. An alias is served unlisted."""
+    aliases: dict[str, list[str]]
+    """By a skill's URI, those of its aliases."""
+    unusable: dict[str, FoundSkill]
+    """By URI, the skills that are not served because a file is a git LFS pointer."""
+    findings: list[Finding]
 
 
 class Namespace:
@@ -61,40 +73,58 @@ def make_offer(path: str, entry: Entry, unlisted: Collection[str]) -> Offer:
 
 def place(
     scans: Sequence[Scan | None], reserved: Collection[str], unlisted: Collection[str], before: dict[str, Placed]
-) -> tuple[dict[str, Placed], list[Finding]]:
-    """Every skill by its id, around the `reserved` paths. An unchanged skill keeps its object from `before`."""
+) -> Placement:
+    """Place every skill, avoiding the `reserved` paths. An unchanged skill keeps its object from `before`."""
     sources = {number: scan for number, scan in enumerate(scans) if scan}
     nestings = {number: _nesting(scan) for number, scan in sources.items()}
-    paths, findings = _outermost_paths(sources, nestings, reserved)
-    placed = {}
+    aliases = find_aliases({number: (scan.tree.root, scan.by_folder) for number, scan in sources.items()})
+    paths, findings = _outermost_paths(sources, nestings, reserved, aliases)
+    placement = Placement({}, {}, {}, findings)
     for number, scan in sources.items():
         inside: dict[str, list[FoundSkill]] = {}
         path_of = paths[number]
-        for skill in scan.skills:
+        for skill in scan.with_uri:
             if (parent := nestings[number].get(skill.folder)) is not None:
                 path_of[skill.folder] = f"{path_of[parent]}/{_moved(scan, skill, parent)}"
                 inside.setdefault(parent, []).append(skill)
         files_of: dict[str, tuple[FoundFile, ...]] = {}
-        for skill in reversed(scan.skills):
+        for skill in reversed(scan.with_uri):
             path, files = path_of[skill.folder], skill.files
             if nested := inside.get(skill.folder):
                 files = _with_nested(files, {path_of[s.folder][len(path) + 1 :]: files_of[s.folder] for s in nested})
             files_of[skill.folder] = files
-            old = before.get(encode_path(path))
+            is_alias = (number, skill.folder) in aliases
+            if skill.lfs_problem:
+                if not is_alias:
+                    placement.unusable[_uri(path)] = skill
+                continue
+            spelled = encode_path(path)
+            listed = not is_alias and path not in unlisted and spelled not in unlisted
+            old = before.get(spelled)
             try:
-                same = old and old.skill is skill and old.source == number and old.files == files
-                new = old if old and same else Placed(_offer(path, skill, files, unlisted), number, skill, files)
-                placed[new.offer.id] = new
+                if old and old.skill is skill and (old.source, old.offer.listed, old.files) == (number, listed, files):
+                    placement.served[old.offer.id] = old
+                else:
+                    offer = make_offer(path, _entry(path, skill, files), () if listed else (path,))
+                    placement.served[offer.id] = Placed(offer, number, skill, files)
             except EntryError as error:
-                message, file = f"{error}; the skill is left out", _shown(scan, skill)
-                findings.append(Finding(rule=error.rule, severity="error", message=message, file=file))
-    return placed, findings
+                if not is_alias:
+                    message, file = f"{error}; the skill is left out", _shown(scan, skill)
+                    findings.append(Finding(rule=error.rule, severity="error", message=message, file=file))
+    for alias, (number, folder) in sorted(aliases.items()):
+        if (other := paths[alias.source].get(alias.folder)) is not None:
+            placement.aliases.setdefault(_uri(paths[number][folder]), []).append(_uri(other))
+    return placement
 
 
-def _offer(path: str, skill: FoundSkill, files: tuple[FoundFile, ...], unlisted: Collection[str]) -> Offer:
+def _uri(path: str) -> str:
+    return f"skill://{encode_path(path)}/{SKILL_FILE}"
+
+
+def _entry(path: str, skill: FoundSkill, files: tuple[FoundFile, ...]) -> Entry:
     root = f"skill://{encode_path(path)}"
     resources = tuple([File(file_uri(root, file.path), file.digest, file.size) for file in files])
-    return make_offer(path, Entry(resources[0].uri, skill.fields, resources), unlisted)
+    return Entry(resources[0].uri, skill.fields, resources)
 
 
 def _nesting(scan: Scan) -> dict[str, str]:
@@ -118,7 +148,10 @@ def _moved(scan: Scan, skill: FoundSkill, base: str) -> str:
 
 
 def _outermost_paths(
-    sources: dict[int, Scan], nestings: dict[int, dict[str, str]], reserved: Collection[str]
+    sources: dict[int, Scan],
+    nestings: dict[int, dict[str, str]],
+    reserved: Collection[str],
+    aliases: Collection[SkillPath],
 ) -> tuple[dict[int, dict[str, str]], list[Finding]]:
     namespace, findings = Namespace(), []
     for path in reserved:
@@ -126,21 +159,23 @@ def _outermost_paths(
     paths: dict[int, dict[str, str]] = {number: {} for number in sources}
     displaced = []
     for number, scan in sources.items():
-        wishes = []
-        for skill in scan.skills:
+        preferred = []
+        for skill in scan.with_uri:
             if skill.folder not in nestings[number]:
                 first, slash, rest = _moved(scan, skill, "").partition("/")
                 altered = not is_authority(first)
-                wishes.append((altered, (name_for(first) if altered else first) + slash + rest, skill))
-        for _, path, skill in sorted(wishes, key=lambda wish: wish[0]):
+                preferred.append((altered, (name_for(first) if altered else first) + slash + rest, skill))
+        for _, path, skill in sorted(preferred, key=lambda choice: choice[0]):
             if namespace.claim(path):
                 paths[number][skill.folder] = path
             else:
                 displaced.append((number, path, skill))
-    for number, wish, skill in displaced:  # Last, so that they displace no one in turn.
+    for number, wanted, skill in displaced:  # Last, so that they displace no one in turn.
         scan = sources[number]
-        path = paths[number][skill.folder] = next(filter(namespace.claim, _prefixed(scan, wish)))
-        message = f"skill://{wish} is taken by another skill, so this one is served at skill://{path}"
+        path = paths[number][skill.folder] = next(filter(namespace.claim, _prefixed(scan, wanted)))
+        if (number, skill.folder) in aliases:
+            continue
+        message = f"skill://{wanted} is taken by another skill, so this one is served at skill://{path}"
         fix = "rename or move one of them"
         findings.append(
             Finding(rule="uri-collision", severity="warning", message=message, fix=fix, file=_shown(scan, skill))
@@ -163,7 +198,7 @@ def _with_nested(own: tuple[FoundFile, ...], nested: dict[str, tuple[FoundFile, 
     for folder, inner in nested.items():
         files |= {(path := f"{folder}/{file.path}"): msgspec.structs.replace(file, path=path) for file in inner}
     if len(files) > LIMITS.skill_files or sum(file.size for file in files.values()) > LIMITS.skill_bytes:
-        return tuple(files[file.path] for file in own)  # Second copies must not cost the skill its place.
+        return tuple(files[file.path] for file in own)  # Second copies must not push the skill over a limit.
     return tuple(files.values())
 
 

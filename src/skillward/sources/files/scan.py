@@ -1,7 +1,7 @@
 """Scan one source: its skills, the folder that each belongs in, and what was repaired or left out.
 
 A skill belongs in a folder of its own name. Where its folder differs, it is served as if it had been renamed, and
-`Scan.renames` holds those very renames, so a source that was mended on disk keeps its URIs.
+`Scan.renames` holds those very renames, so a source that was repaired on disk keeps its URIs.
 """
 
 import os
@@ -12,6 +12,8 @@ from typing import NamedTuple
 from skillward.errors import UsageError
 from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE
+from skillward.sources.files.aliases import find_aliases
+from skillward.sources.files.disk import ReadFailed, kind_of
 from skillward.sources.files.skill_files import FoundSkill
 from skillward.sources.files.tree import DiskTree, Tree
 from skillward.sources.files.walk import Changes, Node, Walk, ancestors, mark
@@ -28,14 +30,25 @@ class Scan:
     def __init__(self, tree: Tree, node: Node) -> None:
         self.tree, self.node = tree, node
         nodes = node.flatten()
-        self.found = {skill.folder: skill for node in nodes for skill in node.skills}
-        """Every skill by its folder, with those that are left out."""
-        self.skills = [self.found[folder] for folder in sorted(self.found) if self.found[folder].files]
-        """The skills that can be served, each after those that enclose it."""
+        self.by_folder = {skill.folder: skill for node in nodes for skill in node.skills}
+        """Every skill at every path that leads to it, with those that are left out."""
+        self.aliases = {alias.folder for alias in find_aliases({0: (tree.root, self.by_folder)})}
+        """The paths that lead through a symlink to a skill that another path stands for."""
+        self.found = {folder: skill for folder, skill in self.by_folder.items() if folder not in self.aliases}
+        """Every skill once."""
+        self.with_uri = [self.by_folder[folder] for folder in sorted(self.by_folder) if self.by_folder[folder].files]
+        """The skills that get a URI, aliases too, each after those that enclose it."""
+        self.skills = [skill for skill in self.with_uri if skill.folder not in self.aliases]
+        """The same without the aliases."""
+        self.unexplored = [path for node in nodes for path in node.unreadable]
+        """The unreadable paths that may hide a whole skill."""
+        self.unexplored += [path for skill in self.by_folder.values() if not skill.files for path in skill.unreadable]
+        self.unreadable = sorted({*self.unexplored, *(p for s in self.with_uri for p in s.unreadable)})
         self.links = [link for node in nodes for link in node.links]
         self.moves: dict[str, str] = {}
         """For each folder that differs from its skill's name, what takes the place of its last segment."""
-        findings = [finding for node in nodes for finding in node.findings]
+        repeats = {tree.show(folder) for folder in self.aliases}
+        findings = [found for node in nodes for found in node.findings if repeats.isdisjoint(ancestors(found.file))]
         findings += [finding for skill in self.found.values() for finding in skill.findings]
         findings += self._plan_moves()
         self.findings = sorted(dict.fromkeys(findings), key=lambda f: (f.file, f.line or 0, f.rule))
@@ -82,7 +95,7 @@ class Scan:
         return changes
 
     def _plan_moves(self) -> Iterator[Finding]:
-        movers = [s for s in self.skills if s.faults and s.folder and s.folder.rpartition("/")[2] != s.name]
+        movers = [s for s in self.with_uri if s.faults and s.folder and s.folder.rpartition("/")[2] != s.name]
         taken: set[str] = set()
         # A name that the author wrote outranks one that a repair made.
         for skill in sorted(movers, key=lambda s: any(f.rule in ("name-missing", "name-illegal") for f in s.faults)):
@@ -94,7 +107,7 @@ class Scan:
                     break
             taken.add(claim)
             self.moves[skill.folder] = tail
-            if tail != skill.name:
+            if tail != skill.name and skill.folder not in self.aliases:
                 yield Finding(
                     rule="name-collision",
                     severity="warning",
@@ -113,7 +126,7 @@ def scan_tree(
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Scan:
     """Scan `tree`, or only `changes` to it since `before`. `checkpoint` is called for each folder, and may raise."""
-    walk = Walk(tree, before.found if before else {}, strict=strict, checkpoint=checkpoint)
+    walk = Walk(tree, before.by_folder if before else {}, strict=strict, checkpoint=checkpoint)
     return Scan(tree, walk.run(before.node if before else None, changes))
 
 
@@ -126,9 +139,15 @@ def scan_folder(
 
 
 def existing_folder(folder: str | os.PathLike[str]) -> str:
-    """The absolute path of a source. Raises `UsageError`."""
-    if not os.path.isdir(folder):
-        cause = "is a file; name the folder that holds it" if os.path.exists(folder) else "does not exist"
+    """The absolute path of a source. Raises `UsageError`, or `ReadFailed` if we cannot tell what is there."""
+    try:
+        kind = kind_of(os.fspath(folder), follow=True) if os.fspath(folder) else None
+    except PermissionError as error:
+        raise ReadFailed.because_of(error) from None
+    except ValueError:  # No file's name has a zero byte.
+        kind = None
+    if kind != "folder":
+        cause = "is a file; name the folder that holds it" if kind else "does not exist"
         raise UsageError(f"Expected a folder of skills, but {os.fspath(folder)!r} {cause}.")
     return os.path.abspath(folder)
 

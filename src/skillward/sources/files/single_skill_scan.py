@@ -1,25 +1,27 @@
 """One skill of a folder source, scanned without its neighbours.
 
 The walk starts at the root as ever, so ignore rules and symlinks count as in a whole scan. It answers only for a skill
-whose URI is its own folder, outside any other skill: no neighbour can take that URI or change that entry.
+whose URI is its own folder, outside any other skill and behind no symlink: no neighbour can take that
+URI or change that entry.
 """
 
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from skillward.limits import LIMITS, Limits
 from skillward.skill.uri import root_of
+from skillward.sources.files.disk import Kind
 from skillward.sources.files.placement import Placed, place
 from skillward.sources.files.scan import scan_tree
-from skillward.sources.files.tree import DiskTree, Kind
-
-_SAY_WHAT_A_FOLDER_IS = ("skill.md", ".gitignore", ".git")
+from skillward.sources.files.tree import DiskTree
+from skillward.sources.files.walk import decides_folder
 
 
 class _Narrowed(DiskTree):
     """Each folder above `path` shows only the way to it."""
 
-    def __init__(self, folder: str, path: str) -> None:
-        super().__init__(folder, shown=folder)
+    def __init__(self, folder: str, path: str, limits: Limits) -> None:
+        super().__init__(folder, shown=folder, limits=limits)
         steps = path.split("/")
         self._next = {"/".join([self.root, *steps[:depth]]): step for depth, step in enumerate(steps)}
 
@@ -27,7 +29,7 @@ class _Narrowed(DiskTree):
         entries = super().entries(folder)
         if (step := self._next.get(folder)) is None:
             return entries
-        return {name: kind for name, kind in entries.items() if name == step or name.lower() in _SAY_WHAT_A_FOLDER_IS}
+        return {name: kind for name, kind in entries.items() if name == step or decides_folder(name)}
 
 
 class SingleSkill(NamedTuple):
@@ -40,13 +42,13 @@ class SingleSkill(NamedTuple):
         return next((found.read(self.tree) for listed, found in files if listed.uri == uri), None)
 
 
-def scan_single_skill(folder: str, uri: str) -> SingleSkill | None:
+def scan_single_skill(folder: str, uri: str, limits: Limits = LIMITS) -> SingleSkill | None:
     """The skill at `uri`, or None if only a whole scan can tell. Blocks."""
     path = unquote(root_of(uri).removeprefix("skill://"))
-    scan = scan_tree(tree := _Narrowed(folder, path))
-    if path in scan.moves or not all(f"{found}/".startswith(f"{path}/") for found in scan.found):
+    scan = scan_tree(tree := _Narrowed(folder, path, limits))
+    if scan.unreadable or path in scan.moves or not all(f"{at}/".startswith(f"{path}/") for at in scan.by_folder):
         return None
-    for placed in place([scan], (), (), {})[0].values():
-        if placed.offer.entry.uri == uri and placed.skill.folder == path:
+    for placed in place([scan], (), (), {}).served.values():
+        if placed.offer.entry.uri == uri and placed.skill.folder == path and placed.skill.linked_to is None:
             return SingleSkill(placed, tree)
     return None

@@ -2,18 +2,22 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from skillward.limits import LIMITS, MIB
 from skillward.skill.entry import digest_of
-from skillward.skill.findings import Finding
+from skillward.skill.findings import Finding, Severity
 from skillward.skill.frontmatter import Fields
-from skillward.skill.repair import BeyondRepair, Fault, locate, repair
+from skillward.skill.repair import BeyondRepair, Fault, locate, name_for, repair
 from skillward.skill.uri import SKILL_FILE, UriError, check_path, decode_path
+from skillward.sources.files.disk import ReadFailed, TooLarge
+from skillward.sources.files.lfs import is_lfs_pointer
 from skillward.sources.files.private import holds_private_key
-from skillward.sources.files.tree import TooLarge, Tree
+from skillward.sources.files.tree import Tree
+
+_LFS_FIX = "commit the file without LFS, or name a checkout in which `git lfs pull` has run as the source"
 
 
 class FoundFile(msgspec.Struct, frozen=True, gc=False):
@@ -28,13 +32,25 @@ class FoundFile(msgspec.Struct, frozen=True, gc=False):
     """The repaired start of the file, and how many of its own bytes that replaces."""
 
     def read(self, tree: Tree) -> bytes | None:
-        """The bytes as served, or None if the file no longer has them."""
+        """The bytes as served, or None if the file no longer has them. Raises `ReadFailed` if we cannot tell."""
         try:
             data = tree.read(self.location, self.size + (self.patch[1] if self.patch else 0))[0]
+        except PermissionError as error:
+            raise ReadFailed.because_of(error) from None
         except (OSError, TooLarge):
             return None
         data = self.patch[0] + data[self.patch[1] :] if self.patch else data
         return data if digest_of(data) == self.digest else None
+
+
+class SkillFolder(NamedTuple):
+    """What a walk found in a skill's folder."""
+
+    path: str
+    linked_to: str | None
+    listing: list[tuple[str, str]]
+    """The path in the skill and the location of each file, with the skill's own file first."""
+    left_out: tuple[str, ...]
 
 
 class FoundSkill(msgspec.Struct, frozen=True, gc=False):
@@ -47,7 +63,15 @@ class FoundSkill(msgspec.Struct, frozen=True, gc=False):
     """`SKILL.md` first. Empty if the skill is left out."""
     findings: tuple[Finding, ...]
     faults: tuple[Fault, ...] = ()
-    """What has to be mended in the source for a strict scan to accept it."""
+    """What has to be repaired in the source for a strict scan to accept it."""
+    linked_to: str | None = None
+    """The location of its folder, if the path to it leads through a symlink."""
+    left_out: tuple[str, ...] = ()
+    """The files and folders that git ignores or that hold a secret, by their path in the skill."""
+    unreadable: tuple[str, ...] = ()
+    """The files that we may not read, by their path from the root."""
+    lfs_problem: str = ""
+    """Which file is a git LFS pointer, if one is. Such a skill has its URI, but is not served."""
 
     @property
     def name(self) -> str:
@@ -59,13 +83,12 @@ def as_unicode(path: str) -> str:
     return path if path.isascii() else os.fsencode(path).decode(errors="surrogateescape")
 
 
-def read_skill(
-    tree: Tree, folder: str, listing: Sequence[tuple[str, str]], before: FoundSkill | None, *, strict: bool
-) -> FoundSkill:
-    """Read the paths and locations in `listing`, the skill's own file first. Unchanged files are not read again."""
+def read_skill(tree: Tree, folder: SkillFolder, before: FoundSkill | None, *, strict: bool) -> FoundSkill:
+    """Files that have not changed since `before` are not read again."""
+    listing = folder.listing
     known = {
         file.location: file
-        for file in (before.files if before else ())
+        for file in (before.files if before and not before.lfs_problem else ())
         if file.stamp and file.stamp == tree.stamp(file.location)
     }
     if (
@@ -75,30 +98,36 @@ def read_skill(
         and before.files[0].location == listing[0][1]
         and [(file.path, file.location) for file in before.files[1:]] == listing[1:]
         and len(before.files) == len(listing)
+        and (before.linked_to, before.left_out) == (folder.linked_to, folder.left_out)
     ):
         return before
-    reader = _Reader(tree, folder, listing[0][0])
+    reader = _Reader(tree, folder)
     try:
-        return reader.read(listing, known, strict)
+        return reader.read(known, strict)
     except TooLarge:
         message = f"its files take over {LIMITS.skill_bytes // MIB} MiB"
         return reader.refuse("too-large", message, "remove or shrink its largest files")
     except BeyondRepair as error:
         if error.rule == "frontmatter-missing" and reader.skill_file != SKILL_FILE:  # A page about skills.
-            return FoundSkill(folder, reader.skill_file, {}, (), ())
+            return FoundSkill(folder.path, reader.skill_file, {}, (), (), linked_to=folder.linked_to)
         return reader.refuse(error.rule, str(error), error.fix, error.line, error.column)
     except OSError as error:
+        reader.unreadable.append(reader.from_root(reader.skill_file))
         return reader.refuse("file-unreadable", f"it cannot be read ({error.strerror})", "check its permissions")
     except UriError as error:
         return reader.refuse("file-name", f"its folder's path {error}", "rename the folder")
 
 
 class _Reader:
-    def __init__(self, tree: Tree, folder: str, skill_file: str) -> None:
-        self.tree, self.folder, self.skill_file = tree, folder, skill_file
+    def __init__(self, tree: Tree, found: SkillFolder) -> None:
+        self.tree, self.found, self.folder, self.skill_file = tree, found, found.path, found.listing[0][0]
         self.findings: list[Finding] = []
+        self.unreadable: list[str] = []
+        self._secrets: list[str] = []
+        self._lfs_problem = ""
 
-    def read(self, listing: Sequence[tuple[str, str]], known: dict[str, FoundFile], strict: bool) -> FoundSkill:
+    def read(self, known: dict[str, FoundFile], strict: bool) -> FoundSkill:
+        listing = self.found.listing
         if len(listing) > LIMITS.skill_files:
             message = f"it has {len(listing):,} files, and the limit is {LIMITS.skill_files}"
             return self.refuse("too-many-files", message, "remove files, or list them in .gitignore")
@@ -109,7 +138,12 @@ class _Reader:
             return self.refuse(
                 "secret-file", "it holds a private key", "remove the key, and replace it where it is used"
             )
-        data, fields, faults = repair(raw, folder := folder.rpartition("/")[2])
+        folder = folder.rpartition("/")[2]
+        if self.skill_file == SKILL_FILE and is_lfs_pointer(raw):  # Only the folder can tell its name.
+            self._note_pointer(SKILL_FILE)
+            pointer = FoundFile(SKILL_FILE, location, self.tree.digest(raw), len(raw), stamp)
+            return self._skill({"name": name_for(folder), "description": "Unknown."}, (pointer,))
+        data, fields, faults = repair(raw, folder)
         if self.skill_file != SKILL_FILE:
             message, fix = f"the file is named {self.skill_file}", f"rename it to {SKILL_FILE}"
             faults += (Fault("skill-file-case", message, fix, 1, 1, f"served as {SKILL_FILE}"),)
@@ -130,14 +164,30 @@ class _Reader:
         if room < 0:
             raise TooLarge
         fields = {sys.intern(key): value for key, value in fields.items()}
-        return FoundSkill(self.folder, self.skill_file, fields, tuple(files), tuple(self.findings), faults)
+        return self._skill(fields, tuple(files), faults)
 
     def refuse(
         self, rule: str, message: str, fix: str, line: int | None = None, column: int | None = None
     ) -> FoundSkill:
-        self._note(rule, self.skill_file, f"{message}; the skill is left out", fix, line, column)
-        self.findings[-1] = msgspec.structs.replace(self.findings[-1], severity="error")
-        return FoundSkill(self.folder, self.skill_file, {}, (), tuple(self.findings))
+        self._note(rule, self.skill_file, f"{message}; the skill is left out", fix, line, column, "error")
+        return self._skill({}, ())
+
+    def from_root(self, path: str) -> str:
+        return f"{self.folder}/{path}".lstrip("/")
+
+    def _skill(self, fields: Fields, files: tuple[FoundFile, ...], faults: tuple[Fault, ...] = ()) -> FoundSkill:
+        return FoundSkill(
+            self.folder,
+            self.skill_file,
+            fields,
+            files,
+            tuple(self.findings),
+            faults,
+            self.found.linked_to,
+            (*self.found.left_out, *self._secrets),
+            tuple(self.unreadable),
+            self._lfs_problem,
+        )
 
     def _misplaced(self, raw: bytes, name: str, folder: str) -> tuple[Fault, ...]:
         rule, message = "name-folder-mismatch", f"the name is {name!r}, but the folder is {folder!r}"
@@ -161,18 +211,34 @@ class _Reader:
             pass
         except OSError as error:
             self._note("file-unreadable", path, f"left out: {error.strerror}", "check its permissions")
+            self.unreadable.append(self.from_root(path))
         else:
+            if is_lfs_pointer(data):
+                self._note_pointer(path)
             if not holds_private_key(location[location.rfind("/") + 1 :], data):
                 return FoundFile(served, location, self.tree.digest(data), len(data), stamp)
             self._note("secret-file", path, "left out: it holds a private key", "move it out of the skill")
+            self._secrets.append(path)
         return None
 
+    def _note_pointer(self, path: str) -> None:
+        cause = "is a git LFS pointer in place of the real file"
+        self._lfs_problem = self._lfs_problem or f"{as_unicode(path)} {cause}; {_LFS_FIX}"
+        self._note("lfs-pointer", path, f"it {cause}; the skill is left out", _LFS_FIX, severity="error")
+
     def _note(
-        self, rule: str, path: str, message: str, fix: str, line: int | None = None, column: int | None = None
+        self,
+        rule: str,
+        path: str,
+        message: str,
+        fix: str,
+        line: int | None = None,
+        column: int | None = None,
+        severity: Severity = "warning",
     ) -> None:
-        file = self.tree.show(f"{self.folder}/{path}".lstrip("/"))
+        file = self.tree.show(self.from_root(path))
         self.findings.append(
-            Finding(rule=rule, severity="warning", message=message, fix=fix, file=file, line=line, column=column)
+            Finding(rule=rule, severity=severity, message=message, fix=fix, file=file, line=line, column=column)
         )
 
 
@@ -182,8 +248,8 @@ def _checked(path: str) -> str:
     return check_path(as_unicode(path)) if "%" in path or "?" in path or "#" in path else decode_path(as_unicode(path))
 
 
-def _patch(raw: bytes, mended: bytes) -> tuple[bytes, int] | None:
-    if mended is raw:
+def _patch(raw: bytes, repaired: bytes) -> tuple[bytes, int] | None:
+    if repaired is raw:
         return None
     body = len(raw) - raw.index(b"\n---")  # No repair reaches past the frontmatter.
-    return (mended[:-body], len(raw) - body) if raw[-body:] == mended[-body:] else (mended, len(raw))
+    return (repaired[:-body], len(raw) - body) if raw[-body:] == repaired[-body:] else (repaired, len(raw))

@@ -4,18 +4,22 @@ Every walk starts at the root, so the same rules apply to a first scan and to a 
 `Node` and changes no old one; what is not marked as changed is taken over without a look at the disk.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 import msgspec
 
 from skillward.limits import LIMITS
 from skillward.skill.findings import Finding, Severity
+from skillward.skill.litter import is_litter
 from skillward.skill.uri import SKILL_FILE
+from skillward.sources.files.checkout import RULE_NAMES, RulesUnreadable
+from skillward.sources.files.disk import Kind
 from skillward.sources.files.ignore import Scope
 from skillward.sources.files.private import is_history, is_secret_name
-from skillward.sources.files.skill_files import FoundSkill, read_skill
-from skillward.sources.files.tree import Kind, Tree
+from skillward.sources.files.skill_files import FoundSkill, SkillFolder, read_skill
+from skillward.sources.files.tree import Tree
 
 Changes: TypeAlias = "dict[str, Changes] | None"
 """The names below a folder that may have changed. None stands for all of them."""
@@ -29,6 +33,8 @@ class Node(msgspec.Struct, gc=False):
     findings: tuple[Finding, ...] = ()
     links: tuple[tuple[str, str], ...] = ()
     """The path of each symlink, and where it led."""
+    unreadable: tuple[str, ...] = ()
+    """The paths of the folders and symlinks that we may not look into."""
 
     def flatten(self) -> list["Node"]:
         nodes = [self]
@@ -65,17 +71,29 @@ class Walk:
         self._skills: list[FoundSkill] = []
         self._findings: list[Finding] = []
         self._links: list[tuple[str, str]] = []
+        self._unreadable: list[str] = []
+        self._withheld: list[str] = []
+        """The paths of what is ignored or secret in the skills that are being gathered."""
 
     def run(self, old: Node | None, changes: Changes) -> Node:
-        return self._visit(_Folder("", self._tree.root, Scope(repository=self._tree.root)), old, changes)
+        try:
+            scope = self._tree.root_scope(self._tree.root)
+        except RulesUnreadable as error:
+            self._leave_unreadable("", error)
+            return self._node()
+        return self._visit(_Folder("", self._tree.root, scope), old, changes)
 
     def _visit(self, folder: _Folder, old: Node | None, changes: Changes) -> Node:
         self._checkpoint()
         children: dict[str, Node] = {}
-        if old and old.children is not None and changes is not None and not any(map(_decides_folder, changes)):
+        if (
+            old
+            and old.children is not None
+            and changes is not None
+            and (listed := self._list_changed(folder, old, changes))
+        ):
             children = {name: child for name, child in old.children.items() if name not in changes}
-            entries = {name: kind for name in changes if (kind := self._tree.kind(f"{folder.location}/{name}"))}
-            scope = self._tree.enter(folder.scope, folder.location, (".git", ".gitignore"))
+            entries, scope = listed
         else:
             old, changes = None, None
             entries, scope = self._list(folder)
@@ -98,16 +116,16 @@ class Walk:
         return node
 
     def _node(self, children: dict[str, Node] | None = None) -> Node:
-        """A node with the skills, findings and links since the last one."""
-        node = Node(children, tuple(self._skills), tuple(self._findings), tuple(self._links))
-        self._skills, self._findings, self._links = [], [], []
+        """A node with all that was found since the last one."""
+        node = Node(children, tuple(self._skills), tuple(self._findings), tuple(self._links), tuple(self._unreadable))
+        self._skills, self._findings, self._links, self._unreadable, self._withheld = [], [], [], [], []
         return node
 
     def _gather(
         self, folder: _Folder, entries: dict[str, Kind], scope: Scope, files: list[tuple[str, str]], in_skill: bool
     ) -> None:
         """Add the path and location of each file below `folder` to `files`, and read each skill among them."""
-        start, own = len(files), None
+        start, first_withheld, own = len(files), len(self._withheld), None
         prefix = folder.path and f"{folder.path}/"
         # Whether this is a skill's folder decides what is worth reporting, so its SKILL.md goes first.
         for name in sorted(entries, key=lambda name: (name != SKILL_FILE, name.lower() != "skill.md", name)):
@@ -122,8 +140,17 @@ class Walk:
         if own is not None:
             found = [files[own], *files[start:own], *files[own + 1 :]]
             listing = [(path[len(prefix) :], location) for path, location in found]
-            before = self._before.get(folder.path)
-            self._skills.append(read_skill(self._tree, folder.path, listing, before, strict=self._strict))
+            left_out = tuple([path[len(prefix) :] for path in self._withheld[first_withheld:]])
+            skill = SkillFolder(folder.path, folder.location if folder.via else None, listing, left_out)
+            self._skills.append(read_skill(self._tree, skill, self._before.get(folder.path), strict=self._strict))
+
+    def _list_changed(self, folder: _Folder, old: Node, names: Collection[str]) -> tuple[dict[str, Kind], Scope] | None:
+        """Like `_list`, for only these names. None if the whole folder has to be listed."""
+        if not old.unreadable and not any(map(decides_folder, names)):
+            with suppress(PermissionError, RulesUnreadable):
+                entries = {name: kind for name in names if (kind := self._tree.kind(f"{folder.location}/{name}"))}
+                return entries, self._tree.enter(folder.scope, folder.location, RULE_NAMES)
+        return None
 
     def _list(self, folder: _Folder) -> tuple[dict[str, Kind], Scope]:
         entries: dict[str, Kind] = {}
@@ -138,24 +165,34 @@ class Walk:
             except (FileNotFoundError, NotADirectoryError):  # Gone since its parent was listed.
                 pass
             except OSError as error:
-                self._leave("file-unreadable", folder.path, str(error.strerror), "check its permissions")
+                self._leave_unreadable(folder.path, error)
         self._linked += len(entries) if folder.via else 0
-        return entries, self._tree.enter(folder.scope, folder.location, entries)
+        try:
+            return entries, self._tree.enter(folder.scope, folder.location, entries)
+        except RulesUnreadable as error:
+            self._leave_unreadable(folder.path, error)
+            return {}, folder.scope
 
     def _admit(self, folder: _Folder, scope: Scope, name: str, kind: Kind, *, in_skill: bool) -> _Folder | str | None:
         """A folder to enter, a file's location, or None. Outside skills only what could hide one is reported."""
         location = f"{folder.location}/{name}"
         path = f"{folder.path}/{name}" if folder.path else name
+        if in_skill and (scope.litter or is_litter(name)):
+            if not self._tree.is_tracked(scope, location):
+                return None
+            scope = scope._replace(litter=True)
         if is_history(name):
             if in_skill:
                 self._leave("version-control", path, "it belongs to version control", "", "note")
         elif is_secret_name(name):
             if in_skill or kind == "folder":
                 self._leave("secret-file", path, "files of this name hold secrets", "move it out of the skill")
+                self._withheld.append(path)
         elif not (admitted := self._tree.admit(scope, location, name, kind == "folder")):
             if in_skill or kind == "folder":
                 fix = "to serve it, track it in git or name its folder as a source"
                 self._leave("git-ignored", path, "git ignores it", fix, "note")
+                self._withheld.append(path)
         elif kind == "file":
             return location
         elif kind == "folder":
@@ -171,12 +208,22 @@ class Walk:
     def _follow(self, folder: _Folder, path: str, link: str, in_skill: bool) -> _Folder | str | None:
         target = self._tree.target(link)
         self._links.append((path, target))
-        kind = self._tree.kind(target)
-        if kind == "file" and not in_skill:
-            return None
-        scope, via = self._tree.reach(target, kind == "folder"), (*folder.via, link)
+        via = (*folder.via, link)
+        try:
+            kind = self._tree.kind(target)
+            # Outside skills only a folder matters. Emacs locks a file with a link that leads nowhere.
+            if not in_skill and (kind == "file" or (kind is None and is_litter(link.rpartition("/")[2]))):
+                return None
+            scope = self._tree.reach(target, kind == "folder")
+        except (PermissionError, RulesUnreadable) as error:
+            if any(f"{target}/".startswith(f"{root}/") for root in self._tree.roots()):
+                self._leave_unreadable(path, error)
+                return None
+            kind, scope = None, "outside"
         if isinstance(scope, str):
-            self._leave("symlink-outside", path, f"its target {scope}", "copy the target in, or serve its folder too")
+            cause = "is outside the served folders" if scope == "outside" else "is private, litter or ignored by git"
+            self._leave("symlink-outside", path, f"its target {cause}", "copy the target in, or serve its folder too")
+            self._withheld += [path] if scope == "private" else []
         elif kind == "file":
             return target
         elif kind != "folder":
@@ -187,14 +234,19 @@ class Walk:
             return _Folder(path, target, scope, via)
         return None
 
+    def _leave_unreadable(self, path: str, error: OSError | RulesUnreadable) -> None:
+        cause = error.strerror if isinstance(error, OSError) else error
+        self._leave("file-unreadable", path, str(cause), "check its permissions")
+        self._unreadable.append(path)
+
     def _leave(self, rule: str, path: str, cause: str, fix: str, severity: Severity = "warning") -> None:
         file = self._tree.show(path)
         self._findings.append(Finding(rule=rule, severity=severity, message=f"left out: {cause}", fix=fix, file=file))
 
 
-def _decides_folder(name: str) -> bool:
-    """Whether a change to this entry can change what its whole folder means."""
-    return name.lower() in ("skill.md", ".gitignore", ".git")
+def decides_folder(name: str) -> bool:
+    """Whether this entry decides if its folder is a skill, or what is ignored in it."""
+    return name.lower() in ("skill.md", *RULE_NAMES)
 
 
 def ancestors(path: str) -> Iterator[str]:

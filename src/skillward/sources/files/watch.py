@@ -15,7 +15,7 @@ from contextlib import aclosing, suppress
 
 import anyio
 
-from skillward.sources.files.tree import real_path
+from skillward.sources.files.disk import ReadFailed, real_path
 
 Batches = AsyncGenerator[set[str] | None]
 """Changed locations. None means that anything may have changed."""
@@ -59,7 +59,7 @@ class Watcher:
                 ignore_permission_denied=True,
             )
             started = False
-            with suppress(FileNotFoundError):
+            try:
                 async with aclosing(events):
                     async for batch in events:
                         if self._roots_replaced():
@@ -67,6 +67,8 @@ class Watcher:
                         if batch or not started:
                             yield {path.replace(os.sep, "/") for _, path in batch} if started else None
                         started = True
+            except OSError:  # A root is gone, or we have no descriptor to watch with.
+                await anyio.sleep(_TICK_SECONDS)
             self._roots = self._identify_roots()
             yield None
 
@@ -77,7 +79,7 @@ class Watcher:
     def _identify_roots(self) -> dict[str, int]:
         roots = {}
         for folder in self._folders:
-            with suppress(OSError):
+            with suppress(OSError, ReadFailed):
                 roots[real_path(folder)] = os.stat(folder).st_ino
         return roots
 

@@ -1,0 +1,125 @@
+"""The system calls of a scan, with their errors sorted by what they say.
+
+An `OSError` from here is a fact about one path, such as that it is absent or that we may not read it. Every other
+error (no descriptors, no memory, a failing disk or mount) says nothing about the source, and is a `ReadFailed`.
+"""
+
+import errno
+import os
+import stat
+import time
+from typing import Literal
+
+from skillward.errors import ServerUnreachable
+
+Kind = Literal["file", "folder", "link", "submodule", "special"]
+
+_OPEN = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+_CLOCK_TICK_NS = 20_000_000  # A second edit within one tick of the file system's clock would leave the same times.
+_ABOUT_THE_PATH = frozenset(
+    (
+        *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EILSEQ),  # It leads nowhere.
+        *(errno.EISDIR, errno.EINVAL, errno.ENXIO, errno.EOPNOTSUPP),  # It is not a regular file.
+        *(errno.EACCES, errno.EPERM),
+    )
+)
+
+ABSENT, DENIED = -1, -2
+"""What `version_of` gives for a path that it cannot look at."""
+
+
+class TooLarge(Exception):
+    """A file is larger than what is left of its skill's allowance."""
+
+
+class ReadFailed(ServerUnreachable):
+    """We failed to read a source, which may well be intact. Only `detail` names a path."""
+
+    def __init__(self, cause: str, detail: str = "") -> None:
+        super().__init__(f"The skills could not be read: {cause}.", rule="source-unreachable", detail=detail)
+
+    @classmethod
+    def because_of(cls, error: OSError) -> "ReadFailed":
+        return cls(error.strerror or type(error).__name__, str(error.filename or ""))
+
+
+def raise_unless_about_path(error: OSError) -> None:
+    if error.errno not in _ABOUT_THE_PATH:
+        raise ReadFailed.because_of(error) from None
+
+
+def list_folder(folder: str) -> dict[str, Kind]:
+    try:
+        with os.scandir(folder or "/") as found:
+            return {
+                e.name: "link" if e.is_symlink() else "file" if e.is_file() else "folder" if e.is_dir() else "special"
+                for e in found
+            }
+    except OSError as error:
+        raise_unless_about_path(error)
+        raise
+
+
+def read_file(location: str, limit: int) -> tuple[bytes, int]:
+    """A regular file's bytes and stamp. Follows no final symlink, and never waits on a pipe or device."""
+    try:
+        descriptor = os.open(location, _OPEN)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise OSError(errno.EINVAL, "Not a regular file")
+            if status.st_size > limit:
+                raise TooLarge
+            stamp = stamp_of(status)
+            return os.read(descriptor, status.st_size), stamp
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise_unless_about_path(error)
+        raise
+
+
+def status_of(location: str, *, follow: bool = False) -> os.stat_result | None:
+    """None if nothing is there. Raises `PermissionError` if we may not look."""
+    try:
+        return os.stat(location or "/", follow_symlinks=follow)
+    except PermissionError:
+        raise
+    except OSError as error:
+        raise_unless_about_path(error)
+        return None
+
+
+def kind_of(location: str, *, follow: bool = False) -> Kind | None:
+    """None if nothing is there. Raises `PermissionError` if we may not look."""
+    status = status_of(location, follow=follow)
+    return _KINDS.get(stat.S_IFMT(status.st_mode), "special") if status else None
+
+
+def real_path(path: str) -> str:
+    """`path` without symlinks, with forward slashes and none at the end. It need not exist."""
+    try:
+        real = os.path.realpath(path, strict=True)  # Otherwise a link that fails to be read passes for a folder.
+    except OSError as error:
+        raise_unless_about_path(error)
+        real = os.path.realpath(path)
+    return real.replace(os.sep, "/").rstrip("/")
+
+
+def stamp_of(status: os.stat_result) -> int:
+    """A number that changes with a file's content, or 0 if it changed too recently to tell."""
+    if abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NS:
+        return 0
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def version_of(location: str) -> int:
+    """The stamp of the file that `location` leads to, the identity of a folder, `ABSENT` or `DENIED`."""
+    try:
+        status = status_of(location, follow=True)
+    except PermissionError:
+        return DENIED
+    if status is None:
+        return ABSENT
+    return status.st_ino + 1 if stat.S_ISDIR(status.st_mode) else stamp_of(status)
