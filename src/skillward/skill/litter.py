@@ -1,6 +1,7 @@
 """The files and folders that editors, file managers and language tools leave behind."""
 
 import re
+from functools import lru_cache
 
 _NAMES = frozenset(
     (
@@ -23,6 +24,7 @@ _ENDINGS = (
 _SWAP_OR_AUTOSAVE = re.compile(r"(?:\..*)?\.sw[a-px]|#.+#", re.DOTALL)
 
 
+@lru_cache(maxsize=4096)  # A scan asks about every entry, and skills have much the same names.
 def is_litter(name: str) -> bool:
     """Whether one name in a path is that of litter. Unless git tracks it, litter is no part of a skill."""
     name = name.lower()

@@ -1,8 +1,8 @@
 """One skill of a folder source, scanned without its neighbours.
 
-The walk starts at the root as ever, so ignore rules and symlinks count as in a whole scan. It answers only for a skill
-whose URI is its own folder, outside any other skill and behind no symlink: no neighbour can take that
-URI or change that entry.
+The walk starts at the root, so ignore rules and symlinks count as in a whole scan. It answers only for a skill whose
+URI is its own folder, outside any other skill and behind no symlink. No neighbour can take that URI or change that
+entry.
 """
 
 from typing import NamedTuple
