@@ -45,8 +45,8 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
 
     def summarise(view: View) -> None:
         found = ", ".join(_counted(count, severity) for severity, count in sorted(severities.items()))
-        advice = "" if view.offers else " A skill is a folder with a SKILL.md."
-        skills = _counted(len(view.offers), "skill")
+        advice = "" if view.listed else " A skill is a folder with a SKILL.md."
+        skills = _counted(len(view.listed), "skill")
         _log.info("Serving %s%s.%s", skills, f" ({found})" if found else "", advice, extra={"event": "serving"})
 
     catalog = PublishedCatalog(sources, strict=strict, report=report)

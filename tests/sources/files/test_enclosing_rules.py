@@ -1,8 +1,7 @@
 """The ignore rules of the repository around a served folder."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from skillward.catalog.catalog import ANYONE
 from skillward.sources.files.catalog import PublishedCatalog
