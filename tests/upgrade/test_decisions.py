@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from skillward import ApprovalNeeded, GrantNeeded, ServerUnreachable, SkillUnusable, SkillwardError
+from skillward.skill.litter import is_litter
 from tests.support.publishing import commit
 from tests.upgrade.released import State
 from tests.upgrade.sources import GUIDE, LINKED, LITTER, NEW_TERMS, NOTES, OLD_TERMS, POLICY, SCRIPT, write
@@ -34,7 +35,9 @@ async def test_an_approval_outlasts_files_that_no_longer_count(released, host, s
     for skill_id, paths in NO_LONGER_FILES.items():
         label, _, name = skill_id.partition(":")
         for file in (folders[label] / name / path for path in paths):
-            if since == "deleted":
+            if since == "deleted" and any(
+                map(is_litter, file.parts[-2:])
+            ):  # To lose any other file was always a change.
                 file.unlink()
             elif since == "changed":
                 file.write_bytes(file.read_bytes() + "\n".encode("utf-16-le"))

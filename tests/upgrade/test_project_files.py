@@ -39,8 +39,7 @@ def delete_litter(sources):
     """A fresh clone has none of it."""
     for path in LITTER:
         (sources.docs / "littered" / path).unlink()
-    for path in ("credentials.json", ".DS_Store"):
-        (sources.project / "work/skills/billing" / path).unlink()
+    (sources.project / "work/skills/billing/.DS_Store").unlink()
 
 
 @pytest.mark.parametrize("litter", ["kept", "deleted"])

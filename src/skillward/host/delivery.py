@@ -58,7 +58,7 @@ class Delivery:
     async def load(self, target: Skill | str, actor: str) -> Loaded:
         subject = target
         try:
-            skill = subject = await self._current(target)
+            skill = subject = await self.current(target)
             consented = bool(
                 admission.may_be_consented_to(skill.standing) and self._consent and await self._consent(skill)
             )
@@ -76,7 +76,7 @@ class Delivery:
         """With `whole`, the file's exact bytes or a refusal."""
         subject = target.skill if isinstance(target, Loaded) else target
         try:
-            skill = subject = await self._current(subject)
+            skill = subject = await self.current(subject)
             consented = isinstance(target, Loaded) and admission.may_be_consented_to(skill.standing)
             admitted, file = await self._fetch(skill, path, consented)
             if isinstance(target, Loaded) and consented:
@@ -97,7 +97,7 @@ class Delivery:
 
         state, subject = self._state, target.skill if isinstance(target, Loaded) else target
         try:
-            skill = subject = await self._current(subject)
+            skill = subject = await self.current(subject)
             _, file = await self._fetch(skill, SKILL_FILE, consented=False)
             admitted = state.registry().admit(skill)
             tool = admission.bound_tool(admitted, file, name)
@@ -118,10 +118,13 @@ class Delivery:
             raise _as_asked(error, subject, target) from error.__cause__
         return {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
 
-    async def _current(self, target: Skill | str) -> Skill:
+    async def current(self, target: Skill | str) -> Skill:
         """Refresh the skill if its entry is stale. One that is already held stays at its version."""
         if isinstance(target, Skill):
             await self._refresher.keep_fresh(target)
+            if target.approval and target.approval.migrated:  # The same approval may have come to cover fewer files.
+                latest = self._state.registry().latest(target)
+                return latest if latest.approval and latest.approval.token == target.approval.token else target
             return target
         skill = self._state.registry().known(target)
         if skill and skill.approval and self._refresher.is_fresh(skill):

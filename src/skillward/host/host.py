@@ -202,6 +202,10 @@ class BaseHost:
             return await self._refresher.discover(skill_id)
         return registry.get(skill_id)
 
+    async def current(self, skill_id: str) -> Skill:
+        """A skill as a load would find it. Its source is asked only if what we know is stale."""
+        return await self._delivery.current(accept.id_of(skill_id))
+
     def collisions(self, skills: Iterable[Skill]) -> dict[str, builtins.list[str]]:
         """By id, for those of `skills` that share a name: the other skills' ids, and the local skills' folders."""
         local, remote, found = local_skills(self._project), self._state.registry().ids_by_name, {}

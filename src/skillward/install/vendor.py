@@ -71,7 +71,7 @@ async def vendor(host: BaseHost, ids: Sequence[str], to: Path) -> list[Vendored]
     for label, count in Counter(split_id(skill_id)[0] for skill_id in ids).items():
         if count > 1:  # One listing, where each skill would ask for itself. Held bytes outlast a server that is down.
             await host.refresh(label)
-    for skill in [await host.skill(skill_id, discover=True) for skill_id in ids]:
+    for skill in [await host.current(skill_id) for skill_id in ids]:
         admitted = await _admit(host, skill)
         parts = (skill.server, *decode_path(skill_path(skill.uri)).split("/"))
         files = {path: file.digest for path, file in sorted(skill.entry.by_path().items())}
