@@ -62,9 +62,11 @@ def frontmatter_(data):
         return True  # YAML wants a longer key in another form, which `render` does not write.
     assert frontmatter.parse(frontmatter.render(fields).encode()) == fields
     entry = Entry("skill://a/SKILL.md", fields, "dynamic")
-    shown = grants.instructions(entry, verify.verify(entry, "SKILL.md", None, data), ())
-    if kept := {key: value for key, value in fields.items() if not grants.grant_for_field(key)}:
-        assert frontmatter.parse(shown.encode()) == kept
+    shown = grants.instructions(entry, verify.verify(entry, "SKILL.md", None, data).data.decode(), ()).encode()
+    assert not grants.is_code("SKILL.md", shown)
+    kept = {key: value for key, value in fields.items() if not grants.grants_for_field(key)}
+    if kept and "!" not in ascii(kept):  # Disarming a command changes the field that holds it.
+        assert frontmatter.parse(shown) == kept
     return True
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Final, final
 
-from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, ToolRefused
+from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, ToolRefused, VerificationFailed
 from skillward.limits import MIB
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust import grants
@@ -34,7 +34,7 @@ def admit(held: Standing, now: Standing, *, consented: bool = False, refused: Sk
     """
     if refused and now.status != "denied":
         raise type(refused)(str(refused), rule=refused.rule, detail=refused.detail)
-    if consented and may_be_consented_to(now):
+    if consented and may_be_consented_to(held) and may_be_consented_to(now):
         return Admitted(held, _FROM_ADMIT)
     if not now.approval:
         raise now.refusal()
@@ -49,6 +49,7 @@ def may_be_consented_to(skill: Standing) -> bool:
 
 def release(admitted: Admitted, file: Verified, *, whole: bool = False) -> bytes:
     """What of a file may go out: all of it, none of it or, unless it has to be `whole`, part of `SKILL.md`."""
+    _check_own(admitted, file)
     skill, is_skill_file = admitted.standing, file.path == SKILL_FILE
     lacking = [*grants.ungranted_fields(skill.entry, skill.grants).values()] if is_skill_file else []
     if file.code and "exec" not in skill.grants:
@@ -78,12 +79,23 @@ def is_whole(admitted: Admitted) -> bool:
 def check_copy(admitted: Admitted, nested: Iterable[Standing]) -> None:
     """A copy has every byte, and publishes each `nested` skill as one of its own. So all need all their grants."""
     _check_whole(admitted)
-    for inner in nested:
+    outer = admitted.standing
+    for inner in (each for each in nested if not each.version.rule):  # Nobody could approve any other as a skill.
         try:
-            if not inner.version.rule:  # Else nobody could approve it, and it is only the outer skill's files.
-                _check_whole(admit(inner, inner))
+            _check_whole(admit(inner, inner))
+            copied = {file for file in outer.entry.files if file.uri.startswith(f"{inner.entry.root}/")}
+            if not copied <= set(inner.entry.files):
+                remedy = f"Start with `skillward show {inner.id}`."
+                raise ApprovalNeeded(f"Its copy of {inner.id} is not the version in service. {remedy}", rule="changed")
         except SkillwardError as error:
-            raise type(error)(f"{admitted.standing.id} holds another skill. {error}", rule=error.rule) from None
+            raise type(error)(f"{outer.id} holds another skill. {error}", rule=error.rule) from None
+
+
+def _check_own(admitted: Admitted, file: Verified) -> None:
+    """A file that was verified against another entry is no part of what was admitted."""
+    entry = admitted.standing.entry
+    if file.file not in ((None,) if entry.dynamic else entry.files):
+        raise VerificationFailed(f"{file.path!r:.200} is not one of this skill's files.", rule="file-unlisted")
 
 
 def _check_whole(admitted: Admitted) -> None:
@@ -96,6 +108,7 @@ def _check_whole(admitted: Admitted) -> None:
 
 def bound_tool(admitted: Admitted, skill_file: Verified, name: str) -> Tool:
     """The approved definition of a tool that this skill may call."""
+    _check_own(admitted, skill_file)
     bound, withheld = admitted.standing.binding(skill_file.data.decode())
     if name not in bound:
         offered = f"Its tools are: {', '.join(bound)}." if bound else "It has no tools."

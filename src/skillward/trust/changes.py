@@ -1,16 +1,19 @@
 """What a change at a source does to a skill's approvals. No change approves anything that a person did not."""
 
+from collections.abc import Container
 from typing import Literal
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from skillward.rules import Rule
-from skillward.skill.entry import Entry, File, fingerprint
+from skillward.skill.entry import Entry, EntryError, File, check_entry, fingerprint
 from skillward.skill.litter import is_litter
-from skillward.skill.uri import name_of, root_of
+from skillward.skill.uri import SKILL_FILE, root_of
+from skillward.trust.denials import folders_above
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Approval, OnChange, SkillRecord, Version
-from skillward.trust.versions import is_absence
+from skillward.trust.versions import is_absence, with_traits_of
 
 Effect = Literal["stays", "stops", "lapses"]
 
@@ -44,17 +47,20 @@ def is_stale_word(answer: str | None, *, stored: str | None, last_heard: str | N
     return answer != stored and stored != last_heard
 
 
-def says_nothing_about(known: Version, unreadable: tuple[str, ...]) -> bool:
+def says_nothing_about(known: Version, unreadable: Container[str]) -> bool:
     """Whether a scan failed to read some of this version. Our own trouble is never news about a source."""
-    folder = known.traits.folder if known.traits.folder is not None else root_of(known.uri).partition("://")[2]
-    return any(_within(f"{folder}/{path}".lstrip("/"), unreadable) for path in known.digests())
+    folder = known.traits.folder
+    if folder is None:
+        folder = unquote(root_of(known.uri).partition("://")[2])
+    return any(_within(f"{folder}/{path}".lstrip("/"), unreadable) for path in known.digests() or [SKILL_FILE])
 
 
 def follow(record: SkillRecord, offered: Version, on_change: OnChange) -> SkillRecord:
     """The record once its source offers this."""
     approvals, valid = record.approvals, record.valid_approvals
-    if match := next((approval for approval in valid if _covers(approval, offered)), None):
-        approvals = (*(other for other in approvals if other is not match), replace(match, version=offered))
+    if match := _approval_of(offered, valid):
+        version = replace(offered, traits=with_traits_of(match.version, offered).traits)
+        approvals = (*(other for other in approvals if other is not match), replace(match, version=version))
     elif valid and effect(on_change, offered) == "lapses":
         approvals = (replace(valid[-1], state="lapsed"),)
     accepted = record.absence_accepted and offered.fingerprint == record.offered.fingerprint
@@ -76,12 +82,15 @@ def merge_alias(record: SkillRecord, alias: SkillRecord) -> SkillRecord:
 
 
 def moved_to(version: Version, uri: str) -> Version | None:
-    """The same files at another URI, if that has the same name."""
-    if not version.entry or name_of(uri) != version.entry.name:
+    """The same files at another URI, unless they would be unusable there: under another name, or too deep."""
+    if not version.entry:
         return None
     start = len(version.entry.root)
     files = tuple(File(root_of(uri) + file.uri[start:], file.digest, file.size) for file in version.entry.files)
-    entry = Entry(uri, version.entry.frontmatter, files)
+    try:
+        entry = check_entry(Entry(uri, version.entry.frontmatter, files))
+    except EntryError:
+        return None
     return replace(version, uri=uri, fingerprint=fingerprint(entry), entry=entry)
 
 
@@ -98,15 +107,18 @@ def is_narrowed(approved: Version, offered: Version) -> bool:
     """
     if offered.rule or offered.traits.folder is None or approved.uri != offered.uri:
         return False
-    old, new = approved.digests(), offered.digests()
+    old, new, left_out = approved.digests(), offered.digests(), set(offered.traits.left_out)
     return new.items() <= old.items() and all(
-        any(map(is_litter, path.split("/"))) or _within(path, offered.traits.left_out) for path in old.keys() - new
+        any(map(is_litter, path.split("/"))) or _within(path, left_out) for path in old.keys() - new
     )
 
 
-def _covers(approval: Approval, offered: Version) -> bool:
-    return approval.fingerprint == offered.fingerprint or (approval.migrated and is_narrowed(approval.version, offered))
+def _approval_of(offered: Version, valid: list[Approval]) -> Approval | None:
+    exact = (approval for approval in valid if approval.fingerprint == offered.fingerprint)
+    narrowed = (approval for approval in valid if approval.migrated and is_narrowed(approval.version, offered))
+    return next(exact, None) or next(narrowed, None)
 
 
-def _within(path: str, places: tuple[str, ...]) -> bool:
-    return any(not place or f"{path}/".startswith(f"{place}/") for place in places)
+def _within(path: str, places: Container[str]) -> bool:
+    """The empty place is the root."""
+    return any(place in places for place in ("", *folders_above(path), path))

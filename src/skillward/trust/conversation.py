@@ -16,7 +16,7 @@ def may_run_code(skill: Standing | None, fingerprint: str) -> bool:
 
 def execution(active: Collection[Active], *, consented: bool = False) -> Verdict:
     """Of a call to a tool that executes code. A person can allow one call, but not past a denial."""
-    if any(skill and skill.status == "denied" for skill, _ in active):
+    if any(skill and skill.is_denied(fingerprint) for skill, fingerprint in active):
         return "refused"
     return "allowed" if consented or all(may_run_code(*each) for each in active) else "ask"
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from skillward.errors import ApprovalNeeded, UsageError
 from skillward.skill.entry import digest_json
 from skillward.trust.grants import GRANTS, asked
-from skillward.trust.records import Approval, Approver, Denial, SkillRecord, ToolChoice, Toolset
+from skillward.trust.records import Approval, Approver, Denial, Grant, SkillRecord, ToolChoice, Toolset, Version
 from skillward.trust.seen import Seen, meant_by, what_moved
 from skillward.trust.standing import Standing
 from skillward.trust.versions import announced
@@ -68,59 +68,49 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
     seen = _with_inspected_files(seen, now, offered_before)
     check_unmoved(seen, now, "approved")
     meant = meant_by(seen, now)
-    if meant.rule:
-        raise meant.unusable()
-    if terms.amends_only and not meant.approval:
-        raise UsageError(f"{now.id} is not approved. A grant goes with an approval.")
-    if terms.bulk and (refusal := kept_from_bulk(meant)):
-        raise refusal
-    if isinstance(terms.tools, tuple) and (unknown := set(terms.tools) - set(now.server.tools)):
-        raise UsageError(f"{now.server.label} has no tool {min(unknown)!r}. Nothing was approved.")
+    _check_approvable(meant, terms)
+    record, old, last = now.record, meant.approval, now.record.last_approval
 
-    old, last, given = meant.approval, now.record.last_approval, set(terms.grants)
-    if terms.only_asked:
-        given &= set() if old else set(asked(meant.version))
-    grants = tuple(grant for grant in GRANTS if grant in {*meant.grants, *given} and grant not in terms.revoke)
-    tools = meant.tool_choice if terms.tools is None else terms.tools
+    grants, tools = _grants(meant, terms), meant.tool_choice if terms.tools is None else terms.tools
     toolset, pinned = _pins(replace(seen, toolset=None, pins=None) if terms.amends_only else seen, meant)
-    unchanged = old and (old.grants, old.tools, old.toolset) == (grants, tools, toolset)
-    others = [approver for approver in (old.approvers if old else ()) if approver.by != terms.actor]
-    approver = Approver(
-        by=terms.actor, at=moment.at, reason=terms.reason, inspected=seen.inspected, unattended=terms.unattended
-    )
     # Its id is no longer denied. Other content that was denied under that id stays so.
-    own, same = now.denials.of_id(now.server.label, now.record.offered), now.denials.of_content(meant.version)
+    own, same = now.denials.of_id(now.server.label, record.offered), now.denials.of_content(meant.version)
     lifted = tuple(denial for denial in own if denial in same or not denial.version.digests())
     unbound = tuple(replace(denial, binds_id=False) for denial in own if denial not in lifted)
     overrides = {*(last.overrides if last else ()), *(denial.id for denial in (*same, *meant.resembles()))}
     approval = Approval(
         version=meant.version,
-        approvers=(*others, approver),
-        token=old.token if old and unchanged else moment.new_id(),
+        approvers=_approvers(old.approvers if old else (), seen, terms, moment),
+        token=old.token
+        if old and (old.grants, old.tools, old.toolset) == (grants, tools, toolset)
+        else moment.new_id(),
         grants=grants,
         tools=tools,
         toolset=toolset,
         overrides=tuple(sorted(overrides)),
     )
-    earlier = (other for other in now.record.valid_approvals if other.fingerprint != approval.fingerprint)
-    accepted = now.record.absence_accepted if terms.amends_only else now.record.offered.rule is not None
-    return Decision(
-        replace(now.record, approvals=(*earlier, approval), absence_accepted=accepted), unbound, lifted, pinned
-    )
+    # A denial that came by a symlink stopped the other versions without ending them. They must not come back with this.
+    earlier = () if own else (other for other in record.valid_approvals if other.fingerprint != approval.fingerprint)
+    accepted = record.absence_accepted if terms.amends_only else record.offered.rule is not None
+    return Decision(replace(record, approvals=(*earlier, approval), absence_accepted=accepted), unbound, lifted, pinned)
 
 
 def deny(now: Standing, terms: Terms, moment: Moment) -> Decision:
-    """Stop every version, and deny the content of each: those that are approved, and the one on offer."""
+    """Stop every version, and deny the content of each: the one on offer, and those that no person has withdrawn.
+
+    That includes one whose approval has lapsed, or a server could save it from denial by changing just before.
+    """
     record, label = now.record, now.server.label
-    versions = {v.fingerprint: v for v in (*(approval.version for approval in record.valid_approvals), record.offered)}
-    already = {denial.version.fingerprint for denial in now.denials.of_id(label, record.offered)}
+    approved = (approval.version for approval in record.approvals if approval.state != "ended")
+    versions = {_identity(version): version for version in (*approved, record.offered)}
     denials = tuple(
         Denial(id=moment.new_id(), label=label, version=version, by=terms.actor, at=moment.at, reason=terms.reason)
-        for fingerprint, version in versions.items()
-        if fingerprint not in already
+        for version in versions.values()
     )
+    # Denying again replaces the denial, so that it also stops a copy that was approved in spite of the old one.
+    replaced = tuple(old for old in now.denials.of_id(label, record.offered) if _identity(old.version) in versions)
     ended = tuple(replace(approval, state="ended") for approval in record.approvals[-1:])
-    return Decision(replace(record, approvals=ended), denials)
+    return Decision(replace(record, approvals=ended), denials, replaced)
 
 
 def revoke(now: Standing, terms: Terms, moment: Moment) -> Decision:
@@ -150,6 +140,39 @@ def check_unmoved(seen: Seen, now: Standing, verb: str) -> None:
 def raise_moved(skill_id: str, how: str, verb: str) -> NoReturn:
     remedy = f"Nothing was {verb}. Look again with `skillward show {skill_id}`."
     raise ApprovalNeeded(f"{skill_id} {how}. {remedy}", rule="moved")
+
+
+def _check_approvable(meant: Standing, terms: Terms) -> None:
+    if meant.rule:
+        raise meant.unusable()
+    if not meant.entry.files:
+        raise_moved(meant.id, "was found through an index, and its files have not been read", "approved")
+    if terms.amends_only and not meant.approval:
+        raise UsageError(f"{meant.id} is not approved. A grant goes with an approval.")
+    if terms.bulk and (refusal := kept_from_bulk(meant)):
+        raise refusal
+    if isinstance(terms.tools, tuple) and (unknown := set(terms.tools) - set(meant.server.tools)):
+        raise UsageError(f"{meant.server.label} has no tool {min(unknown)!r}. Nothing was approved.")
+
+
+def _grants(meant: Standing, terms: Terms) -> tuple[Grant, ...]:
+    """An approval in force keeps its grants. No other version inherits them."""
+    given = set(terms.grants)
+    if terms.only_asked:
+        given &= set() if meant.approval else set(asked(meant.version))
+    return tuple(grant for grant in GRANTS if grant in {*meant.grants, *given} and grant not in terms.revoke)
+
+
+def _approvers(earlier: tuple[Approver, ...], seen: Seen, terms: Terms, moment: Moment) -> tuple[Approver, ...]:
+    """Each person once, the latest last. Whoever inspected this version before has still inspected it."""
+    inspected = seen.inspected or any(each.inspected for each in earlier if each.by == terms.actor)
+    new = Approver(by=terms.actor, at=moment.at, reason=terms.reason, inspected=inspected, unattended=terms.unattended)
+    return *(each for each in earlier if each.by != terms.actor), new
+
+
+def _identity(version: Version) -> tuple[str, str]:
+    """A withdrawn version keeps its last files, and its fingerprint does not cover them."""
+    return version.fingerprint, digest_json(version.digests())
 
 
 def _with_inspected_files(seen: Seen, now: Standing, offered_before: str) -> Seen:

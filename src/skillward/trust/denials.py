@@ -1,48 +1,50 @@
 """Which denials touch a version. A denial binds to the id and to the content, and outlives the server's label."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE, root_of
 from skillward.trust.records import Denial, Version
 
+Mark = tuple[str, ...]
+"""Something that a denial is found by: a kind, and its values."""
+
 
 class Denials:
     def __init__(self, denials: Iterable[Denial] = ()) -> None:
         self.by_id = {denial.id: denial for denial in denials}
-        self._marked: dict[Hashable, list[Denial]] = defaultdict(list)
-        self._above: set[tuple[str, str]] = set()  # The folders that hold a denied skill, each with its label.
-        for denial in self.by_id.values():
-            label, version = denial.label, denial.version
-            marks = [("content", _content(version)), *_likenesses(label, version)] if version.digests() else []
-            if denial.binds_id:
-                folder = unquote(root_of(version.uri))
-                marks += [("id", label, version.uri), ("place", label, folder)]
-                self._above.update((label, above) for above in _folders_above(folder))
-            for mark in marks:
-                self._marked[mark].append(denial)
         self.know_bodies = any(denial.version.traits.body for denial in self.by_id.values())
+        self._marked: dict[Mark, list[Denial]] = defaultdict(list)
+        for denial in self.by_id.values():
+            for mark in set(_marks(denial)):
+                self._marked[mark].append(denial)
 
     def of_id(self, label: str, offered: Version) -> list[Denial]:
         """Those that refuse this skill, under any of its paths, whatever its content has become."""
-        return self._find(("id", label, uri) for uri in (offered.uri, *offered.traits.aliases))
+        return self._find(("id", label, uri) for uri in _uris(offered))
+
+    def of_fingerprint(self, fingerprint: str) -> list[Denial]:
+        return self._find([("fingerprint", fingerprint)])
 
     def of_content(self, version: Version) -> list[Denial]:
         """Those of the very same files, under any path, label or ref."""
-        if version.rule or not self._find(("skill file", digest) for digest in _skill_file(version)):
+        if version.rule or not self._find(_skill_file(version)):  # As for nearly every skill, so it must be quick.
             return []
-        return self._find([("content", _content(version))])
+        return self._find([_content(version)])
 
-    def resembled_by(self, label: str, version: Version) -> list[Denial]:
-        """Those with the same body or in the same folder. Where a body is unknown, the manifests have to tell."""
+    def resembled_by(self, label: str, version: Version, *, unlike: Version | None = None) -> list[Denial]:
+        """Those with the same body or in the same folder, once for each likeness that `unlike` does not share."""
         if not self.by_id or version.rule:
             return []
+        shared = set(_likenesses(label, unlike)) if unlike else ()
         return [
             denial
             for mark in _likenesses(label, version)
+            if mark not in shared
             for denial in self._marked.get(mark, ())
+            # The manifests have to tell only where a body is unknown.
             if mark[0] != "outline" or not (version.traits.body and denial.version.traits.body)
         ]
 
@@ -50,35 +52,62 @@ class Denials:
         """A denied skill whose files this one would deliver as its own supporting files."""
         if not self.by_id or not (entry := version.entry):
             return None
-        root = unquote(entry.root)
-        copies = self._find(("skill file", file.digest) for file in entry.files if file.uri != entry.uri)
-        if not copies and (label, root) not in self._above:  # As for nearly every skill, so it must be quick.
-            return None
-        files = version.digests()
-        for path, digest in files.items():
-            for denial in self._find(("place", label, f"{root}/{folder}") for folder in _folders_above(path)):
+        for denial in self._find([("below", label, unquote(entry.root))]):
+            folders = _folders(denial)
+            if any(unquote(file.uri).startswith(folders) for file in entry.files):
                 return denial
-            folder, _, name = path.rpartition("/")
-            for denial in self._find([("skill file", digest)]) if folder and name.lower() == "skill.md" else ():
-                others = ((other, its) for other, its in denial.version.digests().items() if other != SKILL_FILE)
-                if denial.binds_id or all(files.get(f"{folder}/{other}") == its for other, its in others):
+        own = set(_skill_file(version))  # A copy of its own `SKILL.md` adds nothing to what is decided about that.
+        for file in (file for file in entry.files if ("skill file", file.digest) not in own):
+            for denial in self._marked.get(("skill file", file.digest), ()):
+                if denial.binds_id or _has_files_beside(version, file.uri, denial.version):
                     return denial
         return None
 
-    def _find(self, marks: Iterable[Hashable]) -> list[Denial]:
-        return [denial for mark in marks for denial in self._marked.get(mark, ())] if self.by_id else []
+    def _find(self, marks: Iterable[Mark]) -> list[Denial]:
+        return [*{denial.id: denial for mark in marks for denial in self._marked.get(mark, ())}.values()]
 
 
-def _content(version: Version) -> str:
-    return digest_json(version.digests())
+def folders_above(path: str) -> Iterator[str]:
+    return (path[:index] for index, character in enumerate(path) if character == "/")
 
 
-def _skill_file(version: Version) -> Iterator[str]:
-    return (file.digest for file in (version.entry.files if version.entry else ()) if file.uri == version.uri)
+def _marks(denial: Denial) -> Iterator[Mark]:
+    label, version = denial.label, denial.version
+    yield "fingerprint", version.fingerprint
+    yield _content(version)
+    yield from _likenesses(label, version)
+    if denial.binds_id:
+        yield from (("id", label, uri) for uri in _uris(version))
+        yield from (("below", label, above) for folder in _folders(denial) for above in folders_above(folder[:-1]))
 
 
-def _likenesses(label: str, version: Version) -> Iterator[tuple[str, ...]]:
-    yield from (("skill file", digest) for digest in _skill_file(version))
+def _uris(version: Version) -> tuple[str, ...]:
+    return version.uri, *version.traits.aliases
+
+
+def _folders(denial: Denial) -> tuple[str, ...]:
+    """What the decoded URIs of its files start with."""
+    return tuple(unquote(root_of(uri)) + "/" for uri in _uris(denial.version))
+
+
+def _has_files_beside(outer: Version, uri: str, denied: Version) -> bool:
+    """Whether the supporting files of `denied` lie in `outer`, beside the file at `uri`."""
+    folder = unquote(uri[len(root_of(outer.uri)) + 1 : uri.rindex("/") + 1])
+    wanted = {folder + path: digest for path, digest in denied.digests().items() if path != SKILL_FILE}
+    return wanted.items() <= outer.digests().items()
+
+
+def _content(version: Version) -> Mark:
+    return "content", digest_json(version.digests())
+
+
+def _skill_file(version: Version) -> Iterator[Mark]:
+    files = version.entry.files if version.entry else ()
+    return (("skill file", file.digest) for file in files if file.uri == version.uri)
+
+
+def _likenesses(label: str, version: Version) -> Iterator[Mark]:
+    yield from _skill_file(version)
     if version.traits.body:
         yield "body", version.traits.body
     if version.traits.folder is not None:
@@ -88,7 +117,3 @@ def _likenesses(label: str, version: Version) -> Iterator[tuple[str, ...]]:
         size = files.pop(SKILL_FILE).size - len(entry.name)
         digests = {path: file.digest for path, file in files.items()}
         yield "outline", digest_json([entry.frontmatter | {"name": None}, size, digests])
-
-
-def _folders_above(path: str) -> Iterator[str]:
-    return (path[:index] for index, character in enumerate(path) if character == "/")

@@ -43,10 +43,12 @@ def as_listed(now: Standing) -> Seen:
 def after_listing(last: Seen | None, now: Standing) -> Seen:
     """What a person has seen once the skill was listed too. A list does not replace a view that is still open."""
     listed = as_listed(now)
-    if last and last.fingerprint == listed.fingerprint:
-        toolset = last.toolset if last.toolset == now.server.toolset else None
-        return replace(listed, toolset=toolset, inspected=last.inspected, decided=last.decided)
-    return last if last and last.inspected and not last.decided else listed
+    is_open = last is not None and last.inspected and not last.decided
+    if not last or last.fingerprint != listed.fingerprint:
+        return last if last and is_open else listed
+    toolset = last.toolset if last.toolset == now.server.toolset else None
+    denied = last.denied if is_open else listed.denied
+    return replace(listed, toolset=toolset, denied=denied, inspected=last.inspected, decided=last.decided)
 
 
 def after_approving(seen: Seen, approved: Version) -> Seen:
@@ -59,11 +61,8 @@ def after_denying(last: Seen) -> Seen:
 
 
 def naming(skill_id: str, fingerprint: str, last: Seen | None) -> Seen:
-    """A person gives a fingerprint in place of the version that they were last shown."""
-    last = last or Seen(skill_id, fingerprint)
-    return replace(
-        last, fingerprint=fingerprint, inspected=last.inspected and last.fingerprint == fingerprint, named=True
-    )
+    """A person gives a fingerprint. A view of another version tells nothing of this one's tools or denials."""
+    return replace(last if last and last.fingerprint == fingerprint else Seen(skill_id, fingerprint), named=True)
 
 
 def decision_stamp(now: Standing) -> str:

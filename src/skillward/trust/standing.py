@@ -76,10 +76,23 @@ class Standing:
         return Standing(self.server, self.record, None, self.denials, self.limits) if self.has_update else self
 
     def resembles(self) -> list[Denial]:
-        """The denied skills that an unapproved version is like, less those that a reviewer already weighed."""
-        weighed = last.overrides if (last := self.record.last_approval) else ()
-        alike = () if self.approval else self.denials.resembled_by(self.server.label, self.version)
-        return [denial for denial in alike if denial.id not in weighed]
+        """The denied skills that an unapproved version is like, but for likenesses that a reviewer already weighed."""
+        if self.approval:
+            return []
+        label, last = self.server.label, self.record.last_approval
+        alike = {denial.id: denial for denial in self.denials.resembled_by(label, self.version)}
+        anew = self.denials.resembled_by(label, self.version, unlike=last.version) if last else ()
+        weighed = set(last.overrides if last else ()) - {denial.id for denial in anew}
+        return [denial for denial in alike.values() if denial.id not in weighed]
+
+    def is_denied(self, fingerprint: str) -> bool:
+        """Whether a denial stops this skill, or the version of it with this fingerprint, which may be an older one."""
+        if self.denial or fingerprint == self.version.fingerprint:
+            return self.denial is not None
+        for approval in self.record.approvals:
+            if approval.fingerprint == fingerprint:
+                return Standing(self.server, self.record, approval, self.denials, self.limits).denial is not None
+        return bool(self.denials.of_fingerprint(fingerprint))
 
     @property
     def tool_choice(self) -> ToolChoice:
@@ -122,4 +135,4 @@ def _past_limit(version: Version, limits: Limits) -> Rule | None:
     files = version.entry.files if version.entry and limits is not LIMITS else ()
     if len(files) > limits.skill_files:
         return "too-many-files"
-    return "too-large" if files and sum(file.size for file in files) > limits.skill_bytes else None
+    return "too-large" if sum(file.size for file in files) > limits.skill_bytes else None

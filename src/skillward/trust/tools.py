@@ -24,10 +24,9 @@ def toolset_of(tools: Iterable[Any]) -> Toolset:
     """A server's well-formed tools. A name with two definitions has none, since a call could mean either."""
     toolset: Toolset = {}
     ambiguous = set()
-    for tool in tools:
-        name = tool.get("name") if isinstance(tool, dict) else None
-        if isinstance(name, str) and _TOOL_NAME.fullmatch(name) and isinstance(tool.get("inputSchema"), dict):
-            ambiguous |= {name} if toolset.setdefault(name, tool) != tool else set()
+    for tool in filter(_is_well_formed, tools):
+        if not same_tool(toolset.setdefault(tool["name"], tool), tool):
+            ambiguous.add(tool["name"])
     return {name: toolset[name] for name in sorted(toolset.keys() - ambiguous - _NEVER_BOUND)}
 
 
@@ -65,3 +64,13 @@ def bind(names: Iterable[str], *, pinned: Toolset, current: Toolset) -> Binding:
 
 def same_tool(left: Tool | None, right: Tool | None) -> bool:
     return left is right or digest_json(left) == digest_json(right)  # `==` would take `true` for 1.
+
+
+def _is_well_formed(tool: Any) -> bool:
+    if not isinstance(tool, dict) or not isinstance(tool.get("inputSchema"), dict):
+        return False
+    try:
+        digest_json(tool)
+    except UnicodeError:  # It has a lone surrogate, and so could be neither pinned nor stored.
+        return False
+    return isinstance(tool.get("name"), str) and _TOOL_NAME.fullmatch(tool["name"]) is not None

@@ -26,6 +26,8 @@ from skillward.trust.grants import is_code
 from skillward.trust.records import SkillRecord, Version
 from skillward.trust.verify import Verified
 
+_SPACING = b" \t\n\r\v\f"  # Two bodies that differ only in these are the same body.
+
 
 def announced(version: Version) -> str:
     """The fingerprint of what a listing tells, which for an index item is less than an inspection pins."""
@@ -49,7 +51,7 @@ def examined(version: Version, files: Iterable[Verified]) -> Version:
         if file.code and not is_code(file.path):
             traits = replace(traits, code=tuple(sorted({*traits.code, file.path})))
         if file.path == SKILL_FILE and not traits.body:
-            body = b"".join(frontmatter.split(file.data.decode()).body.encode().split())  # Spacing is no difference.
+            body = frontmatter.split(file.data.decode()).body.encode().translate(None, _SPACING)
             traits = replace(traits, body=digest_of(body) if body else "")
     return version if traits == version.traits else replace(version, traits=traits)
 
