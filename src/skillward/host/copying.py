@@ -1,0 +1,59 @@
+"""The way out to disk: a whole skill, admitted and verified, for an installed copy or a working folder."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from skillward.host.audit_records import audit_record
+from skillward.host.concurrency import map_concurrently
+from skillward.host.content import Contents
+from skillward.host.skills import Skill
+from skillward.host.state import State
+from skillward.skill.entry import digest_of
+from skillward.skill.uri import SKILL_FILE
+from skillward.store import held
+from skillward.trust.admission import Admitted
+from skillward.trust.copies import bytes_for_copy
+from skillward.trust.verify import Verified, verify
+
+
+class Copier:
+    def __init__(self, state: State, contents: Contents) -> None:
+        self._state, self._contents = state, contents
+
+    async def digests(self, skill: Skill) -> dict[str, str]:
+        """What `files` would give, by path, reading no more than `SKILL.md`."""
+        admitted, digests = self._state.registry().admit_copy(skill), skill.standing.version.digests()
+        if skill.standing.version.traits.author_head is not None:
+            digests[SKILL_FILE] = digest_of(bytes_for_copy(admitted, await self._contents.fetch(skill, SKILL_FILE)))
+        return digests
+
+    async def files(self, skill: Skill) -> dict[str, bytes]:
+        """Every file by path. Nothing may come within an agent's reach before `record` has returned."""
+        admitted: Admitted = self._state.registry().admit_copy(skill)
+        entry, database, key = skill.entry, self._state.store.database, skill.standing.record.key
+        listed = entry.by_path()
+
+        def read_held() -> list[Verified]:
+            found = ((path, file, held.get(database, key, file)) for path, file in listed.items())
+            return [verify(entry, path, file, data) for path, file, data in found if data is not None]
+
+        files = read_held() if database.sqlite else await asyncio.to_thread(read_held)
+        if missing := listed.keys() - {file.path for file in files}:
+            fetched: list[Verified] = []
+            files += await map_concurrently(lambda path: self._contents.fetch(skill, path, fetched), missing)
+            await self._contents.hold(skill, fetched)
+            await self._contents.learn(skill, fetched)
+        return {file.path: bytes_for_copy(admitted, file) for file in files}
+
+    async def record(self, event: str, outcome: str, actor: str, copies: Iterable[tuple[Skill, dict[str, Any]]]) -> None:
+        """Each skill is admitted once more inside the transaction that records its copy."""
+        state = self._state
+
+        def one(skill: Skill, detail: dict[str, Any]) -> asyncio.Future[None]:
+            record = audit_record(skill, event, actor, outcome, detail)
+            return state.recorder.record(record, lambda now: state.registry(now).admit_copy(skill))
+
+        for failure in await asyncio.gather(*(one(*copy) for copy in copies), return_exceptions=True):
+            if failure:
+                raise failure

@@ -1,0 +1,134 @@
+"""Every skill that this machine's agents would load here, and whether Skillward put it there."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from skillward.errors import SkillwardError
+from skillward.host.host import BaseHost
+from skillward.host.registry import Registry
+from skillward.host.skills import denied_id
+from skillward.install import lockfile, receipts
+from skillward.install.places import Scope
+from skillward.install.receipts import Written
+from skillward.install.writer import differences, read_digests
+from skillward.limits import LIMITS
+from skillward.review.causes import some_of
+from skillward.skill.entry import Entry, File, digest_of
+from skillward.skill.litter import is_litter
+from skillward.skill.repair import BeyondRepair, repair
+from skillward.skill.uri import SKILL_FILE, file_uri
+from skillward.sources.agents import AGENTS
+from skillward.trust.records import Version
+from skillward.trust.verify import Verified
+from skillward.trust.versions import examined
+
+State = Literal["managed", "edited", "unmanaged", "denied"]
+_DEEPEST = 6  # Where agents that search below the first level stop.
+
+
+class Found(msgspec.Struct, frozen=True, kw_only=True):
+    path: str
+    name: str
+    state: State
+    id: str | None = None
+    """Of the skill that was installed there, or that was denied."""
+    agents: tuple[str, ...] = ()
+    note: str | None = None
+
+
+async def inventory(host: BaseHost, project: str, start: str) -> list[Found]:
+    """Of the folders from `start` up to `project`, and of the user's own."""
+    registry, scopes = await host.registry(), [Scope(str(host.home), project), Scope(str(host.home), None)]
+    written = {folder: each for scope in scopes for folder, each in receipts.read(scope).folders.items()}
+    locked = _denied_in_lockfile(scopes[0])
+    loaders: dict[str, list[str]] = defaultdict(list)
+    bases = [str(base) for base in (Path(start), *Path(start).parents) if base.is_relative_to(project)]
+    for agent in AGENTS.values():
+        parents = [*(os.path.join(base, each) for base in bases for each in agent.project_folders()), *agent.user_folders()]
+        for parent in dict.fromkeys(map(os.path.realpath, parents)):
+            for folder in _skill_folders(parent, _DEEPEST if agent.recursive else 1):
+                loaders[folder].append(agent.name)
+    return [
+        msgspec.structs.replace(_judge(registry, folder, written, locked), agents=tuple(agents))
+        for folder, agents in sorted(loaders.items())
+        if folder in written or not any(str(above) in written for above in Path(folder).parents)
+    ]
+
+
+def _skill_folders(parent: str, depth: int) -> Iterator[str]:
+    with suppress(OSError), os.scandir(parent) as entries:
+        for entry in entries:
+            if entry.is_dir() and not is_litter(entry.name) and entry.name != ".git":
+                if os.path.isfile(os.path.join(entry.path, SKILL_FILE)):
+                    yield entry.path
+                if depth > 1:
+                    yield from _skill_folders(entry.path, depth - 1)
+
+
+def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], locked: dict[str, str]) -> Found:
+    name, ours = os.path.basename(folder), written.get(folder, [])
+    try:
+        version = _as_version(folder)
+        found = next((each for each in ours if not differences(folder, each.files)), None)
+    except OSError as error:
+        return Found(path=folder, name=name, state="unmanaged", note=f"it cannot be read ({error.strerror})")
+    name, last = version.entry.name if version and version.entry else name, found or next(iter(ours), None)
+    if last and (skill := registry.known(last.id)) and skill.standing.is_denied(last.fingerprint):
+        return Found(path=folder, name=name, state="denied", id=last.id, note="`skillward sync` takes it away")
+    denials, note = registry.snapshot.denials, None
+    if version and not found:
+        if denial := next(iter(denials.of_skill_file(version)), None):
+            return Found(path=folder, name=name, state="denied", id=denied_id(denial), note="it is a copy of a denied skill")
+        if skill_id := locked.get(version.digests()[SKILL_FILE]):
+            return Found(path=folder, name=name, state="denied", id=skill_id, note="the project's lockfile denies it")
+        if alike := next(iter(denials.resembled_by("", version)), None):
+            note = f"it resembles the denied skill {denied_id(alike)}"
+    if found:
+        why = registry.why_no_copy(found.id, found.fingerprint)
+        return Found(path=folder, name=name, state="managed", id=found.id, note=why and f"`skillward sync` takes it away: {why}")
+    if last:
+        return Found(path=folder, name=name, state="edited", id=last.id, note=some_of(differences(folder, last.files)))
+    return Found(path=folder, name=name, state="unmanaged", note=note)
+
+
+def _as_version(folder: str) -> Version | None:
+    """The folder as a source would offer it, since that is the form in which content is denied."""
+    with open(os.path.join(folder, SKILL_FILE), "rb") as file:
+        data = file.read(LIMITS.skill_bytes)
+    try:
+        data, fields, _ = repair(data, os.path.basename(folder))
+    except BeyondRepair:
+        return None
+    root, digests = f"skill://{fields['name']}", read_digests(folder, {}) | {SKILL_FILE: digest_of(data)}
+    legal = (path for path in digests if _is_nameable(path))
+    files = tuple(File(file_uri(root, path), digests[path], len(data) * (path == SKILL_FILE)) for path in legal)
+    version = Version(file_uri(root, SKILL_FILE), "", Entry(file_uri(root, SKILL_FILE), fields, files))
+    return examined(version, [Verified(SKILL_FILE, None, data, False)])
+
+
+def _is_nameable(path: str) -> bool:
+    try:
+        return bool(check_path(path)) and len(file_uri("", path)) < LIMITS.uri_chars // 2
+    except UriError:
+        return False
+
+
+def _denied_in_lockfile(scope: Scope) -> dict[str, str]:
+    """Ids, by the digest of `SKILL.md`."""
+    with suppress(SkillwardError):
+        servers = lockfile.read(Path(scope.lockfile or "")).servers
+        return {
+            file.digest: f"{label}:{path}"
+            for label, server in servers.items()
+            for path, denials in server.denials.items()
+            for denial in denials
+            for file in denial.resources
+            if file.uri == denial.uri
+        }
+    return {}

@@ -1,0 +1,68 @@
+"""A skill or a denial as a lockfile has it."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from skillward.host.skills import Skill
+from skillward.install.lockfile import LockedDenial, LockedSkill
+from skillward.trust.copies import is_overturned
+from skillward.trust.grants import GRANTS
+from skillward.trust.records import ToolChoice
+
+
+def entry_of(
+    skill: Skill,
+    before: LockedSkill | None = None,
+    *,
+    grants: Collection[str] | None = None,
+    tools: ToolChoice = "default",
+    pins: dict[str, str] | None = None,
+) -> LockedSkill:
+    """With what `before` says about installing it. An unchanged version keeps its commit, so the file stays the same."""
+    origin = skill.standing.version.traits.origin or ""
+    commit, archive = (None, origin) if origin.startswith("sha256:") else (origin or None, None)
+    if before and before.fingerprint == skill.fingerprint and (before.commit or before.archive):
+        commit, archive = before.commit, before.archive
+    return LockedSkill(
+        uri=skill.uri,
+        fingerprint=skill.fingerprint,
+        commit=commit,
+        archive=archive,
+        agents=before.agents if before else (),
+        also_as=before.also_as if before else (),
+        grants=tuple(grant for grant in GRANTS if grant in (skill.grants if grants is None else grants)),
+        tools=tools,
+        pins=pins or {},
+        index_description=skill.index_description,
+        frontmatter=msgspec.to_builtins(skill.entry.frontmatter, order="sorted"),
+        resources=tuple(sorted(skill.entry.files)),
+    )
+
+
+def denial_entries(skill: Skill, before: Sequence[LockedDenial]) -> tuple[LockedDenial, ...]:
+    """The file's denials of a skill that nobody here has overturned, and those that were made here."""
+    entries = {each.id: each for each in before if not is_overturned(each.id, skill.standing)}
+    now = skill.standing
+    own = now.denials.of_id(skill.server, now.record.offered)
+    # One that came from a lockfile does not go back in, or it would return after a teammate has overturned it.
+    found = [(denial, denial.version) for denial in own if not denial.adopted]
+    if not own and skill.status == "denied" and skill.denial and not skill.denial.adopted:
+        found.append((skill.denial, now.version))
+    for denial, version in found:
+        entry = version.entry if version.digests() and version.uri == skill.uri else None
+        entries.setdefault(
+            denial.id,
+            LockedDenial(
+                id=denial.id,
+                uri=skill.uri,
+                reason=denial.reason,
+                frontmatter=msgspec.to_builtins(entry.frontmatter, order="sorted") if entry else {},
+                resources=tuple(sorted(entry.files)) if entry else (),
+            ),
+        )
+    return tuple(entries[key] for key in sorted(entries))
+
+
+def is_still_denied(denials: Sequence[LockedDenial], skill: Skill | None) -> bool:
+    return any(not (skill and is_overturned(denial.id, skill.standing)) for denial in denials)

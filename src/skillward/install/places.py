@@ -1,0 +1,96 @@
+"""Where skills are installed, and whether anything there has changed since the last `sync`.
+
+`sync` runs whenever an agent starts, so this module imports next to nothing, and opens the database by itself.
+"""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from skillward.skill.litter import is_litter
+
+LOCKFILE = "skillward.lock"
+RECEIPTS = "installed"
+
+
+class Scope(NamedTuple):
+    """A project, or the user's own folders."""
+
+    home: str
+    project: str | None
+
+    @property
+    def lockfile(self) -> str | None:
+        return self.project and os.path.join(self.project, LOCKFILE)
+
+    @property
+    def receipt(self) -> str:
+        name = hashlib.sha256(os.fsencode(self.project)).hexdigest()[:24] if self.project else "user"
+        return os.path.join(self.home, RECEIPTS, f"{name}.json")
+
+    @property
+    def is_used(self) -> bool:
+        return os.path.exists(self.receipt) or bool(self.lockfile and os.path.lexists(self.lockfile))
+
+
+def find_project(home: str, start: str) -> str:
+    """The nearest folder with a lockfile or installed skills, within the git work tree; else its top; else `start`."""
+    start = folder = os.path.realpath(start)
+    user = os.path.realpath(os.path.expanduser("~"))
+    while folder != user:
+        if Scope(home, folder).is_used or os.path.lexists(os.path.join(folder, ".git")):
+            return folder
+        if folder == (folder := os.path.dirname(folder)):
+            break
+    return start
+
+
+def note_settled(scope: Scope, revision: int, folders: Iterable[tuple[str, bool]]) -> None:
+    """After a `sync` that left nothing to do or to say. Each folder comes with whether its skill has litter."""
+    watched = list(folders)
+    with suppress(OSError), open(_mark(scope), "w", encoding="utf-8") as file:
+        json.dump([watched, _state(scope, revision, watched)], file)
+
+
+def is_settled(scope: Scope, database: str, database_format: str) -> bool:
+    """Whether no decision, no byte of the lockfile and no installed file has changed since `note_settled`."""
+    query = "SELECT revision FROM state, alembic_version WHERE version_num = ?"
+    try:
+        with open(_mark(scope), encoding="utf-8") as file:
+            watched, state = json.load(file)
+        os.stat(database)  # Or connecting would create it.
+        with closing(sqlite3.connect(database)) as connection:
+            [(revision,)] = connection.execute(query, (database_format,))
+        return bool(state == _state(scope, revision, watched))
+    except (OSError, ValueError, TypeError, sqlite3.Error):  # The full `sync` will name the cause.
+        return False
+
+
+def _mark(scope: Scope) -> str:
+    return scope.receipt.removesuffix(".json") + ".settled"
+
+
+def _state(scope: Scope, revision: int, watched: Iterable[tuple[str, bool]]) -> str:
+    facts: list[object] = [revision]
+    for path in filter(None, [scope.receipt, scope.lockfile]):
+        facts.append(_stamp(os.stat(path)) if os.path.exists(path) else None)
+    for top, with_litter in watched:
+        folders = [top]
+        for folder in folders:
+            with os.scandir(folder) as entries:
+                for entry in sorted(entries, key=lambda entry: entry.name):
+                    if not with_litter and is_litter(entry.name):
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    else:
+                        facts.append((entry.path, _stamp(entry.stat(follow_symlinks=False))))
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,230 @@
+"""A project's lockfile, as this machine reads it: which server here each of its labels is, and what it asks for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
+from skillward.host.host import BaseHost
+from skillward.host.restoring import LockedVersion
+from skillward.host.skills import Skill
+from skillward.install import lockfile
+from skillward.install.lock_entries import denial_entries, entry_of, is_still_denied
+from skillward.install.lock_sources import local, portable, powers
+from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfile
+from skillward.install.places import LOCKFILE, Scope
+from skillward.install.receipts import Receipt
+from skillward.install.reconcile import Report, Wish
+from skillward.skill.entry import digest_json
+from skillward.skill.rules import NAME_CHARS
+from skillward.skill.uri import skill_path
+from skillward.source import Source
+from skillward.sources.kinds import KINDS
+from skillward.trust.copies import takes_update
+from skillward.trust.decisions import Terms
+
+
+class Missing(NamedTuple):
+    """What the lockfile has of one server, and this machine has yet to take on."""
+
+    label: str
+    source: Source
+    versions: dict[str, LockedSkill]
+    """By skill path."""
+    denials: list[str]
+    """Skill paths."""
+
+
+class Project:
+    def __init__(self, host: BaseHost, scope: Scope) -> None:
+        assert scope.project
+        assert scope.lockfile
+        self._host, self._root, self._path = host, Path(scope.project), Path(scope.lockfile)
+        self._read = lockfile.read(self._path) if os.path.lexists(self._path) else Lockfile(FORMAT, {})
+        self._servers = {
+            label: replace(server, skills=dict(server.skills), denials=dict(server.denials))
+            for label, server in self._read.servers.items()
+        }
+        self._failures: dict[str, SkillwardError] = {}  # By id in the file.
+
+    def save(self) -> None:
+        """The file is touched only if its meaning has changed."""
+        if self._servers != self._read.servers:
+            self._read = lockfile.in_order(Lockfile(FORMAT, self._servers))
+            lockfile.write(self._path, self._read)
+
+    @property
+    def is_changed(self) -> bool:
+        return self._servers != self._read.servers
+
+    @property
+    def agents(self) -> set[str]:
+        return {agent for _, _, entry in self._installed() for agent in entry.agents}
+
+    def label_for(self, source: Source) -> str | None:
+        """The file's label for a source, so that a team's ids agree."""
+        identity = portable(source, self._root).identity
+        return next((label for label, server in self._servers.items() if server.source.identity == identity), None)
+
+    def installed_ids(self) -> dict[str, str]:
+        """The name of each installed skill, by its id on this machine."""
+        return {self._id(label, path): entry.name for label, path, entry in self._installed()}
+
+    def is_denied(self, skill: Skill) -> bool:
+        label, path = self._label_of(skill), skill_path(skill.uri)
+        denials = self._servers[label].denials.get(path, ()) if label in self._servers else ()
+        return is_still_denied(denials, skill)
+
+    def missing(self) -> list[Missing]:
+        found = []
+        for label, server in self._servers.items():
+            installed = [path for path, entry in server.skills.items() if entry.agents]
+            folders = tuple(f"{path}/" for path in installed)
+            # A nested skill comes with its parent's copy, and needs its own approval.
+            paths = [*installed, *(path for path, e in server.skills.items() if not e.agents and path.startswith(folders))]
+            versions, denials = {}, []
+            for path in paths:
+                skill, entry = self._skill(label, path), server.skills[path]
+                if is_still_denied(server.denials.get(path, ()), skill):
+                    denials += [] if skill and skill.status == "denied" else [path]
+                elif not skill or (skill.status != "denied" and all(a.fingerprint != entry.fingerprint for a in skill.approvals)):
+                    versions[path] = entry
+            if versions or denials:
+                found.append(Missing(label, server.source, versions, denials))
+        return found
+
+    async def take_on(self, missing: Missing, *, unattended: bool) -> None:
+        """Register the server if need be, deny what the file denies, and approve and fetch its versions."""
+        host, server, reason = self._host, self._servers[missing.label], f"lockfile {digest_json(self._read)}"
+        try:
+            if not (label := self._local_label(missing.label)):
+                source = local(server.source, self._root)
+                if KINDS[source.kind].mcp or powers(source):
+                    raise UsageError(f"{missing.label} is an MCP server, whose skills cannot be installed.")
+                await host.add(label := free_label(host, missing.label), source, on_change=server.on_change)
+            denials = [(each.id, each.version(), each.reason) for path in missing.denials for each in server.denials[path]]
+            await host.adopt_denials(label, denials)
+            wanted = [
+                LockedVersion(entry.version(), entry.commit, Terms(actor=host.actor, grants=entry.grants, reason=reason, unattended=unattended))
+                for entry in missing.versions.values()
+            ]
+            failures = await host.restore(label, wanted) if wanted else {}
+        except SkillwardError as error:
+            failures = {entry.uri: error for entry in missing.versions.values()}
+        self._failures |= {f"{missing.label}:{skill_path(uri)}": error for uri, error in failures.items()}
+
+    def put(self, skill: Skill, agents: set[str], also_as: set[str], receipt: Receipt) -> None:
+        """Lock this version, with the skills nested in it. Agents and names that it already has stay."""
+        registry, origin = self._host.last_registry, skill.standing.server
+        label = self._label_of(skill)
+        if label not in self._servers or self._local_label(label) != skill.server:
+            label = next(name for name in _numbered(skill.server) if name not in self._servers)
+        on_change = None if origin.on_change in (KINDS[origin.source.kind].on_change, "revoke") else origin.on_change
+        old = self._servers.get(label) or LockedServer(origin.source, {})
+        server = self._servers[label] = replace(old, source=portable(origin.source, self._root), on_change=on_change)
+        for each in (skill, *(inner for inner in registry.nested_in(skill) if inner.approval)):
+            before = server.skills.get(path := skill_path(each.uri))
+            if each is skill or not (before and before.agents):
+                entry = entry_of(each, before)
+                if each is skill:
+                    entry = replace(entry, agents=_joined(entry.agents, agents), also_as=_joined(entry.also_as, also_as))
+                server.skills[path] = entry
+        receipt.in_service[skill.id] = registry.latest(skill).fingerprint
+
+    def drop(self, skill_id: str, agents: set[str] | None) -> None:
+        """Stop installing a skill, for some agents or for all."""
+        for label, path, entry in list(self._installed()):
+            if self._id(label, path) == skill_id:
+                server, rest = self._servers[label], tuple(a for a in entry.agents if agents and a not in agents)
+                server.skills[path] = replace(entry, agents=rest)
+                if not rest:
+                    for each in [p for p, e in server.skills.items() if not e.agents and f"{p}/".startswith(f"{path}/")]:
+                        del server.skills[each]
+                if not server.skills and not server.denials:
+                    del self._servers[label]
+
+    def follow_decisions(self, receipt: Receipt, *, updates: bool) -> None:
+        """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved."""
+        for label, path, entry in list(self._installed()):
+            if not (skill := self._skill(label, path)):
+                continue
+            server = self._servers[label]
+            if denials := denial_entries(skill, server.denials.get(path, ())):
+                server.denials[path] = denials
+                continue
+            server.denials.pop(path, None)
+            same_ref = skill.standing.server.source.ref == server.source.ref
+            if updates and same_ref and takes_update(skill.standing, entry.fingerprint, receipt.in_service.get(skill.id)):
+                # An update that lacks a grant would only take the skill away.
+                if not skill.ungranted or self._host.last_registry.why_no_copy(skill.id, entry.fingerprint):
+                    self.put(skill, set(), set(), receipt)
+            elif skill.approval:
+                receipt.in_service.setdefault(skill.id, skill.fingerprint)
+
+    def wishes(self, report: Report) -> list[Wish]:
+        """Why a skill has no version to install goes in `report`."""
+        registry, wishes, unapproved = self._host.last_registry, [], []
+        for label, path, entry in self._installed():
+            skill, skill_id, version = self._skill(label, path), self._id(label, path), None
+            is_denied = is_still_denied(self._servers[label].denials.get(path, ()), skill)
+            if is_denied:
+                report.remarks.append(f"{skill_id} is denied, so it is not installed.")
+            elif error := self._failures.get(f"{label}:{path}"):
+                report.problems.append(type(error)(f"{skill_id}: {error}", rule=error.rule, detail=error.detail))
+            elif skill and (version := registry.of_version(skill, entry.fingerprint)) and version.approval:
+                if skill.approval and skill.ungranted and skill.fingerprint != entry.fingerprint:
+                    report.remarks.append(f"A later version of {skill_id} is approved, but lacks a grant that it asks for.")
+            elif skill and (skill.status == "denied" or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
+                why, version = registry.why_no_copy(skill.id, entry.fingerprint), None
+                report.remarks.append(f"{skill_id} is not installed: {why}.")
+            else:
+                unapproved.append(skill_id)
+            locked = entry.version().digests()
+            wishes.append(Wish(skill_id, entry.name, entry.agents, entry.also_as, version, locked, is_denied))
+        if unapproved:
+            remedy = "Run `skillward sync` at a terminal to see and approve them, or `skillward sync --yes`."
+            message = f"{LOCKFILE} has {len(unapproved):,} skill version(s) that are not approved here. {remedy}"
+            report.problems.append(ApprovalNeeded(message))
+        return wishes
+
+    def _installed(self) -> Iterator[tuple[str, str, LockedSkill]]:
+        return ((label, path, e) for label, server in self._servers.items() for path, e in server.skills.items() if e.agents)
+
+    def _local_label(self, label: str) -> str | None:
+        """The same source under any label, or else the same label with its pin moved."""
+        registered, locked = self._host.last_registry.servers, self._servers[label].source
+        key = label, locked.identity, id(registered)
+        if key not in self._labels:
+            sources = {name: portable(server.source, self._root) for name, server in registered.items()}
+            same = [name for name, source in sources.items() if source.identity == locked.identity]
+            moved = label in sources and sources[label].publisher == locked.publisher
+            self._labels[key] = registered, label if label in same or (moved and not same) else next(iter(same), None)
+        return self._labels[key][1]
+
+    def _label_of(self, skill: Skill) -> str:
+        return next((label for label in self._servers if self._local_label(label) == skill.server), skill.server)
+
+    def _id(self, label: str, path: str) -> str:
+        return f"{self._local_label(label) or label}:{path}"
+
+    def _skill(self, label: str, path: str) -> Skill | None:
+        registry, here = self._host.last_registry, self._local_label(label)
+        return registry.at_path(registry.server(here), path) if here else None
+
+
+def free_label(host: BaseHost, wanted: str) -> str:
+    taken = {server.label for server in host.servers()}
+    return next(label for label in _numbered(wanted) if label not in taken)
+
+
+def _numbered(label: str) -> Iterator[str]:
+    yield label
+    yield from (f"{label[: NAME_CHARS - 6].rstrip('-')}-{number}" for number in count(2))
+
+
+def _joined(old: tuple[str, ...], new: set[str]) -> tuple[str, ...]:
+    return tuple(sorted({*old, *new}))

@@ -1,0 +1,63 @@
+"""What this machine has installed. A receipt lies in the home, since a shared database knows no one machine's disk."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from skillward.errors import StoreError
+from skillward.install.places import RECEIPTS, Scope
+from skillward.install.writer import write_file
+
+
+class Written(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One version that we put in a folder."""
+
+    id: str
+    fingerprint: str
+    files: dict[str, str]
+    executable: tuple[str, ...] = ()
+
+
+class Choice(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A skill that is installed for the user. A project has the same in its lockfile."""
+
+    agents: tuple[str, ...]
+    also_as: tuple[str, ...] = ()
+
+
+class Receipt(msgspec.Struct, kw_only=True):
+    format: Literal[1] = 1
+    project: str | None
+    folders: dict[str, list[Written]] = {}
+    """A version is added before it is written, so after a kill the folder has one of those that are listed."""
+    chosen: dict[str, Choice] = {}
+    """By id."""
+    in_service: dict[str, str] = {}
+    """By id, the fingerprint that was in service when the project got the version that it has."""
+
+
+def read(scope: Scope) -> Receipt:
+    return _read(Path(scope.receipt)) or Receipt(project=scope.project)
+
+
+def write(scope: Scope, receipt: Receipt) -> None:
+    write_file(scope.receipt, msgspec.json.encode(receipt))
+
+
+def scopes(home: Path) -> Iterator[tuple[Scope, Receipt]]:
+    """Every place where this home has installed anything."""
+    for path in sorted((home / RECEIPTS).glob("*.json")):
+        if receipt := _read(path):
+            yield Scope(str(home), receipt.project), receipt
+
+
+def _read(path: Path) -> Receipt | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Receipt)
+    except FileNotFoundError:
+        return None
+    except (msgspec.DecodeError, RecursionError) as error:
+        remedy = "Delete it, and run `skillward sync` in its project, or install the user's skills again."
+        raise StoreError(f"{path} cannot be read: {error}. {remedy}") from None

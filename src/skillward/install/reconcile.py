@@ -1,0 +1,254 @@
+"""Make agents' folders equal what is wanted and approved. Only what we wrote, and nobody has changed, is ever deleted."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from skillward.errors import SkillwardError, StoreError, UsageError
+from skillward.host.host import BaseHost
+from skillward.host.skills import Skill
+from skillward.install import receipts
+from skillward.install.places import Scope
+from skillward.install.receipts import Receipt, Written
+from skillward.install.vendor_paths import InTheWay
+from skillward.install.writer import Writer, differences
+from skillward.review.causes import some_of
+from skillward.sources.agents import AGENTS
+from skillward.store.audit.chain import Record
+from skillward.trust.copies import check_installable
+
+Action = Literal["installed", "updated", "unchanged", "removed", "moved aside"]
+Progress = Callable[[int, int], None]
+
+
+class Wish(NamedTuple):
+    """A skill that should be installed."""
+
+    id: str
+    name: str
+    agents: Sequence[str]
+    also_as: Sequence[str]
+    """Other names for its folder, by which its siblings link to it."""
+    skill: Skill | None
+    """The version to install. None if there is none that may be, for a reason that was told elsewhere."""
+    locked: dict[str, str] | None = None
+    """In a project, the digests in its lockfile. A folder with just those files was installed by a teammate."""
+
+
+class Change(NamedTuple):
+    action: Action
+    id: str
+    fingerprint: str
+    folder: str
+    remark: str = ""
+
+
+@dataclass
+class Report:
+    changes: list[Change] = field(default_factory=list)
+    problems: list[SkillwardError] = field(default_factory=list)
+    """What stays different from the record, and needs a person."""
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.problems) or any(change.action != "unchanged" for change in self.changes)
+
+
+def parent_folders(scope: Scope, agents: Iterable[str]) -> list[str]:
+    """Where these agents' skills go. Folders that are one through a symlink come once."""
+    found = {}
+    for name in agents:
+        if name not in AGENTS:
+            raise UsageError(f"There is no agent {name!r:.60}. The agents are {', '.join(AGENTS)}.")
+        agent = AGENTS[name]
+        folder = os.path.join(scope.project, agent.project_folder) if scope.project else agent.user_folder()
+        found[real := os.path.realpath(folder)] = None
+        if scope.project and os.path.commonpath([scope.project, real]) != scope.project:
+            raise InTheWay(f"{folder} leads out of the project, so nothing is written there.", rule="symlink")
+    return list(found)
+
+
+class Reconciler:
+    """One pass over one scope. Without a `writer` it only reports what it would do."""
+
+    def __init__(self, host: BaseHost, scope: Scope, receipt: Receipt, writer: Writer | None, report: Report) -> None:
+        self._host, self._scope, self._receipt, self._writer, self._report = host, scope, receipt, writer, report
+        self._to_write: dict[str, list[tuple[str, Action]]] = defaultdict(list)  # By id.
+        self._versions: dict[str, tuple[Skill, Written]] = {}
+        self._parents: dict[tuple[str, ...], list[str]] = {}
+
+    async def run(
+        self, wishes: Sequence[Wish], *, move_aside: Callable[[str], bool] = lambda skill_id: False, progress: Progress | None = None
+    ) -> None:
+        """`move_aside` tells, by id, whether a folder that is in a skill's way may be moved out of it."""
+        wanted = self._folders(wishes)
+        for wish in wishes:
+            await self._admit(wish)
+        known = self._receipt.folders
+        for parent in {os.path.dirname(folder) for folder in (*wanted, *known)} if self._writer else ():
+            assert self._writer
+            self._writer.recover(parent)
+        for folder in dict.fromkeys([*known, *wanted]):
+            try:
+                await self._plan(folder, wanted.get(folder), move_aside)
+            except OSError as error:
+                self._report.problems.append(InTheWay(f"Cannot change {folder}: {error.strerror}."))
+        await self._write(progress)
+
+    async def remove_stopped(self) -> None:
+        """Only take away the copies of versions that may no longer be used."""
+        for folder, versions in list(self._receipt.folders.items()):
+            if any(map(self._why_stopped, versions)):
+                try:
+                    await self._plan(folder, None, lambda skill_id: False, keep_approved=True)
+                except OSError as error:
+                    self._report.problems.append(InTheWay(f"Cannot remove {folder}: {error.strerror}."))
+
+    def _folders(self, wishes: Sequence[Wish]) -> dict[str, Wish]:
+        wanted: dict[str, Wish] = {}
+        # A skill's own name goes before another's second name.
+        for wish, name in [*((w, w.name) for w in wishes), *((w, name) for w in wishes for name in w.also_as)]:
+            if (agents := tuple(wish.agents)) not in self._parents:
+                self._parents[agents] = parent_folders(self._scope, agents)
+            for parent in self._parents[agents]:
+                other = wanted.setdefault(os.path.join(parent, name), wish)
+                if other is not wish:
+                    message = f"{other.id} and {wish.id} would share the folder {name}. Uninstall one of them."
+                    self._report.problems.append(InTheWay(message, rule="path-collision"))
+                    break
+        return wanted
+
+    async def _admit(self, wish: Wish) -> None:
+        if skill := wish.skill:
+            try:
+                check_installable(skill.standing)
+                files = await self._host.copy_digests(skill)
+            except StoreError:
+                raise
+            except SkillwardError as error:
+                self._report.problems.append(error)
+                return
+            written = Written(id=wish.id, fingerprint=skill.fingerprint, files=files, executable=skill.executable)
+            self._versions[wish.id] = skill, written
+
+    async def _plan(
+        self, folder: str, wish: Wish | None, move_aside: Callable[[str], bool], *, keep_approved: bool = False
+    ) -> None:
+        known = self._receipt.folders
+        new = self._versions[wish.id][1] if wish and wish.id in self._versions else None
+        if not os.path.lexists(folder):
+            known.pop(folder, None)
+            if new:
+                self._to_write[new.id].append((folder, "installed"))
+            return
+        # A lockfile's copy may have come through git. It is ours if it is just what we would have written.
+        adoptable = [new or self._as_locked(wish)] if wish and wish.locked is not None and not self._is_source(folder) else []
+        candidates = [each for each in (new if folder in known else None, *known.get(folder, ()), *adoptable) if each]
+        found = next((each for each in candidates if not differences(folder, each.files)), None)
+        last = found or next(iter(known.get(folder, ())), None)
+        stopped = last and self._why_stopped(last)
+        if found and found is new and _has_modes(folder, new, known.get(folder, ())):
+            known[folder] = [new]
+            self._note("unchanged", new, folder)
+        elif found and new:
+            known[folder] = [found]
+            self._to_write[new.id].append((folder, "updated"))
+        elif found and (stopped or not (wish or keep_approved)):
+            await self._take_away(folder, found, "removed", stopped or "")
+        elif found:
+            known[folder] = [found]  # It stays until the version that is wanted may take its place.
+        elif (subject := last or new) and (stopped or move_aside(new.id if new else subject.id)) and not self._is_source(folder):
+            await self._take_away(folder, subject, "moved aside", stopped or "")
+            if new:
+                self._to_write[new.id].append((folder, "installed"))
+        elif subject:
+            self._report.problems.append(_in_the_way(folder, subject, is_ours=last is not None))
+
+    async def _take_away(self, folder: str, written: Written, action: Action, why: str) -> None:
+        if self._writer:
+            if action == "removed":
+                self._writer.remove(folder)
+            else:
+                why = "; ".join(filter(None, [why, f"it is kept in {self._writer.set_aside(folder)}"]))
+            self._receipt.folders.pop(folder, None)
+            label, skill = written.id.partition(":")[0], self._host.last_registry.known(written.id)
+            about = {"server": label, "uri": skill.uri if skill else written.id, "fingerprint": written.fingerprint}
+            detail = {"folder": folder}
+            await self._host.record(Record(actor=self._host.actor, event="uninstall", outcome=action, detail=detail, **about))
+        self._note(action, written, folder, why)
+
+    async def _write(self, progress: Progress | None) -> None:
+        """Stage every copy, record them all, tell the receipt, and only then let agents see any."""
+        writer, staged = self._writer, list[tuple[str, str, Action, str]]()
+        for number, (skill_id, places) in enumerate(self._to_write.items(), 1):
+            skill, written = self._versions[skill_id]
+            if not writer:
+                for folder, action in places:
+                    self._note(action, written, folder)
+                continue
+            try:
+                files = await self._host.copy_files(skill)
+                staged += [(writer.stage(at, files, written.executable), at, action, skill_id) for at, action in places]
+            except StoreError:
+                raise
+            except SkillwardError as error:
+                self._report.problems.append(type(error)(f"{skill_id}: {error}", rule=error.rule, detail=error.detail))
+            except OSError as error:
+                self._report.problems.append(InTheWay(f"Cannot write {skill_id} to {places[0][0]}: {error.strerror}."))
+            if progress:
+                progress(number, len(self._to_write))
+        if not writer or not staged:
+            return
+        ready = dict.fromkeys(skill_id for *_, skill_id in staged)
+        details = ((self._versions[i][0], {"folders": [folder for folder, _ in self._to_write[i]]}) for i in ready)
+        await self._host.record_copies("install", "installed", details)
+        for _, folder, _, skill_id in staged:
+            self._receipt.folders.setdefault(folder, []).append(self._versions[skill_id][1])
+        receipts.write(self._scope, self._receipt)
+        for place, folder, action, skill_id in staged:
+            written, earlier = self._versions[skill_id][1], self._receipt.folders[folder][:-1]
+            # Staging may have taken a while, and a person may have been at work meanwhile.
+            if os.path.lexists(folder) and all(differences(folder, each.files) for each in earlier):
+                self._receipt.folders[folder].pop() if earlier else self._receipt.folders.pop(folder)
+                self._report.problems.append(_in_the_way(folder, (earlier or [written])[0], is_ours=bool(earlier)))
+                continue
+            writer.put(place, folder)
+            self._receipt.folders[folder] = [written]
+            self._note(action, written, folder)
+
+    def _why_stopped(self, written: Written) -> str | None:
+        return self._host.last_registry.why_no_copy(written.id, written.fingerprint)
+
+    def _as_locked(self, wish: Wish) -> Written | None:
+        """A teammate's copy of a skill that is denied is taken for ours, so that it goes."""
+        skill = self._host.last_registry.known(wish.id)
+        is_denied = wish.is_denied or (skill and skill.status == "denied")
+        return Written(id=wish.id, fingerprint="", files=wish.locked or {}) if is_denied else None
+
+    def _is_source(self, folder: str) -> bool:
+        """Whether a person has registered this as a source's own folder. Then it is theirs, whatever it holds."""
+        sources = (server.source for server in self._host.last_registry.servers.values())
+        return folder not in self._receipt.folders and any(
+            source.kind == "folder" and f"{folder}{os.sep}".startswith(f"{source.location}{os.sep}") for source in sources
+        )
+
+    def _note(self, action: Action, written: Written, folder: str, remark: str = "") -> None:
+        self._report.changes.append(Change(action, written.id, written.fingerprint, folder, remark))
+
+
+def _has_modes(folder: str, new: Written, earlier: Sequence[Written]) -> bool:
+    if any(each.executable != new.executable for each in earlier if each.fingerprint == new.fingerprint):
+        return False
+    return os.name == "nt" or all(os.stat(f"{folder}/{path}").st_mode & 0o100 for path in new.executable)
+
+
+def _in_the_way(folder: str, subject: Written, *, is_ours: bool) -> InTheWay:
+    found = some_of(differences(folder, subject.files)) or "none"
+    if is_ours:
+        remedy = "Undo that, or give --move-aside to keep the folder in the Skillward home."
+        return InTheWay(f"{folder} was left as it is, since it has been edited: {found}. {remedy}")
+    remedy = "Move it away, or give --move-aside to keep it in the Skillward home."
+    return InTheWay(f"{folder} was left as it is, since Skillward did not write it. Differences from {subject.id}: {found}. {remedy}")

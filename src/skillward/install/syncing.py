@@ -1,0 +1,187 @@
+"""Install, uninstall and sync: each changes what a scope wants, and then makes the disk equal it."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from skillward.errors import SkillwardError, StoreError, UnknownSkill
+from skillward.host.host import BaseHost
+from skillward.host.skills import Skill
+from skillward.install import places, receipts
+from skillward.install.places import Scope
+from skillward.install.project import Project
+from skillward.install.receipts import Choice
+from skillward.install.reconcile import Progress, Reconciler, Report, Wish, parent_folders
+from skillward.install.vendor_paths import InTheWay
+from skillward.install.writer import Writer, writing
+from skillward.skill.litter import is_litter
+
+
+class Installation:
+    """One scope's installed skills, under this machine's lock. Without a `writer` nothing is changed."""
+
+    def __init__(self, host: BaseHost, scope: Scope, writer: Writer | None, project: Project | None = None) -> None:
+        self._host, self._scope, self._writer = host, scope, writer
+        self._receipt, self.report = receipts.read(scope), Report()
+        self._project = Project(host, scope) if scope.project else None
+        if self._project and project:
+            self._project.note_failures_of(project)
+
+    def names(self) -> dict[str, str]:
+        """The name of each skill that should be installed, by id."""
+        if self._project:
+            return self._project.installed_ids()
+        return {skill_id: skill_id.rpartition(":")[2].rpartition("/")[2] for skill_id in self._receipt.chosen}
+
+    async def install(
+        self,
+        skills: Sequence[Skill],
+        agents: Collection[str],
+        also_as: Mapping[str, set[str]],
+        *,
+        move_aside: bool,
+        progress: Progress | None,
+    ) -> None:
+        """These versions in service. One that cannot be installed anywhere is not asked for by later runs either."""
+        parents, registry = parent_folders(self._scope, agents), self._host.last_registry
+        owners, chosen = {name: skill_id for skill_id, name in self.names().items()}, []
+        for skill in skills:
+            try:
+                registry.admit_copy(skill)
+                if (owner := owners.setdefault(skill.name, skill.id)) != skill.id:
+                    remedy = f"Run `skillward uninstall {owner}` first."
+                    raise InTheWay(f"{skill.id} was not installed: {owner} has its name. {remedy}", rule="path-collision")
+            except StoreError:
+                raise
+            except SkillwardError as error:
+                await self._host.record_refusal("install", skill, error)
+                self.report.problems.append(error)
+            else:
+                chosen.append(skill)
+        earlier = self.names()
+        for skill in chosen:
+            self._want(skill, set(agents), also_as.get(skill.id, set()))
+        ids = {skill.id for skill in chosen}
+        await self._reconcile(ids, move_aside, progress)
+        for skill in (skill for skill in chosen if skill.id not in earlier):
+            if not any(os.path.join(parent, skill.name) in self._receipt.folders for parent in parents):
+                self._drop(skill.id, None)
+
+    async def uninstall(self, names: Sequence[str], agents: Collection[str], *, move_aside: bool) -> None:
+        known, ids = self.names(), set()
+        for folder, versions in self._receipt.folders.items():  # Also a copy that an edit kept after its lock entry went.
+            known.setdefault(versions[0].id, os.path.basename(folder))
+        for given in names:
+            skill = self._host.last_registry.known(given)
+            found = {key for key, name in known.items() if given in (key, name) or (skill and skill.id == key)}
+            if not found:
+                where = "in this project; --global looks in your own folders" if self._project else "for this user"
+                raise UnknownSkill(f"No skill {given!r:.200} is installed {where}. `skillward inventory` lists them.")
+            ids |= found
+        for skill_id in ids:
+            self._drop(skill_id, set(agents) or None)
+        await self._reconcile(ids, move_aside, None)
+
+    async def sync(self, *, move_aside: bool = False, progress: Progress | None = None) -> None:
+        if self._project:
+            self._project.follow_decisions(self._receipt, updates=True)
+        await self._reconcile(None, move_aside, progress)
+        if self._project and self._project.is_changed and not self._writer:
+            self.report.problems.append(SkillwardError(f"{places.LOCKFILE} is behind the decisions made here."))
+
+    async def remove_stopped(self) -> None:
+        if self._project:
+            self._project.follow_decisions(self._receipt, updates=False)
+        await Reconciler(self._host, self._scope, self._receipt, self._writer, self.report).remove_stopped()
+
+    def save(self) -> None:
+        if self._project:
+            self._project.save()
+        if self._receipt != receipts.read(self._scope) or (self._scope.is_used and not os.path.exists(self._scope.receipt)):
+            receipts.write(self._scope, self._receipt)
+
+    def note_settled(self, revision: int) -> None:
+        folders = self._receipt.folders.items()
+        with_litter = ((at, any(map(is_litter, "/".join(each[0].files).split("/")))) for at, each in folders)
+        places.note_settled(self._scope, revision, with_litter)
+
+    def _want(self, skill: Skill, agents: set[str], also_as: set[str]) -> None:
+        if self._project:
+            self._project.put(skill, agents, also_as, self._receipt)
+            return
+        old = self._receipt.chosen.get(skill.id, Choice(agents=()))
+        new = Choice(agents=tuple(sorted(agents.union(old.agents))), also_as=tuple(sorted(also_as.union(old.also_as))))
+        self._receipt.chosen[skill.id] = new
+
+    def _drop(self, skill_id: str, agents: set[str] | None) -> None:
+        if self._project:
+            self._project.drop(skill_id, agents)
+        elif old := self._receipt.chosen.pop(skill_id, None):
+            if rest := tuple(agent for agent in old.agents if agents and agent not in agents):
+                self._receipt.chosen[skill_id] = Choice(agents=rest, also_as=old.also_as)
+
+    async def _reconcile(self, ids: set[str] | None, move_aside: bool, progress: Progress | None) -> None:
+        """With `ids`, only those skills are touched or spoken of."""
+        report = self.report if ids is None else Report()
+        wishes = self._project.wishes(report) if self._project else self._user_wishes(report)
+        reconciler = Reconciler(self._host, self._scope, self._receipt, self._writer, self.report)
+        await reconciler.run(wishes, only=ids, move_aside=move_aside, progress=progress, before_writing=self.save)
+
+    def _user_wishes(self, report: Report) -> list[Wish]:
+        """A user's skills follow whichever version is in service."""
+        registry, wishes = self._host.last_registry, []
+        for skill_id, name in self.names().items():
+            skill, choice = registry.known(skill_id), self._receipt.chosen[skill_id]
+            if not (skill and skill.approval):
+                why = registry.why_no_copy(skill_id, skill.fingerprint if skill else "")
+                report.remarks.append(f"{skill_id} is not installed: {why}.")
+            wishes.append(Wish(skill_id, name, choice.agents, choice.also_as, skill if skill and skill.approval else None))
+        return wishes
+
+
+@asynccontextmanager
+async def opened(
+    host: BaseHost, scope: Scope, *, check: bool = False, project: Project | None = None
+) -> AsyncIterator[Installation]:
+    """Its changes are saved as the block ends. `project` is an earlier reading, which may know why versions lack."""
+    async with AsyncExitStack() as stack:
+        writer = None if check else await stack.enter_async_context(writing(host.home))
+        await host.registry()
+        installation = Installation(host, scope, writer, project)
+        yield installation
+        if writer:
+            installation.save()
+
+
+async def sync(
+    host: BaseHost, scope: Scope, *, check: bool, move_aside: bool, project: Project | None, progress: Progress | None
+) -> Report:
+    async with opened(host, scope, check=check, project=project) as installation:
+        revision = host.last_registry.snapshot.revision
+        await installation.sync(move_aside=move_aside, progress=progress)
+        if not check and not installation.report.problems:
+            installation.save()
+            installation.note_settled(revision)
+    return installation.report
+
+
+async def remove_stopped(host: BaseHost) -> Report:
+    """Take away every copy on this machine of a version that may no longer be used. One project costs no other."""
+    report = Report()
+    if not (host.home / places.RECEIPTS).is_dir():
+        return report
+    async with writing(host.home) as writer:
+        registry = await host.registry()
+        for scope, receipt in receipts.scopes(host.home, report.problems.append):
+            versions = (each for versions in receipt.folders.values() for each in versions)
+            if not any(registry.why_no_copy(each.id, each.fingerprint) for each in versions):
+                continue
+            await Reconciler(host, scope, receipt, writer, report).remove_stopped()
+            receipts.write(scope, receipt)
+            try:
+                if scope.lockfile and os.path.exists(scope.lockfile):
+                    (project := Project(host, scope)).follow_decisions(receipt, updates=False)
+                    project.save()
+            except (SkillwardError, OSError) as error:
+                report.remarks.append(f"{scope.lockfile} was not brought up to date: {error}")
+    return report

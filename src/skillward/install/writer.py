@@ -1,0 +1,188 @@
+"""The one writer of skills to disk. A folder appears and goes by a rename, so nobody ever sees a part of one.
+
+It is staged beside the folder that holds skills, where no agent looks. A killed process leaves only its staging
+folder, which the next one clears. Whatever a person may have changed is moved to the home, and never deleted.
+"""
+
+import hashlib
+import os
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from unicodedata import normalize
+
+from skillward.errors import SkillUnusable, SkillwardError
+from skillward.install.places import RECEIPTS
+from skillward.install.vendor_paths import NOT_ON_WINDOWS
+from skillward.limits import LIMITS
+from skillward.review.causes import changed_paths
+from skillward.skill.entry import digest_of
+from skillward.skill.litter import is_litter
+from skillward.sources.files.private import is_history
+
+Digests = Mapping[str, str]
+"""By path in a skill."""
+
+SET_ASIDE = "set-aside"
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_NOT_A_FILE = "not a regular file"
+
+
+def write_files(folder: str, files: Mapping[str, bytes], executable: Collection[str]) -> None:
+    """Into a folder that does not exist yet."""
+    os.mkdir(folder)
+    made = {""}
+    for path, data in files.items():
+        if any(is_history(name) or (os.name == "nt" and NOT_ON_WINDOWS.search(name)) for name in path.split("/")):
+            raise SkillUnusable(f"{path!r} cannot be a path on disk. Its author has to rename it.", rule="path-not-portable")
+        try:
+            if (inner := path.rpartition("/")[0]) not in made:
+                os.makedirs(f"{folder}/{inner}", exist_ok=True)
+                made.add(inner)
+            with open(os.open(f"{folder}/{path}", _NEW_FILE, 0o777 if path in executable else 0o666), "wb") as file:
+                file.write(data)
+        except (FileExistsError, NotADirectoryError):
+            message = f"{path!r} collides with another of the skill's paths on this file system."
+            raise SkillUnusable(message, rule="path-collision") from None
+
+
+def differences(folder: str, expected: Digests) -> list[str]:
+    """How a folder differs from these files. Litter, and line endings that git has turned into CRLF, do not count."""
+    wanted = {normalize("NFC", path): digest for path, digest in expected.items()}  # macOS may change a name's form.
+    if os.path.islink(folder) or not os.path.isdir(folder):
+        return ["it is a symlink or a file"]
+    return changed_paths(wanted, read_digests(folder, wanted), changed="edited")
+
+
+def read_digests(folder: str, expected: Digests) -> dict[str, str]:
+    """A folder's files, less the litter that is not `expected`. Past the limits of a skill, the rest is not read."""
+    found, folders = dict[str, str](), [(folder, "")]
+    for place, prefix in folders:
+        with os.scandir(place) as entries:
+            for entry in entries:
+                path = prefix + normalize("NFC", entry.name)
+                if any(map(is_litter, path.split("/"))) and not any(f"{each}/".startswith(f"{path}/") for each in expected):
+                    continue
+                if entry.is_dir(follow_symlinks=False) and not is_history(entry.name):
+                    folders.append((entry.path, f"{path}/"))
+                elif not entry.is_file(follow_symlinks=False) or path in found or len(found) > 2 * LIMITS.skill_files:
+                    found[path] = _NOT_A_FILE
+                else:
+                    with open(entry.path, "rb") as file:
+                        data = file.read(min(entry.stat().st_size, 2 * LIMITS.skill_bytes) + 1)
+                    found[path] = digest_of(data)
+                    if found[path] != expected.get(path) == digest_of(data.replace(b"\r\n", b"\n")):
+                        found[path] = expected[path]
+    return found
+
+
+def write_file(path: str | Path, data: bytes) -> None:
+    """Replace one file, whole or not at all. A symlink stays one."""
+    target = Path(os.path.realpath(path))
+    with suppress(FileNotFoundError):
+        target.stat()  # Raises for a loop of symlinks, which would otherwise be replaced.
+    temporary = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        temporary.write_bytes(data)
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+class Writer:
+    """Changes to the skill folders inside any number of parent folders. Use it through `writing`."""
+
+    def __init__(self, home: Path) -> None:
+        self._home, self._numbers = home, count()
+        # Named for the home, since the lock of one home does not keep another's process out.
+        self._name = ".skillward-staging-" + hashlib.sha256(os.fsencode(home)).hexdigest()[:8]
+        self._staging: dict[str, str] = {}
+
+    def recover(self, parent: str) -> None:
+        """Clear what a killed process left beside a folder of skills."""
+        if parent not in self._staging:
+            self._clear(self._beside(parent))
+
+    def stage(self, folder: str, files: Mapping[str, bytes], executable: Collection[str]) -> str:
+        """Write what is to become `folder`. Returns its place for `put`."""
+        write_files(staged := self._new_place(folder), files, executable)
+        return staged
+
+    def put(self, staged: str, folder: str) -> None:
+        """What is at `folder` is deleted, so it must be known to be ours and unchanged."""
+        if os.path.lexists(folder):
+            self.remove(folder)
+        os.rename(staged, folder)
+
+    def remove(self, folder: str) -> None:
+        os.rename(folder, self._new_place(folder))
+
+    def set_aside(self, folder: str) -> Path:
+        """Move a folder out of every agent's reach. Returns where it is kept."""
+        os.mkdir(holder := f"{self._new_place(folder)}.keep")
+        os.rename(folder, kept := os.path.join(holder, os.path.basename(folder)))
+        return self._keep(Path(kept))
+
+    def close(self) -> None:
+        for staging in set(self._staging.values()):
+            self._clear(staging)
+
+    def _beside(self, parent: str) -> str:
+        return os.path.join(os.path.dirname(os.path.realpath(parent)), self._name)
+
+    def _new_place(self, folder: str) -> str:
+        if (parent := os.path.dirname(folder)) not in self._staging:
+            os.makedirs(os.path.realpath(parent), exist_ok=True)
+            if (staging := self._beside(parent)) not in self._staging.values():
+                self._clear(staging)
+                os.mkdir(staging)
+                Path(staging, ".gitignore").write_text("*\n")
+            self._staging[parent] = staging
+        return os.path.join(self._staging[parent], str(next(self._numbers)))
+
+    def _keep(self, folder: Path) -> Path:
+        (self._home / SET_ASIDE).mkdir(exist_ok=True)
+        place = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=self._home / SET_ASIDE), folder.name)
+        if folder.is_symlink():  # A relative link would lead nowhere from its new place, but its text is kept.
+            place.symlink_to(os.readlink(folder))
+            folder.unlink()
+        else:
+            shutil.move(folder, place)
+        return place
+
+    def _clear(self, staging: str) -> None:
+        if os.path.isdir(staging) and not os.path.islink(staging):
+            for holder in Path(staging).glob("*.keep"):
+                for kept in () if holder.is_symlink() else holder.iterdir():
+                    self._keep(kept)
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def writing(home: Path) -> Iterator[Writer]:
+    """One process of a home writes at a time. SQLite's lock works on every system, and goes with a killed process."""
+    (home / RECEIPTS).mkdir(exist_ok=True)
+    try:
+        lock = sqlite3.connect(home / RECEIPTS / "lock", timeout=LIMITS.database_lock_seconds, check_same_thread=False)
+    except sqlite3.Error as error:
+        raise SkillwardError(f"Cannot use {home / RECEIPTS}: {error}.") from None
+    with closing(lock):
+        try:
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.Error as error:
+            raise SkillwardError(f"Another Skillward command is writing skills to disk ({error}). Try again.") from None
+        with closing(Writer(home)) as writer:
+            yield writer
+
+
+@asynccontextmanager
+async def writing_async(home: Path) -> AsyncIterator[Writer]:
+    """`writing`, which waits for the lock without holding up the event loop."""
+    with ExitStack() as stack:
+        entering = asyncio.ensure_future(asyncio.to_thread(stack.enter_context, writing(home)))
+        yield await entering

@@ -1,0 +1,110 @@
+"""Copies on disk: which version a project may have, what a lockfile may ask for, and which bytes a copy gets.
+
+An agent reads a copy without asking us. So a copy is made only of a whole skill with every grant that it asks for.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from skillward.errors import ApprovalNeeded, GrantNeeded, UsageError
+from skillward.skill import frontmatter
+from skillward.skill.repair import BeyondRepair, repair
+from skillward.skill.uri import SKILL_FILE
+from skillward.trust.admission import Admitted, release
+from skillward.trust.changes import effect
+from skillward.trust.decisions import Decision, Moment, Terms
+from skillward.trust.grants import GRANTS
+from skillward.trust.records import Approval, Approver, Denial, ServerRecord, Version
+from skillward.trust.standing import Standing
+from skillward.trust.verify import Verified
+
+
+def of_version(now: Standing, fingerprint: str) -> Standing | None:
+    """One approved version, be it in service or not. None if it is not approved, or its source has stopped it."""
+    offered = now.record.offered
+    if fingerprint != offered.fingerprint and effect(now.server.on_change, offered) != "stays":
+        return None
+    approvals = (approval for approval in now.record.valid_approvals if approval.fingerprint == fingerprint)
+    return next((Standing(now.server, now.record, each, now.denials, now.limits) for each in approvals), None)
+
+
+def as_copied(inner: Standing, outer: Standing) -> Standing:
+    """The approved version of a nested skill that `outer` carries, or else the nested skill as it stands."""
+    copied = {file for file in outer.entry.files if file.uri.startswith(f"{inner.version.uri.rpartition('/')[0]}/")}
+    versions = (of_version(inner, approval.fingerprint) for approval in inner.record.valid_approvals)
+    return next((version for version in versions if version and copied <= set(version.entry.files)), inner)
+
+
+def check_installable(skill: Standing) -> None:
+    if skill.server.on_change == "revoke":
+        remedy = f"Use it through `skillward gateway`, or adopt it with `skillward vendor {skill.id}`."
+        rule = "The Skills extension forbids putting an MCP server's skills where agents look for local ones."
+        raise UsageError(f"{skill.id} cannot be installed. {rule} {remedy}", rule="not-installable")
+
+
+def check_working_folder(admitted: Admitted) -> None:
+    if "exec" not in (skill := admitted.standing).grants:
+        remedy = f"A reviewer can give it with `skillward approve {skill.id} --grant exec`."
+        raise GrantNeeded(f"A working folder of {skill.id} needs the exec grant. {remedy}", rule="exec-not-granted")
+
+
+def bytes_for_copy(admitted: Admitted, file: Verified) -> bytes:
+    """The author's bytes. An unrepaired `SKILL.md` counts only if repairing it gives the approved one."""
+    data, head = release(admitted, file, whole=True), admitted.standing.version.traits.author_head
+    if file.path != SKILL_FILE or head is None:
+        return data
+    original = (head + frontmatter.split(data.decode()).body).encode()
+    try:
+        return original if repair(original, admitted.standing.entry.name).data == data else data
+    except BeyondRepair:
+        return data
+
+
+def takes_update(now: Standing, locked: str, in_service_then: str | None) -> bool:
+    """Whether a project moves to the version in service: one that a review has put there since it got its own."""
+    fingerprint = now.version.fingerprint
+    return bool(now.approval and now.approval.via == "review" and in_service_then) and fingerprint not in (
+        locked,
+        in_service_then,
+    )
+
+
+def denied_elsewhere(now: Standing, servers: Iterable[ServerRecord]) -> Denial | None:
+    """The denial of its id under any label of its source. Choosing another label must not get round it."""
+    labels = (server.label for server in servers if server.source.publisher == now.server.source.publisher)
+    return next((denial for label in labels for denial in now.denials.of_id(label, now.record.offered)), None)
+
+
+def approve_locked(
+    now: Standing, version: Version, servers: Iterable[ServerRecord], terms: Terms, moment: Moment
+) -> Decision:
+    """Approve the version that a project's lockfile names. It does not displace one that is in service.
+
+    A lockfile overrides no denial, and amends no approval, so that it cannot give back a grant that was revoked.
+    """
+    record, valid = now.record, now.record.valid_approvals
+    if any(approval.fingerprint == version.fingerprint for approval in valid):
+        return Decision(record)
+    approval = Approval(
+        version=version,
+        approvers=(Approver(by=terms.actor, at=moment.at, reason=terms.reason, unattended=terms.unattended),),
+        token=moment.new_id(),
+        grants=tuple(grant for grant in GRANTS if grant in terms.grants),
+        tools="default",
+        toolset=now.server.toolset,
+        via="lockfile",
+    )
+    judged = Standing(now.server, record, approval, now.denials, now.limits)
+    check_installable(judged)
+    if judged.denial or denied_elsewhere(now, servers):
+        raise ApprovalNeeded(f"{now.id} was denied here, and a lockfile never overrides a denial.", rule="denied")
+    if not judged.approval:
+        raise judged.refusal()
+    beside = bool(valid) and now.server.on_change == "keep"
+    return Decision(replace(record, approvals=(approval, *valid) if beside else (*valid, approval)))
+
+
+def is_overturned(denial_id: str, now: Standing) -> bool:
+    """Whether a person here has approved the skill in knowledge of this denial, which a lockfile may still have."""
+    return any(denial_id in approval.overrides for approval in now.record.approvals)
