@@ -140,6 +140,7 @@ def test_what_a_scan_could_not_read_is_no_news(known, place, silent):
 
 def test_leaving_out_litter_and_ignored_files_narrows_a_version():
     assert is_narrowed(LITTERED, TIDY)
+    assert is_narrowed(version(files={"kept.md": b""}), TIDY)
 
 
 @pytest.mark.parametrize(

@@ -205,6 +205,7 @@ def test_denying_again_adds_only_new_content():
 def test_approving_what_was_denied_lifts_the_denial_and_restores_no_grant():
     skill = Ledger().approve(grants=["exec"]).deny().approve()
     assert (skill.now.status, skill.now.grants, skill.denials) == ("approved", (), {})
+    assert skill.decision.denials == ()
 
 
 def test_approving_a_fix_leaves_the_denied_content_denied():

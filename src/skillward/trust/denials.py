@@ -64,6 +64,8 @@ class Denials:
         return None
 
     def _find(self, marks: Iterable[Mark]) -> list[Denial]:
+        if not self.by_id:
+            return []
         return [*{denial.id: denial for mark in marks for denial in self._marked.get(mark, ())}.values()]
 
 

@@ -87,8 +87,8 @@ class Standing:
 
     def is_denied(self, fingerprint: str) -> bool:
         """Whether a denial stops this skill, or the version of it with this fingerprint, which may be an older one."""
-        if self.denial or fingerprint == self.version.fingerprint:
-            return self.denial is not None
+        if self.denial:
+            return True
         for approval in self.record.approvals:
             if approval.fingerprint == fingerprint:
                 return Standing(self.server, self.record, approval, self.denials, self.limits).denial is not None
