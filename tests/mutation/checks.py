@@ -1,47 +1,16 @@
 """Find the checks in a module, and rewrite it so that `probe` can break any one of them.
 
-A check is an `if` that raises, each clause of its `and` or `or`, a call whose only job is to check, a cell of the
-status table, or any condition in a function that refuses, withholds or lapses without raising.
+They are found by their syntax alone, so a new function is covered as soon as it is written.
 """
 
 import ast
+import re
+from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
-# These decide without raising, so each of their conditions is forced both ways.
-DECIDING = {
-    "trust/grants.py": "is_code asked ungranted_fields instructions",
-    "trust/schemas.py": "check_arguments check_result",
-    "trust/status.py": "status_of",
-    "trust/tools.py": "toolset_of declared wanted bind same_tool",
-    "trust/verify.py": "resolve verify _same",
-    "trust/versions.py": "judge_listing judge_entry _judge_index_item _malformed",
-    "host/content.py": "fetch _verified",
-    "host/decisions.py": "revoke unapprove _unmoved _pinned _approval",
-    "host/delivery.py": "load read still_bound _current _loaded _is_dynamic _admit",
-    "host/gateway.py": "_skill _view_of _concealed",
-    "host/lock.py": "one apply _denied _holds",
-    "host/lock_sources.py": "powers",
-    "host/offers.py": "_plan",
-    "host/refresh.py": "is_fresh skills keep_fresh fetch _list get",
-    "host/run.py": "guard _load _bound",
-    "host/run_gates.py": "notice read execute _standing _answer _any_denied",
-    "host/skills.py": "__init__ ungranted withheld_tools binding _denied_inside _path _denial_marks",
-    "host/vendor.py": "_admit _comes_with_parent",
-}
-
-# What takes the place of each call whose only job is to check.
-_NOTHING, _FIRST = "lambda *_: None", "lambda _, first, *__: first"
-STAND_INS = {
-    "admit": "lambda admit, held: admit.__self__.latest(held)",
-    "verify.verify": "lambda *args: args[-1]",
-    "_check_bound": "lambda _, skill, bound, name: skill.origin.toolsets[skill.origin.toolset].get(name)",
-    "_unmoved": "lambda _, registry, before, seen: registry.latest(before)",
-    **dict.fromkeys(["check_entry", "check_path"], _FIRST),
-    **dict.fromkeys(["check_arguments", "check_result", "check_identity", "check_source", "_check_url"], _NOTHING),
-    **dict.fromkeys(["_check_complete", "_check_skill", "_count", "refuse_symlinks", "claim", "name_of"], _NOTHING),
-    **dict.fromkeys(["_admit", "_mismatches"], _NOTHING),
-}
-_NEVER_RETURN = {"_moved"}
+_CHECKING = re.compile(r"(?:.*\.)?(?:(admit|release|check_entry|check_path)|_?check_\w+)|(?:verify\.)?(verify)")
+_BOUNDARIES = {ast.Lt: ("lt", "le"), ast.LtE: ("le", "lt"), ast.Gt: ("gt", "ge"), ast.GtE: ("ge", "gt")}
 
 
 class Mutant(NamedTuple):
@@ -50,107 +19,139 @@ class Mutant(NamedTuple):
     line: int
 
 
-def rewrite(source, module):
-    """The source with a probe at each check, and its mutants."""
-    rewriter = _Rewriter(module)
-    tree = rewriter.visit(ast.parse(source))
-    return f"from skillward import _probe\n{ast.unparse(tree)}\n", rewriter.mutants
+def rewrite(source, module, rewriter):
+    """The source with a probe at each check that this kind of `rewriter` finds, and its mutants."""
+    visitor = rewriter(module)
+    tree = ast.fix_missing_locations(visitor.visit(ast.parse(source)))
+    return f"from skillward import _probe\n{ast.unparse(tree)}\n", visitor.mutants
 
 
-def _probe(function, node, *literals):
-    return ast.Call(ast.parse(f"_probe.{function}").body[0].value, [node, *literals], [])
+def _probe(function, node, *arguments):
+    """Each of `arguments` is a node, or a value to write out."""
+    nodes = (each if isinstance(each, ast.AST) else ast.parse(repr(each), mode="eval").body for each in arguments)
+    return ast.Call(ast.parse(f"_probe.{function}", mode="eval").body, [node, *nodes], [])
 
 
-def _literal(text):
-    return ast.parse(text, mode="eval").body
+class CheckingCalls(ast.NodeTransformer):
+    """Make each call to `admit`, `release`, `verify` or a `check_…` function check nothing."""
 
-
-def _refuses(statements):
-    last = statements[-1]
-    return isinstance(last, ast.Raise) or ast.unparse(last).partition("(")[0] in _NEVER_RETURN
-
-
-class _Rewriter(ast.NodeTransformer):
     def __init__(self, module):
-        self.module, self.function, self.mutants = module, "", []
-        self.deciding = DECIDING.get(module, "").split()
+        self.module, self.function, self.mutants, self.counts = module, None, [], Counter()
 
     def mutant(self, node, what):
-        name = f"{self.module} {self.function}: {what}"
-        same = sum(other.name.partition(" #")[0] == name for other in self.mutants)
-        self.mutants.append(Mutant(f"{name} #{same + 1}" if same else name, node.lineno))
+        name = f"{self.module} {self.function.name if self.function else 'module'}: {what}"
+        self.counts[name] += 1
+        self.mutants.append(Mutant(f"{name} #{self.counts[name]}" if self.counts[name] > 1 else name, node.lineno))
         return self.mutants[-1].name
 
-    def condition(self, node, *truths):
-        """Force `node` to each of `truths`, and drop each of its clauses."""
-        if isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.BoolOp):
-            return ast.UnaryOp(node.op, self.condition(node.operand, *(not truth for truth in truths)))
-        text = ast.unparse(node)
-        forced = {self.mutant(node, f"`{text}` is {truth}"): truth for truth in truths}
-        if isinstance(node, ast.BoolOp):
-            node.values = [self.condition(clause, isinstance(node.op, ast.And)) for clause in node.values]
-        else:
-            node = self.visit(node)
-        return _probe("condition", node, _literal(repr(forced)))
-
-    def decision(self, node):
-        """A compound condition needs no mutant in the direction that its clauses already take it."""
-        return self.condition(node, *([isinstance(node.op, ast.Or)] if isinstance(node, ast.BoolOp) else [False, True]))
-
     def visit_FunctionDef(self, node):
-        outer, self.function = self.function, node.name
+        outer, self.function = self.function, node
         self.generic_visit(node)
         self.function = outer
         return node
 
     visit_AsyncFunctionDef = visit_FunctionDef
 
+    def visit_Call(self, node):
+        checking, text = _CHECKING.fullmatch(ast.unparse(node.func)), ast.unparse(node)
+        self.generic_visit(node)
+        if checking:
+            mutant = self.mutant(node, f"`{text}` checks nothing")
+            node.func = _probe("checker", node.func, mutant, checking[1] or checking[2] or "check")
+        return node
+
+
+class EveryCheck(CheckingCalls):
+    """Also break every condition, clause, bound, table cell, member of a constant, and statement that only acts."""
+
+    def __init__(self, module):
+        super().__init__(module)
+        self.members = {}
+
+    def condition(self, node, *truths):
+        """Force `node` to each of `truths`, and drop each of its clauses."""
+        text = ast.unparse(node)
+        forced = {self.mutant(node, f"`{text}` is {truth}"): truth for truth in truths}
+        return _probe("condition", self.inside(node), forced)
+
+    def inside(self, node):
+        if isinstance(node, ast.BoolOp):
+            node.values = [self.condition(clause, isinstance(node.op, ast.And)) for clause in node.values]
+            return node
+        if isinstance(node, ast.UnaryOp):
+            return ast.UnaryOp(node.op, self.inside(node.operand))
+        if isinstance(node, ast.Compare) and len(node.ops) == 1 and type(node.ops[0]) in _BOUNDARIES:
+            mutant = self.mutant(node, f"`{ast.unparse(node)}` errs where the two are equal")
+            self.generic_visit(node)
+            return _probe("bound", node.left, node.comparators[0], mutant, *_BOUNDARIES[type(node.ops[0])])
+        return CheckingCalls.visit_Call(self, node) if isinstance(node, ast.Call) else self.generic_visit(node)
+
+    def decision(self, node):
+        """A compound condition needs no mutant in the direction that its clauses already take it."""
+        return self.condition(node, *([isinstance(node.op, ast.Or)] if isinstance(node, ast.BoolOp) else [False, True]))
+
+    visit_Compare = decision
+    visit_BoolOp = condition  # Its value may be no truth, as where `or` supplies a default.
+
+    def visit_UnaryOp(self, node):
+        return self.decision(node) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+
+    def visit_Call(self, node):
+        gives_truth = ast.unparse(node.func) in ("any", "all", "bool", "isinstance")
+        return self.decision(node) if gives_truth else super().visit_Call(node)
+
     def visit_If(self, node):
-        test, node.test = node.test, ast.Constant(None)
-        if isinstance(node, ast.If) and _refuses(node.body):
-            test = self.condition(test, False)
-        else:
-            test = self.decision(test) if self.function in self.deciding else self.visit(test)
+        test, node.test = self.decision(node.test), ast.Constant(None)
         self.generic_visit(node).test = test
         return node
 
-    visit_IfExp = visit_If
+    visit_IfExp = visit_While = visit_If
 
     def visit_comprehension(self, node):
-        if self.function not in self.deciding:
-            return self.generic_visit(node)
         node.iter, node.ifs = self.visit(node.iter), [self.decision(test) for test in node.ifs]
         return node
 
-    def visit_BoolOp(self, node):
-        """One that is returned or assigned. An `or` that only supplies a default is no condition."""
-        is_truth = isinstance(node.op, ast.And) or isinstance(node.values[-1], ast.Compare)
-        return self.condition(node) if is_truth and self.function in self.deciding else self.generic_visit(node)
-
-    def visit_Await(self, node):
-        if isinstance(node.value, ast.Call):  # A stand-in is not awaitable, and the checks inside are broken anyway.
-            self.generic_visit(node.value)
-            return node
-        return self.generic_visit(node)
-
-    def visit_Call(self, node):
-        called, text = ast.unparse(node.func), ast.unparse(node)
-        self.generic_visit(node)
-        if stand_in := STAND_INS.get(called) or STAND_INS.get(called.rpartition(".")[2]):
-            mutant = ast.Constant(self.mutant(node, f"`{text}` checks nothing"))
-            node.func = _probe("checker", mutant, node.func, _literal(stand_in))
-        return node
-
-    def visit_AnnAssign(self, node):
-        if ast.unparse(node.target) != "TRANSITIONS":
+    def visit_Return(self, node):
+        if not (self.function.returns and ast.unparse(self.function.returns) == "bool"):
             return self.generic_visit(node)
-        table, self.function = ast.literal_eval(node.value), "TRANSITIONS"
-        for index, (before, cells) in enumerate(table.items()):
-            row = node.value.values[index]
-            wrong = {
-                event: {self.mutant(row, f"{before} on {event} is {other}"): other for other in table if other != right}
-                for event, right in cells.items()
-            }
-            node.value.values[index] = _probe("Row", row, _literal(repr(wrong)))
-        self.function = ""
+        if isinstance(node.value, ast.Constant):
+            return ast.Return(self.condition(node.value, not node.value.value))
+        return ast.Return(self.decision(node.value))
+
+    def visit_Expr(self, node):
+        is_checking = isinstance(node.value, ast.Call) and _CHECKING.fullmatch(ast.unparse(node.value.func))
+        if is_checking or isinstance(node.value, ast.Constant):
+            return self.generic_visit(node)
+        forced = {self.mutant(node, f"`{ast.unparse(node)}` is left out"): False}
+        return ast.If(_probe("condition", ast.Constant(True), forced), [self.generic_visit(node)], [])
+
+    def visit_Assign(self, node):
+        name, value = ast.unparse(node.target if isinstance(node, ast.AnnAssign) else node.targets[0]), node.value
+        if self.function or not name.isupper():
+            return self.generic_visit(node)
+        if isinstance(value, ast.Call) and ast.unparse(value.func) == "frozenset":
+            value = value.args[0]
+        with suppress(ValueError):  # It is no literal.
+            if isinstance(value, ast.Tuple | ast.Set):
+                members = [*map(ast.literal_eval, value.elts)]
+                self.members[name] = {self.mutant(node, f"{name} lacks {each!r}"): each for each in members}
+            elif isinstance(value, ast.Dict) and all(isinstance(row, ast.Dict) for row in value.values):
+                self.table(name, value)
         return node
+
+    visit_AnnAssign = visit_Assign
+
+    def visit_Name(self, node):
+        return _probe("members", node, self.members[node.id]) if node.id in self.members else node
+
+    def table(self, name, node):
+        """Give each cell every other value that the table has."""
+        table = ast.literal_eval(node)
+        values = sorted({cell for row in table.values() for cell in row.values()})
+        for index, (key, cells) in enumerate(table.items()):
+            row = node.values[index]
+            wrong = {
+                column: {self.mutant(row, f"{name}[{key}][{column}] is {v}"): v for v in values if v != right}
+                for column, right in cells.items()
+            }
+            node.values[index] = _probe("Row", row, wrong)

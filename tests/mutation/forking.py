@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import signal
+import sys
 import time
 import traceback
 from collections import Counter, namedtuple
@@ -15,7 +16,7 @@ from pathlib import Path
 from skillward import _probe
 
 # Imported late by the product, so each fork would pay for them.
-WARM = ["skillward.sources.kinds", "skillward.sources.mcp.client", "skillward.trust.schemas", "skillward.agents.run"]
+WARM = ["skillward.sources.kinds", "skillward.sources.mcp.client", "skillward.trust.tool_calls", "skillward.agents.run"]
 
 
 Outcome = namedtuple("Outcome", "passed seconds reached")
@@ -71,7 +72,11 @@ def likeliest_first(mutant, baseline):
 
 
 def run(items):
+    probed = [vars(module) for module in [*sys.modules.values()] if "_probe" in getattr(module, "__dict__", ())]
+    caches = [value for names in probed for value in names.values() if hasattr(value, "cache_clear")]
     for item, following in zip(items, [*items[1:], None], strict=True):
+        for cached in caches:  # Else only the first test to call such a function would reach its checks.
+            cached.cache_clear()
         _probe.reached, start = set(), time.monotonic()
         item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
         yield Outcome(item.nodeid not in failures, time.monotonic() - start, _probe.reached)

@@ -4,6 +4,8 @@ With no mutant `active` the code acts as it was written, and `reached` gathers t
 value. Only the tests that reach a mutant in that sense can kill it.
 """
 
+import operator
+
 active = None
 reached = set()
 
@@ -15,12 +17,27 @@ def condition(value, forced):
     return forced[active] if active in forced and forced[active] != bool(value) else value
 
 
-def checker(mutant, function, stand_in):
-    """`function`, or else `stand_in`, which gives the same result and checks nothing."""
+def bound(left, right, mutant, written, mistaken):
+    """A comparison by the operator that was `written`, or else by the `mistaken` one."""
+    if left == right:
+        reached.add(mutant)
+    return getattr(operator, mistaken if mutant == active else written)(left, right)
+
+
+def members(constant, dropped):
+    """`dropped` maps mutants to the member that each takes from this constant."""
+    reached.update(dropped)
+    return type(constant)(each for each in constant if each != dropped[active]) if active in dropped else constant
+
+
+def checker(function, mutant, kind):
+    """`function`, or else a stand-in that gives the same kind of result and checks nothing."""
 
     def call(*args, **options):
         if mutant == active:
-            return stand_in(function, *args)
+            return _unchecked(kind, function, *args)
+        if kind == "release":  # It also withholds without raising.
+            reached.add(mutant)
         try:
             return function(*args, **options)
         except Exception:
@@ -30,13 +47,29 @@ def checker(mutant, function, stand_in):
     return call
 
 
+def _unchecked(kind, function, *args):
+    from skillward.trust import admission, grants, verify
+
+    match kind:
+        case "admit":
+            registry = getattr(function, "__self__", None)
+            return admission.Admitted(registry.latest(args[0]).standing if registry else args[1], admission._FROM_ADMIT)
+        case "release":
+            return args[1].data
+        case "verify":
+            return verify.Verified(*args[1:], grants.is_code(args[1], args[3]))
+        case "check_entry" | "check_path":
+            return args[0]
+    return None
+
+
 class Row(dict):
-    """A row of the status table. `wrong` maps each event to its mutants, and those to their wrong decisions."""
+    """A row of a table. `wrong` maps each column to its mutants, and those to their wrong values."""
 
     def __init__(self, cells, wrong):
         super().__init__(cells)
         self.wrong = wrong
 
-    def __getitem__(self, event):
-        reached.update(self.wrong[event])
-        return self.wrong[event].get(active) or super().__getitem__(event)
+    def __getitem__(self, column):
+        reached.update(self.wrong[column])
+        return self.wrong[column].get(active) or super().__getitem__(column)

@@ -1,4 +1,4 @@
-"""Break each check of `trust/` and `host/` in a private copy of the project, and see whether a test fails."""
+"""Break each check in a private copy of the project, and see whether a test fails."""
 
 import json
 import os
@@ -7,32 +7,48 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from typing import NamedTuple
 
-from tests.mutation.checks import rewrite
+from tests.mutation.checks import CheckingCalls, EveryCheck, rewrite
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-# The other gateway tests spend their time in child processes and a state machine.
-TESTS = ["tests/trust", "tests/host", "tests/gateway/test_routes.py"]
 EQUIVALENT = tomllib.loads((HERE / "equivalent.toml").read_text("utf-8"))
 
 
-def prepare(copy):
-    """Copy the project into the folder `copy`, with a probe at each check. Returns the mutants."""
+class Target(NamedTuple):
+    packages: tuple[str, ...]
+    rewriter: type
+    tests: list[str]
+
+
+TARGETS = {
+    "trust": Target(("trust",), EveryCheck, ["tests/trust"]),
+    # The other gateway tests spend their time in child processes and a state machine.
+    "callers": Target(
+        ("host", "agents", "install"),
+        CheckingCalls,
+        ["tests/host", "tests/agents", "tests/install", "tests/gateway/test_routes.py"],
+    ),
+}
+
+
+def prepare(copy, target):
+    """Copy the project into the folder `copy`, with a probe at each check of `target`. Returns the mutants."""
     for folder in ("src", "tests"):
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("node_modules", "__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", copy)
     package, mutants = copy / "src/skillward", []
     shutil.copy(HERE / "probe.py", package / "_probe.py")
-    for path in [*sorted(package.glob("trust/*.py")), *sorted(package.glob("host/*.py"))]:
-        source, found = rewrite(path.read_text("utf-8"), path.relative_to(package).as_posix())
+    for path in sorted(path for name in target.packages for path in (package / name).rglob("*.py")):
+        source, found = rewrite(path.read_text("utf-8"), path.relative_to(package).as_posix(), target.rewriter)
         if found:
             path.write_text(source, "utf-8")
         mutants += found
     return mutants
 
 
-def verdicts(copy, names, tests=TESTS, most=None):
+def verdicts(copy, names, tests, most=None):
     """Yield each mutant's name, "killed" or "survived", and the evidence. A mutant acts only in the tests' process."""
     (copy / "mutants.json").write_text(json.dumps([names, most]))
     reading, writing = os.pipe()
