@@ -168,3 +168,11 @@ async def test_a_picture_past_the_limit_is_not_attached(host, server):
         run = await started(limited, ID)
         await run.tools()
         assert "nor a small picture" in (await run.call("read_skill_file", {"id": ID, "path": "a.png"})).text
+
+
+async def test_a_denial_outweighs_consent_after_its_server_is_removed(host):
+    await approved(host)
+    run = await started(host, ID, ask_execution=yes)
+    await host.deny(ID)
+    await host.remove("docs")
+    assert not await may_run(run)

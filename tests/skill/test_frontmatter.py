@@ -66,6 +66,7 @@ def test_values_follow_the_core_schema(written, value):
         (b"---\na: !!str 1\n---\n", "yaml-alias-or-tag", 2),
         (b"---\na: .inf\n---\n", "yaml-number", 2),
         (b"---\n[a]: b\n---\n", "yaml-key", 2),
+        (b"---\na: !%ED%A0%80 x\n---\n", "yaml-syntax", 1),
         (b"---\na: b\nc: d: e\n---\n", "yaml-syntax", 3),
         (b"---\na: b\nc: \x01\n---\n", "yaml-syntax", 3),
         ("---\na: b\u2028c: d\n---\n".encode(), "yaml-disputed-character", 2),

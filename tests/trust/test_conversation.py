@@ -1,6 +1,7 @@
 import pytest
 
 from skillward.trust.conversation import crossing, execution
+from skillward.trust.denials import Denials
 from tests.trust.values import V1, V2, Ledger, version
 
 
@@ -11,18 +12,18 @@ def granted(on_change="keep"):
 def verdicts(now, made=V1):
     """Without consent and with it, while `made` and another skill that has the grant are in the conversation."""
     active = [(granted().now, V1.fingerprint), (now, made.fingerprint)]
-    return execution(active), execution(active, consented=True)
+    return execution(active, Denials()), execution(active, Denials(), consented=True)
 
 
 def test_code_runs_where_every_skill_has_the_grant():
-    assert execution([]) == "allowed"
+    assert execution([], Denials()) == "allowed"
     assert verdicts(granted().now) == verdicts(granted().offer(V2).now) == ("allowed", "allowed")
 
 
 @pytest.mark.parametrize(
     "now",
     [
-        pytest.param(lambda: None, id="removed"),
+        pytest.param(lambda: "docs:gone", id="removed"),
         pytest.param(lambda: Ledger().approve().now, id="no grant"),
         pytest.param(lambda: granted("stop").offer(V2).now, id="changed"),
         pytest.param(lambda: granted("revoke").offer(V2).approve(grants=["exec"]).now, id="another version's grant"),

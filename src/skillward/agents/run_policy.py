@@ -135,12 +135,12 @@ class RunPolicy:
         if not self._marks and not loading:
             return
         active = await self._active(loading)
-        verdict = execution([*map(_judged, active)])
+        verdict = execution([*map(_judged, active)], self._host.last_registry.snapshot.denials)
         if verdict == "ask":
             question = Execution(skills=tuple(_lacking(active)), tool=tool, arguments=arguments)
             consented = await self._answer(question, ask)
             active = await self._active(loading)  # A person may take minutes.
-            verdict = execution([*map(_judged, active)], consented=consented)
+            verdict = execution([*map(_judged, active)], self._host.last_registry.snapshot.denials, consented=consented)
         lacking = _lacking(active)
         if verdict != "allowed":
             error = GrantNeeded(
@@ -179,5 +179,5 @@ def _lacking(active: Iterable[_Active]) -> dict[str, Skill | None]:
 
 
 def _judged(active: _Active) -> Active:
-    _, skill, fingerprint = active
-    return skill.standing if skill else None, fingerprint
+    skill_id, skill, fingerprint = active
+    return skill.standing if skill else skill_id, fingerprint

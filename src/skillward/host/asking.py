@@ -55,8 +55,9 @@ class Inquiry:
             listed |= {uri: versions.unusable(uri, *why) for uri, why in listing.unusable.items()}
             # A scan is complete, so what it lacks is gone.
             current = listed | {uri: self._withdrawn(uri) for uri in self._known if uri not in listed}
-            for uri in self._known if listing.unreadable else ():
-                if says_nothing_about(last[uri], listing.unreadable):
+            unreadable = frozenset(listing.unreadable)
+            for uri in self._known if unreadable else ():
+                if says_nothing_about(last[uri], unreadable):
                     del current[uri]
         tools = await self._tools()
         self._link.hint_seconds = min(listing.ttl_ms or 0, 2**53) / 1000

@@ -99,6 +99,8 @@ def events(source: str) -> Iterator[Any]:
     except yaml.reader.ReaderError as error:
         line = source.encode().count(b"\n", 0, error.position) + 2
         raise FrontmatterError("yaml-syntax", f"invalid YAML: {error.reason}", line) from None
+    except UnicodeError:
+        raise FrontmatterError("yaml-syntax", "invalid YAML: an escape in a tag is not UTF-8") from None
 
 
 def typed(text: str) -> Any:

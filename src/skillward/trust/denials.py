@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 from skillward.skill.entry import digest_json
-from skillward.skill.uri import SKILL_FILE, root_of
+from skillward.skill.uri import SKILL_FILE, id_path, root_of
 from skillward.trust.records import Denial, Version
 
 Mark = tuple[str, ...]
@@ -27,6 +27,11 @@ class Denials:
 
     def of_fingerprint(self, fingerprint: str) -> list[Denial]:
         return self._find([("fingerprint", fingerprint)])
+
+    def outlast(self, skill_id: str, fingerprint: str) -> bool:
+        """Whether one stops a skill whose server has been removed."""
+        label, _, path = skill_id.partition(":")
+        return bool(self._find([("path", label, path), ("fingerprint", fingerprint)]))
 
     def of_content(self, version: Version) -> list[Denial]:
         """Those of the very same files, under any path, label or ref."""
@@ -80,6 +85,7 @@ def _marks(denial: Denial) -> Iterator[Mark]:
     yield from _likenesses(label, version)
     if denial.binds_id:
         yield from (("id", label, uri) for uri in _uris(version))
+        yield from (("path", label, id_path(uri)) for uri in _uris(version))
         yield from (("below", label, above) for folder in _folders(denial) for above in folders_above(folder[:-1]))
 
 
