@@ -3,11 +3,11 @@
 from typing import Unpack
 
 from skillward.agents.run import Run, RunOptions
-from skillward.host.host import BaseHost
+from skillward.install.keeping import KeepingHost
 
 
-class Host(BaseHost):
-    """Use it as `async with Host() as host`. `BaseHost` has its arguments and its other methods."""
+class Host(KeepingHost):
+    """Use it as `async with Host() as host`. `BaseHost` and `KeepingHost` have its arguments and its other methods."""
 
     def run(self, **options: Unpack[RunOptions]) -> Run:
         """The skills and tools of one agent run. The framework adapters make one for each."""

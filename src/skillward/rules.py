@@ -32,8 +32,8 @@ Rule = Literal[
     "server-error", "not-mcp", "not-declared", "no-discovery", "index-malformed", "cursor-repeated",
     "listing-too-large", "reply-incomplete", "reply-malformed", "reply-too-deep", "reply-too-large", "dynamic-failed",
     # Files that Skillward reads or writes for people.
-    "lockfile", "local-edit", "symlink", "path-collision", "path-not-portable", "json-syntax", "document-too-large",
-    "document-too-deep",
+    "lockfile", "not-installable", "local-edit", "symlink", "path-collision", "path-not-portable", "json-syntax",
+    "document-too-large", "document-too-deep",
     # Running Skillward.
     "chain-broken", "moved-away", "newer-format", "cannot-listen", "search-model", "pilot-step",
 ]

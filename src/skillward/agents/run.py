@@ -196,7 +196,9 @@ class Run:
         files = f"\nFiles: {', '.join(loaded.files)}" if loaded.files else ""
         renamed = [f"{key[1]} is {name}." for key in sorted(keys) if (name := self._name(key)) != "_".join(key)]
         naming = " ".join([f"Its tools have the prefix {skill.server}_.", *renamed]) if keys else ""
-        lines = (self._policy.mark(skill, text + files), rest, naming, *loaded.withheld)
+        folder = await self._host.folder_for_model(skill, actor=self._actor) if self._executing else None
+        where = f"Its files are in {folder}, where its relative paths start." if folder else ""
+        lines = (self._policy.mark(skill, text + files), rest, where, naming, *loaded.withheld)
         return Reply("\n".join(filter(None, lines)))
 
     async def _read(self, given: Read) -> Reply:

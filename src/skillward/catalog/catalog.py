@@ -35,6 +35,8 @@ class Activation(msgspec.Struct, frozen=True, kw_only=True):
     grants: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     """A sentence for each part that was left out."""
+    folder: str | None = None
+    """Where the client's machine has its files, so that its scripts can run."""
 
 
 class Catalog(ABC):

@@ -28,11 +28,11 @@ def console_command(http: Address, sign_in: bool) -> None:
 
 async def _serve(http: Address, sign_in: bool) -> None:
     from skillward.console.run import ConsoleServer
-    from skillward.host.host import BaseHost
+    from skillward.install.keeping import KeepingHost
 
     gc.freeze()  # What is imported stays, so no page need wait for a collection to walk it.
     with http.bind() as listener:
-        async with BaseHost() as host:
+        async with KeepingHost() as host:
             server = ConsoleServer(host, http, listener, announce=None if sign_in else say)
             for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn passes a signal on once it has stopped.
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))

@@ -7,7 +7,7 @@ import click
 from skillward.catalog.catalog import Caller
 from skillward.cli.team import Team, team_options
 from skillward.host.gateway import ApprovedCatalog
-from skillward.host.host import BaseHost
+from skillward.install.keeping import KeepingHost
 from skillward.store.tokens import Tokens, home_database
 
 NAME = "skillward-gateway"
@@ -18,17 +18,17 @@ NAME = "skillward-gateway"
 def gateway_command(team: Team | None) -> None:
     """Serve the approved skills of every registered server, and nothing else, to any MCP client."""
     if team is None:
-        host = BaseHost()
+        host = KeepingHost()
         from skillward.server.runtime.run import run
 
-        run(ApprovedCatalog(host, owned=True), name=NAME, http=None, caller=Caller(host.actor))
+        run(ApprovedCatalog(host, owned=True, folders=True), name=NAME, http=None, caller=Caller(host.actor))
         return
     with closing(home_database()) as database:  # A worker must not inherit a connection.
         settings = team.decided(tokens_exist=Tokens(database).stamp() is not None)
     from skillward.server.runtime.run import Service, run_http
 
     def service(_worker: int) -> Service:
-        host = BaseHost()
+        host = KeepingHost()
         tokens = None if team.sign_in is False else host.tokens
         return Service(ApprovedCatalog(host, owned=True), tokens)
 

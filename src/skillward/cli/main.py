@@ -14,6 +14,12 @@ from skillward.errors import SkillwardError
 
 # Section, then command: (module in this package, summary). The module defines the command as `NAME_command`.
 COMMANDS = {
+    "Install": {
+        "install": ("install", "Review skills from a source, and put them into your coding agents."),
+        "uninstall": ("uninstall", "Take skills out of your coding agents."),
+        "sync": ("sync", "Make the installed skills equal the lockfile and the decisions."),
+        "inventory": ("inventory", "List every skill that your coding agents would load."),
+    },
     "Publish": {
         "serve": ("serve", "Publish folders or git repositories of skills over MCP."),
         "check": ("check", "Find what breaks a skill, a server or a JSON document."),
@@ -74,7 +80,7 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="skillward", message="skillward %(version)s")
 def skillward() -> None:
-    """Publish Agent Skills over MCP, and admit them into agents verified, approved and on the record."""
+    """Get Agent Skills into agents verified, approved and on the record."""
 
 
 def main() -> None:

@@ -22,12 +22,12 @@ def with_host(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**parameters: Any) -> None:
-        from skillward.host.host import BaseHost
+        from skillward.cli.copies import CommandHost
 
         async def main() -> None:
             if sys.platform != "win32":  # Any handler makes signals wake the loop, which could sleep through a Ctrl-C.
                 asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, lambda: None)
-            async with BaseHost() as host:
+            async with CommandHost() as host:
                 await command(host, **parameters)
 
         asyncio.run(main())

@@ -29,9 +29,9 @@ class ApprovedCatalog(Catalog):
 
     calls_tools = True
 
-    def __init__(self, host: BaseHost, *, owned: bool = False) -> None:
-        """An `owned` host is closed when `running` ends."""
-        self._host, self._owned = host, owned
+    def __init__(self, host: BaseHost, *, owned: bool = False, folders: bool = False) -> None:
+        """An `owned` host is closed when `running` ends. Working `folders` are of use only to a client on this machine."""
+        self._host, self._owned, self._folders = host, owned, folders
         self.secret = host.handle_key()
         self._running = False
         self._registry: Registry | None = None
@@ -68,6 +68,7 @@ class ApprovedCatalog(Catalog):
     async def load(self, offer: Offer, caller: Caller) -> Activation:
         try:
             loaded = await self._host.load(await self._skill(offer, caller), actor=caller.name)
+            folder = await self._host.folder_for_model(loaded.skill, actor=caller.name) if self._folders else None
         except (ApprovalNeeded, SkillUnusable) as error:
             raise _concealed(error) from None
         return Activation(
@@ -76,6 +77,7 @@ class ApprovedCatalog(Catalog):
             tools=tuple(loaded.tools.values()),
             grants=loaded.skill.grants,
             withheld=loaded.withheld,
+            folder=str(folder) if folder else None,
         )
 
     async def call(

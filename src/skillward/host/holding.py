@@ -35,12 +35,12 @@ async def placed_and_examined(
     for uri, version in versions.items():
         if (place := places.get(uri)) and version.entry:
             traits = version.traits
-            if (traits.folder, traits.aliases, traits.left_out) != place:
-                placed[uri] = replace(version, traits=replace(traits, **place._asdict()))
+            if (moved := replace(traits, **place._asdict())) != traits:
+                placed[uri] = replace(version, traits=moved)
             if traits.folder is None:
                 files = {path: file for path, file in version.entry.by_path().items() if may_hide_code(path)}
                 unexamined.append((placed[uri], files))
-    async for batch in _read(upstream, unexamined):
+    async for batch in read_in_batches(upstream, unexamined):
         placed |= {version.uri: examined(version, files) for version, files in batch}
     return placed
 
@@ -60,7 +60,7 @@ async def hold_offered(
             wanted.append((record.offered, files))
     if wanted and unreachable:
         raise unreachable
-    async for batch in _read(state.link(server).upstream, wanted):
+    async for batch in read_in_batches(state.link(server).upstream, wanted):
         await asyncio.to_thread(state.store.hold, [(by_uri[version.uri], files) for version, files in batch])
         learned += [(by_uri[old.uri], new) for old, files in batch if (new := examined(old, files)) is not old]
     if learned:
@@ -89,7 +89,7 @@ def _present(state: State, records: Iterable[SkillRecord]) -> dict[str, set[str]
         return held.digests(connection, [record.key for record in records])
 
 
-async def _read(upstream: Upstream, wanted: Sequence[Wanted]) -> AsyncIterator[list[tuple[Version, list[Verified]]]]:
+async def read_in_batches(upstream: Upstream, wanted: Sequence[Wanted]) -> AsyncIterator[list[tuple[Version, list[Verified]]]]:
     batch, size = list[Wanted](), 0
     for number, (version, files) in enumerate(wanted, 1):
         batch.append((version, files))

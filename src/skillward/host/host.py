@@ -1,5 +1,7 @@
 """The host's interface. The CLI, console, gateway and adapters call it, and hold no rules of their own."""
 
+from skillward.host.copying import Copier
+from skillward.host.restoring import Restorer
 import asyncio
 import builtins
 import getpass
@@ -78,6 +80,8 @@ class BaseHost:
         contents = Contents(state, self._refresher)
         self._inspector = Inspector(state, self._refresher, contents)
         self._decider = Decider(state, self._refresher, contents)
+        self.copier, self.restorer = Copier(state, contents), Restorer(state, self._refresher)
+        """For `skillward.install`. Not a public interface."""
         self._delivery = Delivery(state, self._refresher, contents, consent_dynamic)
 
     async def __aenter__(self) -> Self:
@@ -113,6 +117,7 @@ class BaseHost:
         """Drop a server's approvals, held bytes and sign-in. Its denials and audit records stay."""
         await asyncio.to_thread(servers.remove, self._state, label, actor or self.actor)
         await self._state.sync()
+        await self.remove_stopped_copies()
 
     def servers(self) -> builtins.list[Server]:
         return servers.servers(self._state)
@@ -300,21 +305,29 @@ class BaseHost:
 
         Given a `Seen`, nothing is denied unless that view still tells the truth. Contacts no server.
         """
-        return await self._decider.deny(accept.targets(skills), self._terms(actor, reason))
+        denied = await self._decider.deny(accept.targets(skills), self._terms(actor, reason))
+        await self.remove_stopped_copies()
+        return denied
 
     async def revoke(
         self, *skills: Skill | Seen | str, grants: Collection[str], reason: str = "", actor: str | None = None
     ) -> builtins.list[Skill]:
         """Take grants back from every approved version of these skills, at once. Contacts no server."""
-        return await self._decider.revoke(
-            accept.targets(skills), replace(self._terms(actor, reason), revoke=accept.grant_names(grants))
-        )
+        terms = replace(self._terms(actor, reason), revoke=accept.grant_names(grants))
+        revoked = await self._decider.revoke(accept.targets(skills), terms)
+        await self.remove_stopped_copies()
+        return revoked
 
     async def withdraw(
         self, kept: Mapping[Skill, str | None], *, reason: str = "", actor: str | None = None
     ) -> builtins.list[str]:
         """End these skills' approvals, each but for one fingerprint, and deny nothing. Returns the ids affected."""
-        return await self._decider.withdraw(kept, self._terms(actor, reason))
+        ended = await self._decider.withdraw(kept, self._terms(actor, reason))
+        await self.remove_stopped_copies()
+        return ended
+
+    async def remove_stopped_copies(self) -> None:
+        """Take away this machine's copies of versions that may no longer be used. Only a host that keeps any has to."""
 
     # Delivering
 
@@ -347,6 +360,10 @@ class BaseHost:
         if not isinstance(tool, str) or not isinstance(arguments, dict):
             raise UsageError("A tool call takes the tool's name, and its arguments as a dict.")
         return await self._delivery.call(accept.deliverable(skill), tool, arguments, actor or self.actor, progress)
+
+    async def folder_for_model(self, skill: Skill, *, actor: str | None = None) -> Path | None:
+        """The working folder to name along with a loaded skill. Only a host that keeps copies has any."""
+        return None
 
     def handle_key(self) -> bytes:
         """A key that every process on this database shares. Blocks."""

@@ -1,5 +1,6 @@
 """Find skills by id in one snapshot."""
 
+from skillward.trust import copies
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -9,7 +10,7 @@ from skillward.host.skills import HeldBytes, Skill
 from skillward.limits import Limits
 from skillward.skill.uri import SKILL_FILE, id_path
 from skillward.store.snapshot import Snapshot
-from skillward.trust.admission import Admitted, admit
+from skillward.trust.admission import Admitted, admit, check_copy
 from skillward.trust.records import ServerRecord, SkillRecord
 from skillward.trust.standing import standing_of
 
@@ -96,7 +97,44 @@ class Registry:
 
     def admit(self, held: Skill, *, consented: bool = False) -> Admitted:
         """Raises unless the very approval that `held` was obtained under is still in force."""
+        return self._admit(held, self.latest(held), consented=consented)
+
+    def of_version(self, skill: Skill, fingerprint: str) -> Skill | None:
+        """An approved version of a skill, which need not be the one in service."""
+        if skill.approval and skill.fingerprint == fingerprint:
+            return skill
+        standing = copies.of_version(skill.standing, fingerprint)
+        return standing and Skill(standing, self._held)
+
+    def nested_in(self, skill: Skill) -> list[Skill]:
+        """The skills in a skill's folder, each in the version that a copy of it would carry."""
+        version, server = skill.standing.version, skill.standing.server
+        uris = (file.uri for file in (version.entry.files if version.entry else ()) if file.uri != skill.uri)
+        found = (self.at(server, uri) for uri in uris if uri.endswith(f"/{SKILL_FILE}"))
+        return [Skill(copies.as_copied(inner.standing, skill.standing), self._held) for inner in found if inner]
+
+    def admit_copy(self, held: Skill) -> Admitted:
+        """Raises unless this approved version may be put on disk, whole."""
         now = self.latest(held)
+        admitted = self._admit(held, self.of_version(now, held.fingerprint) or now)
+        check_copy(admitted, [inner.standing for inner in self.nested_in(held)])
+        return admitted
+
+    def why_no_copy(self, skill_id: str, fingerprint: str) -> str | None:
+        """Why a copy of this version has to go, or None if it may stay."""
+        if not (skill := self.known(skill_id)):
+            return "it is denied" if self.snapshot.denials.outlast(skill_id, fingerprint) else "its source was removed"
+        if skill.standing.is_denied(fingerprint):
+            return skill.reason if skill.denial and skill.reason else "it is denied"
+        if not (version := self.of_version(skill, fingerprint)) or not version.approval:
+            return (not skill.approval and skill.reason) or "that version is not approved"
+        try:
+            check_copy(admit(version.standing, version.standing), [each.standing for each in self.nested_in(version)])
+        except SkillwardError as error:
+            return f"it lacks the grant {' and '.join(version.ungranted)}" if version.ungranted else str(error).rstrip(".")
+        return None
+
+    def _admit(self, held: Skill, now: Skill, *, consented: bool = False) -> Admitted:
         refused = self.refusals.get(now.standing.server.id)
         try:
             return admit(held.standing, now.standing, consented=consented, refused=refused)

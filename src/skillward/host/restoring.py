@@ -1,5 +1,6 @@
 """Take on what a project's lockfile has and this database lacks: exact versions of skills, and denials."""
 
+from skillward.skill.inert import one_line
 import asyncio
 import secrets
 from collections import defaultdict
@@ -61,8 +62,16 @@ class Restorer:
             failures |= await self._restore_from(server, commit, group)
         return failures
 
-    def adopt_denials(self, server: ServerRecord, denials: Sequence[Denial]) -> None:
-        """Blocks."""
+    async def adopt_denials(self, server: ServerRecord, given: Sequence[tuple[str, Version, str]], actor: str) -> None:
+        """Each comes with the id that it has everywhere, its version and its reason."""
+        denials = [
+            Denial(id=key, label=server.label, version=version, by=actor, at=now(), reason=one_line(why), adopted=True)
+            for key, version, why in given
+        ]
+        if denials:
+            await asyncio.to_thread(self._deny, server, denials)
+
+    def _deny(self, server: ServerRecord, denials: Sequence[Denial]) -> None:
         with self._state.store.changing() as change:
             records = change.before.skills.get(server.id, {})
             new = [denial for denial in denials if denial.id not in change.before.denials.by_id]

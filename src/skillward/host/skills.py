@@ -71,6 +71,11 @@ class Skill:
         """Its other ids, where symlinks lead to its folder."""
         return [f"{self.server}:{id_path(uri)}" for uri in self.standing.record.offered.traits.aliases]
 
+    @property
+    def plugin(self) -> str | None:
+        """Its plugin, where its source is a Claude marketplace."""
+        return self.standing.version.traits.plugin
+
     def is_held(self, path: str) -> bool:
         """Whether the store has this file, so that it loads while its source is down. Blocks."""
         file = self.entry.by_path().get(path)

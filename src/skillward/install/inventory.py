@@ -1,5 +1,6 @@
 """Every skill that this machine's agents would load here, and whether Skillward put it there."""
 
+from skillward.skill.uri import UriError, check_path
 import os
 from collections import defaultdict
 from collections.abc import Iterator

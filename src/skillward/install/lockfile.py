@@ -1,12 +1,17 @@
 """The lockfile's format. The same approvals always give the same bytes; reading checks the file against itself."""
 
+from collections.abc import Mapping
+from msgspec.structs import replace
+from skillward.install.writer import write_file
+from skillward.sources.agents import AGENTS
+from skillward.trust import versions
 import json
 import os
 import re
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -16,12 +21,12 @@ from skillward.rules import Rule
 from skillward.skill.entry import Entry, EntryError, File, check_entry, fingerprint
 from skillward.skill.inert import HIDDEN
 from skillward.skill.rules import NAME_GRAMMAR, is_name
-from skillward.skill.uri import skill_path
+from skillward.skill.uri import UriError, check_skill_uri, skill_path
 from skillward.source import Source
 from skillward.trust.grants import GRANTS
-from skillward.trust.records import Grant, ToolChoice
+from skillward.trust.records import Grant, ToolChoice, Version
 
-FORMAT = 1
+FORMAT = 2
 Digest = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
 
 _CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})", re.MULTILINE)
@@ -35,6 +40,14 @@ class LockfileError(SkillwardError):
 class LockedSkill(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     uri: str
     fingerprint: Digest
+    commit: Annotated[str, msgspec.Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")] | None = None
+    """One at which its repository had this version."""
+    archive: Digest | None = None
+    """Of the download that had this version."""
+    agents: tuple[str, ...] = ()
+    """Those for which the project installs it. Without any it is only approved."""
+    also_as: tuple[str, ...] = ()
+    """Other names for its folder, by which its siblings link to it."""
     grants: tuple[Grant, ...]
     tools: ToolChoice
     pins: dict[str, Digest]
@@ -43,11 +56,36 @@ class LockedSkill(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True,
     frontmatter: dict[str, Any]
     resources: tuple[File, ...]
 
+    @property
+    def name(self) -> str:
+        return str(self.frontmatter["name"])
 
-class LockedServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    def version(self) -> Version:
+        return Version(self.uri, self.fingerprint, Entry(self.uri, self.frontmatter, self.resources))
+
+
+class LockedDenial(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    id: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,80}\Z")]
+    """The same on every machine, so that a later approval can name what it overturns."""
+    uri: str
+    reason: Annotated[str, msgspec.Meta(max_length=LIMITS.reason_chars)] = ""
+    frontmatter: dict[str, Any] = {}
+    resources: tuple[File, ...] = ()
+    """Empty if the skill's content was not known. Then only its id is denied."""
+
+    def version(self) -> Version:
+        entry = Entry(self.uri, self.frontmatter, self.resources)
+        return Version(self.uri, fingerprint(entry), entry) if self.resources else versions.withdrawn(self.uri, None)
+
+
+class LockedServer(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     source: Source
     """In the form of `lock_sources.portable`."""
     skills: dict[str, LockedSkill]
+    """By skill path."""
+    on_change: Literal["keep", "stop"] | None = None
+    """Set where it is not the usual one for this kind of source."""
+    denials: dict[str, tuple[LockedDenial, ...]] = {}
     """By skill path."""
 
 
@@ -62,17 +100,16 @@ def render(value: object) -> str:
     return HIDDEN.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text) + "\n"
 
 
+def in_order(servers: Mapping[str, LockedServer]) -> Lockfile:
+    ordered = {
+        label: replace(server, skills=dict(sorted(server.skills.items())), denials=dict(sorted(server.denials.items())))
+        for label, server in sorted(servers.items())
+    }
+    return Lockfile(FORMAT, ordered)
+
+
 def write(path: Path, lockfile: Lockfile) -> None:
-    path = Path(os.path.realpath(path))  # A symlink stays one.
-    with suppress(FileNotFoundError):
-        path.stat()  # Raises for a loop of symlinks, which would otherwise be replaced.
-    temporary = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with temporary.open("xb") as stream:
-            stream.write(render(lockfile).encode())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    write_file(path, render(lockfile).encode())
 
 
 def read(path: Path) -> Lockfile:
@@ -100,28 +137,44 @@ def parse(data: bytes) -> Lockfile:
         raise LockfileError(f"The lockfile has format {found}, and this Skillward knows {FORMAT}. Upgrade Skillward.")
     lockfile = msgspec.convert(raw, Lockfile)
     msgspec.json.encode(lockfile)  # Raises for half a surrogate pair, which nothing could store or print.
-    if lockfile.format != FORMAT:
+    if lockfile.format < 1:
         raise ValueError(f"there is no format {lockfile.format}")
     for label, server in lockfile.servers.items():
         if not is_name(label):
             raise ValueError(f"a label has {NAME_GRAMMAR}; found {label!r:.80}")
         for path, skill in server.skills.items():
             _check_skill(f"{label}:{path}", path, skill)
+        for path, denials in server.denials.items():
+            for denial in denials:
+                _check_entry(f"the denial of {label}:{path}", path, denial)
     return lockfile
+
+
+def _check_entry(subject: str, path: str, locked: LockedSkill | LockedDenial) -> Entry:
+    entry = Entry(locked.uri, locked.frontmatter, locked.resources)
+    try:
+        if locked.resources or isinstance(locked, LockedSkill):
+            check_entry(entry)
+        else:
+            check_skill_uri(locked.uri)
+    except (EntryError, UriError) as error:
+        raise ValueError(f"in {subject}, {error}") from None
+    if skill_path(locked.uri) != path:
+        raise ValueError(f"{subject} has the URI of another skill, {locked.uri}")
+    return entry
 
 
 def _check_skill(skill_id: str, path: str, skill: LockedSkill) -> None:
     """A reviewer reads the manifest, while the fingerprint is what gets approved. So the two must agree."""
-    try:
-        entry = check_entry(Entry(skill.uri, skill.frontmatter, skill.resources))
-    except EntryError as error:
-        raise ValueError(f"in {skill_id}, {error}") from None
-    if skill_path(skill.uri) != path:
-        raise ValueError(f"{skill_id} has the URI of another skill, {skill.uri}")
+    entry = _check_entry(skill_id, path, skill)
     if (found := fingerprint(entry, index_description=skill.index_description)) != skill.fingerprint:
         raise ValueError(f"the manifest of {skill_id} gives {found}, and not its fingerprint")
     if skill.grants != tuple(grant for grant in GRANTS if grant in skill.grants):
         raise ValueError(f"the grants of {skill_id} are repeated or out of order")
+    if unknown := set(skill.agents) - AGENTS.keys():
+        raise ValueError(f"{skill_id} is for the agent {min(unknown)!r:.60}, which this Skillward does not know")
+    if any(not re.fullmatch(r"\w(?:[\w. -]{0,126}\w)?", name) for name in skill.also_as):
+        raise ValueError(f"{skill_id} has a second name that cannot be a folder's")
     if isinstance(skill.tools, tuple) and list(skill.tools) != sorted(skill.pins):
         raise ValueError(f"the tools of {skill_id} are not those that it pins, in order of name")
 

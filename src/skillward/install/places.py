@@ -15,6 +15,7 @@ from skillward.skill.litter import is_litter
 
 LOCKFILE = "skillward.lock"
 RECEIPTS = "installed"
+WORKING = "working"
 
 
 class Scope(NamedTuple):

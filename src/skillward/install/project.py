@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,11 +51,15 @@ class Project:
             for label, server in self._read.servers.items()
         }
         self._failures: dict[str, SkillwardError] = {}  # By id in the file.
+        self._labels: dict[tuple[object, ...], tuple[object, str | None]] = {}
+
+    def note_failures_of(self, earlier: "Project") -> None:
+        self._failures = earlier._failures
 
     def save(self) -> None:
         """The file is touched only if its meaning has changed."""
         if self._servers != self._read.servers:
-            self._read = lockfile.in_order(Lockfile(FORMAT, self._servers))
+            self._read = lockfile.in_order(self._servers)
             lockfile.write(self._path, self._read)
 
     @property
@@ -107,12 +112,13 @@ class Project:
                     raise UsageError(f"{missing.label} is an MCP server, whose skills cannot be installed.")
                 await host.add(label := free_label(host, missing.label), source, on_change=server.on_change)
             denials = [(each.id, each.version(), each.reason) for path in missing.denials for each in server.denials[path]]
-            await host.adopt_denials(label, denials)
+            record = (await host.registry()).server(label)
+            await host.restorer.adopt_denials(record, denials, host.actor)
             wanted = [
                 LockedVersion(entry.version(), entry.commit, Terms(actor=host.actor, grants=entry.grants, reason=reason, unattended=unattended))
                 for entry in missing.versions.values()
             ]
-            failures = await host.restore(label, wanted) if wanted else {}
+            failures = await host.restorer.restore(record, wanted) if wanted else {}
         except SkillwardError as error:
             failures = {entry.uri: error for entry in missing.versions.values()}
         self._failures |= {f"{missing.label}:{skill_path(uri)}": error for uri, error in failures.items()}

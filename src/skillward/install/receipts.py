@@ -1,6 +1,6 @@
 """What this machine has installed. A receipt lies in the home, since a shared database knows no one machine's disk."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -46,11 +46,16 @@ def write(scope: Scope, receipt: Receipt) -> None:
     write_file(scope.receipt, msgspec.json.encode(receipt))
 
 
-def scopes(home: Path) -> Iterator[tuple[Scope, Receipt]]:
+def scopes(home: Path, on_error: Callable[[StoreError], None]) -> Iterator[tuple[Scope, Receipt]]:
     """Every place where this home has installed anything."""
     for path in sorted((home / RECEIPTS).glob("*.json")):
-        if receipt := _read(path):
-            yield Scope(str(home), receipt.project), receipt
+        try:
+            receipt = _read(path)
+        except StoreError as error:
+            on_error(error)
+        else:
+            if receipt:
+                yield Scope(str(home), receipt.project), receipt
 
 
 def _read(path: Path) -> Receipt | None:

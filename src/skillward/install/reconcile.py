@@ -1,8 +1,9 @@
 """Make agents' folders equal what is wanted and approved. Only what we wrote, and nobody has changed, is ever deleted."""
 
+import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -35,6 +36,8 @@ class Wish(NamedTuple):
     """The version to install. None if there is none that may be, for a reason that was told elsewhere."""
     locked: dict[str, str] | None = None
     """In a project, the digests in its lockfile. A folder with just those files was installed by a teammate."""
+    is_denied: bool = False
+    """Whether the lockfile denies it."""
 
 
 class Change(NamedTuple):
@@ -78,34 +81,44 @@ class Reconciler:
         self._host, self._scope, self._receipt, self._writer, self._report = host, scope, receipt, writer, report
         self._to_write: dict[str, list[tuple[str, Action]]] = defaultdict(list)  # By id.
         self._versions: dict[str, tuple[Skill, Written]] = {}
+        self._records: list[Record] = []
         self._parents: dict[tuple[str, ...], list[str]] = {}
 
     async def run(
-        self, wishes: Sequence[Wish], *, move_aside: Callable[[str], bool] = lambda skill_id: False, progress: Progress | None = None
+        self,
+        wishes: Sequence[Wish],
+        *,
+        only: Collection[str] | None,
+        move_aside: bool,
+        progress: Progress | None,
+        before_writing: Callable[[], None],
     ) -> None:
-        """`move_aside` tells, by id, whether a folder that is in a skill's way may be moved out of it."""
+        """`only` has the ids to touch. With `move_aside`, a folder that is in the way goes to the home."""
+        wishes = [wish for wish in wishes if only is None or wish.id in only]
         wanted = self._folders(wishes)
         for wish in wishes:
             await self._admit(wish)
-        known = self._receipt.folders
-        for parent in {os.path.dirname(folder) for folder in (*wanted, *known)} if self._writer else ():
-            assert self._writer
-            self._writer.recover(parent)
+        known = [at for at, versions in self._receipt.folders.items() if only is None or versions[0].id in only]
+        if self._writer:
+            for parent in {os.path.dirname(folder) for folder in (*wanted, *known)}:
+                self._writer.recover(parent)
         for folder in dict.fromkeys([*known, *wanted]):
             try:
-                await self._plan(folder, wanted.get(folder), move_aside)
+                self._plan(folder, wanted.get(folder), move_aside=move_aside)
             except OSError as error:
                 self._report.problems.append(InTheWay(f"Cannot change {folder}: {error.strerror}."))
-        await self._write(progress)
+        await asyncio.gather(*map(self._host.record, self._records))
+        await self._write(progress, before_writing)
 
     async def remove_stopped(self) -> None:
         """Only take away the copies of versions that may no longer be used."""
         for folder, versions in list(self._receipt.folders.items()):
             if any(map(self._why_stopped, versions)):
                 try:
-                    await self._plan(folder, None, lambda skill_id: False, keep_approved=True)
+                    self._plan(folder, None, keep_approved=True)
                 except OSError as error:
                     self._report.problems.append(InTheWay(f"Cannot remove {folder}: {error.strerror}."))
+        await asyncio.gather(*map(self._host.record, self._records))
 
     def _folders(self, wishes: Sequence[Wish]) -> dict[str, Wish]:
         wanted: dict[str, Wish] = {}
@@ -125,17 +138,17 @@ class Reconciler:
         if skill := wish.skill:
             try:
                 check_installable(skill.standing)
-                files = await self._host.copy_digests(skill)
+                files = await self._host.copier.digests(skill)
             except StoreError:
                 raise
             except SkillwardError as error:
                 self._report.problems.append(error)
                 return
-            written = Written(id=wish.id, fingerprint=skill.fingerprint, files=files, executable=skill.executable)
+            written = Written(id=wish.id, fingerprint=skill.fingerprint, files=files, executable=skill.standing.version.traits.executable)
             self._versions[wish.id] = skill, written
 
-    async def _plan(
-        self, folder: str, wish: Wish | None, move_aside: Callable[[str], bool], *, keep_approved: bool = False
+    def _plan(
+        self, folder: str, wish: Wish | None, *, move_aside: bool = False, keep_approved: bool = False
     ) -> None:
         known = self._receipt.folders
         new = self._versions[wish.id][1] if wish and wish.id in self._versions else None
@@ -145,11 +158,12 @@ class Reconciler:
                 self._to_write[new.id].append((folder, "installed"))
             return
         # A lockfile's copy may have come through git. It is ours if it is just what we would have written.
-        adoptable = [new or self._as_locked(wish)] if wish and wish.locked is not None and not self._is_source(folder) else []
+        is_locked = wish and wish.locked is not None and not self._is_source(folder)
+        adoptable = [new or self._as_locked(wish)] if wish and is_locked else []
         candidates = [each for each in (new if folder in known else None, *known.get(folder, ()), *adoptable) if each]
         found = next((each for each in candidates if not differences(folder, each.files)), None)
         last = found or next(iter(known.get(folder, ())), None)
-        stopped = last and self._why_stopped(last)
+        stopped = last and ("it is denied" if wish and wish.is_denied else self._why_stopped(last))
         if found and found is new and _has_modes(folder, new, known.get(folder, ())):
             known[folder] = [new]
             self._note("unchanged", new, folder)
@@ -157,30 +171,37 @@ class Reconciler:
             known[folder] = [found]
             self._to_write[new.id].append((folder, "updated"))
         elif found and (stopped or not (wish or keep_approved)):
-            await self._take_away(folder, found, "removed", stopped or "")
+            self._take_away(folder, found, "removed", stopped or "")
         elif found:
             known[folder] = [found]  # It stays until the version that is wanted may take its place.
-        elif (subject := last or new) and (stopped or move_aside(new.id if new else subject.id)) and not self._is_source(folder):
-            await self._take_away(folder, subject, "moved aside", stopped or "")
+        elif (subject := last or new) and (stopped or move_aside) and not self._is_source(folder):
+            self._take_away(folder, subject, "moved aside", stopped or "")
             if new:
                 self._to_write[new.id].append((folder, "installed"))
         elif subject:
             self._report.problems.append(_in_the_way(folder, subject, is_ours=last is not None))
 
-    async def _take_away(self, folder: str, written: Written, action: Action, why: str) -> None:
+    def _take_away(self, folder: str, written: Written, action: Action, why: str) -> None:
         if self._writer:
             if action == "removed":
                 self._writer.remove(folder)
             else:
                 why = "; ".join(filter(None, [why, f"it is kept in {self._writer.set_aside(folder)}"]))
             self._receipt.folders.pop(folder, None)
-            label, skill = written.id.partition(":")[0], self._host.last_registry.known(written.id)
-            about = {"server": label, "uri": skill.uri if skill else written.id, "fingerprint": written.fingerprint}
-            detail = {"folder": folder}
-            await self._host.record(Record(actor=self._host.actor, event="uninstall", outcome=action, detail=detail, **about))
+            skill = self._host.last_registry.known(written.id)
+            record = Record(
+                actor=self._host.actor,
+                event="uninstall",
+                outcome=action.replace(" ", "-"),
+                server=written.id.partition(":")[0],
+                uri=skill.uri if skill else written.id,
+                fingerprint=written.fingerprint,
+                detail={"folder": folder},
+            )
+            self._records.append(record)
         self._note(action, written, folder, why)
 
-    async def _write(self, progress: Progress | None) -> None:
+    async def _write(self, progress: Progress | None, before_writing: Callable[[], None]) -> None:
         """Stage every copy, record them all, tell the receipt, and only then let agents see any."""
         writer, staged = self._writer, list[tuple[str, str, Action, str]]()
         for number, (skill_id, places) in enumerate(self._to_write.items(), 1):
@@ -190,7 +211,7 @@ class Reconciler:
                     self._note(action, written, folder)
                 continue
             try:
-                files = await self._host.copy_files(skill)
+                files = await self._host.copier.files(skill)
                 staged += [(writer.stage(at, files, written.executable), at, action, skill_id) for at, action in places]
             except StoreError:
                 raise
@@ -204,15 +225,17 @@ class Reconciler:
             return
         ready = dict.fromkeys(skill_id for *_, skill_id in staged)
         details = ((self._versions[i][0], {"folders": [folder for folder, _ in self._to_write[i]]}) for i in ready)
-        await self._host.record_copies("install", "installed", details)
+        await self._host.copier.record("install", "installed", details, self._host.actor)
         for _, folder, _, skill_id in staged:
             self._receipt.folders.setdefault(folder, []).append(self._versions[skill_id][1])
-        receipts.write(self._scope, self._receipt)
+        before_writing()
         for place, folder, action, skill_id in staged:
             written, earlier = self._versions[skill_id][1], self._receipt.folders[folder][:-1]
             # Staging may have taken a while, and a person may have been at work meanwhile.
             if os.path.lexists(folder) and all(differences(folder, each.files) for each in earlier):
-                self._receipt.folders[folder].pop() if earlier else self._receipt.folders.pop(folder)
+                self._receipt.folders[folder] = earlier
+                if not earlier:
+                    del self._receipt.folders[folder]
                 self._report.problems.append(_in_the_way(folder, (earlier or [written])[0], is_ours=bool(earlier)))
                 continue
             writer.put(place, folder)

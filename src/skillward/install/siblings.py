@@ -33,12 +33,12 @@ class Neighbourhood:
         self._by_folder: dict[str, Skill] = {}
         self._by_name: dict[str, list[Skill]] = defaultdict(list)
         for skill in skills:
-            if skill.folder is not None and skill.file_count and skill.rule != "withdrawn":
-                self._by_folder[skill.folder] = skill
+            if (folder := _folder(skill)) is not None and skill.file_count and skill.rule != "withdrawn":
+                self._by_folder[folder] = skill
                 self._by_name[skill.name].append(skill)
 
     def siblings(self, skill: Skill, files: Mapping[str, bytes]) -> Iterator[Sibling]:
-        own = skill.folder or ""
+        own = _folder(skill) or ""
         parent = posixpath.dirname(own)
         for path, data in files.items():
             if not path.lower().endswith(".md") and b"../" not in data:
@@ -54,4 +54,8 @@ class Neighbourhood:
                         yield Sibling(other, name)
             for name in dict.fromkeys("".join(groups) for groups in _NAMED.findall(text)) if path == SKILL_FILE else ():
                 if name != skill.name and (named := self._by_name.get(name)):
-                    yield Sibling(min(named, key=lambda other: posixpath.dirname(other.folder or "") != parent), None)
+                    yield Sibling(min(named, key=lambda other: posixpath.dirname(_folder(other) or "") != parent), None)
+
+
+def _folder(skill: Skill) -> str | None:
+    return skill.standing.version.traits.folder

@@ -89,11 +89,6 @@ class Installation:
         if self._project and self._project.is_changed and not self._writer:
             self.report.problems.append(SkillwardError(f"{places.LOCKFILE} is behind the decisions made here."))
 
-    async def remove_stopped(self) -> None:
-        if self._project:
-            self._project.follow_decisions(self._receipt, updates=False)
-        await Reconciler(self._host, self._scope, self._receipt, self._writer, self.report).remove_stopped()
-
     def save(self) -> None:
         if self._project:
             self._project.save()

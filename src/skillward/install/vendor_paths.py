@@ -14,7 +14,7 @@ from skillward.sources.files.private import is_history
 from skillward.sources.local_skills import is_local_skill_folder
 
 _NAME_BYTES = 255
-_NOT_ON_WINDOWS = re.compile(
+NOT_ON_WINDOWS = re.compile(
     r'[<>:"|?*]|[. ]$|^(?:con|prn|aux|nul|conin\$|conout\$|(?:com|lpt)[0-9¹²³]|git~[0-9]) *(?:\.|$)', re.IGNORECASE
 )
 
@@ -39,7 +39,7 @@ class Layout:
             raise UsageError(f"{at.joinpath(*parts)} is where agents look for local skills. Nothing was copied.")
         for number, name in enumerate(parts, 1):
             path, is_folder = "/".join(parts[:number]), number < len(parts)
-            if _NOT_ON_WINDOWS.search(name) or is_history(_folded(name)) or len(name.encode()) > _NAME_BYTES:
+            if NOT_ON_WINDOWS.search(name) or is_history(_folded(name)) or len(name.encode()) > _NAME_BYTES:
                 message = f"{path!r} cannot be a path in a repository on every system. Its author has to rename it."
                 raise SkillUnusable(message, rule="path-not-portable")
             if at not in self._names:

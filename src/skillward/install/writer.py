@@ -4,14 +4,15 @@ It is staged beside the folder that holds skills, where no agent looks. A killed
 folder, which the next one clears. Whatever a person may have changed is moved to the home, and never deleted.
 """
 
+import asyncio
 import hashlib
 import os
 import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from itertools import count
 from pathlib import Path
 from unicodedata import normalize
@@ -30,6 +31,7 @@ Digests = Mapping[str, str]
 
 SET_ASIDE = "set-aside"
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_WAIT_SECONDS = 120
 _NOT_A_FILE = "not a regular file"
 
 
@@ -163,26 +165,22 @@ class Writer:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-@contextmanager
-def writing(home: Path) -> Iterator[Writer]:
+@asynccontextmanager
+async def writing(home: Path) -> AsyncIterator[Writer]:
     """One process of a home writes at a time. SQLite's lock works on every system, and goes with a killed process."""
     (home / RECEIPTS).mkdir(exist_ok=True)
-    try:
-        lock = sqlite3.connect(home / RECEIPTS / "lock", timeout=LIMITS.database_lock_seconds, check_same_thread=False)
-    except sqlite3.Error as error:
-        raise SkillwardError(f"Cannot use {home / RECEIPTS}: {error}.") from None
-    with closing(lock):
-        try:
-            lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
-            raise SkillwardError(f"Another Skillward command is writing skills to disk ({error}). Try again.") from None
-        with closing(Writer(home)) as writer:
-            yield writer
-
-
-@asynccontextmanager
-async def writing_async(home: Path) -> AsyncIterator[Writer]:
-    """`writing`, which waits for the lock without holding up the event loop."""
+    deadline = time.monotonic() + _WAIT_SECONDS
     with ExitStack() as stack:
-        entering = asyncio.ensure_future(asyncio.to_thread(stack.enter_context, writing(home)))
-        yield await entering
+        while True:
+            try:
+                lock = stack.enter_context(closing(sqlite3.connect(home / RECEIPTS / "lock", timeout=0)))
+                lock.execute("BEGIN EXCLUSIVE")
+                break
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise SkillwardError(f"Cannot use {home / RECEIPTS / 'lock'}: {error}.") from None
+                if time.monotonic() > deadline:
+                    raise SkillwardError("Another Skillward command is writing skills to disk. Try again.") from None
+                stack.close()
+                await asyncio.sleep(0.02)
+        yield stack.enter_context(closing(Writer(home)))

@@ -120,11 +120,13 @@ class Tools:
             "tools": list(loaded.tools),
             "grants": list(loaded.grants),
             "withheld": list(loaded.withheld),
+            **({"folder": loaded.folder} if loaded.folder else {}),
             **position,
         }
         return _result(
             structured,
             *(f"{key}: {structured[key]}" for key in ("id", "server", "fingerprint", "handle")),
+            f"folder: {loaded.folder} (the skill's relative paths start here)" if loaded.folder else "",
             f"grants: {', '.join(loaded.grants)}" if loaded.grants else "",
             *(f"withheld: {sentence}" for sentence in loaded.withheld),
             structured["instructions"],

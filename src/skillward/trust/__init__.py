@@ -9,4 +9,5 @@ Read it in this order:
 5. `seen` and `decisions`: what a person may approve, and what each decision stores.
 6. `grants`, `tools` and `tool_calls`: what needs more than an approval.
 7. `admission` and `conversation`: what may go out to an agent.
+8. `copies`: what may be put on disk, and what a lockfile may ask for.
 """

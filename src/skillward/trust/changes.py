@@ -60,7 +60,10 @@ def follow(record: SkillRecord, offered: Version, on_change: OnChange) -> SkillR
     approvals, valid = record.approvals, record.valid_approvals
     if match := _approval_of(offered, valid):
         version = replace(offered, traits=with_traits_of(match.version, offered).traits)
-        approvals = (*(other for other in approvals if other is not match), replace(match, version=version))
+        if match.via == "lockfile" and on_change == "keep":  # One project's version does not displace everyone's.
+            approvals = tuple(replace(each, version=version) if each is match else each for each in approvals)
+        else:
+            approvals = (*(other for other in approvals if other is not match), replace(match, version=version))
     elif valid and effect(on_change, offered) == "lapses":
         approvals = (replace(valid[-1], state="lapsed"),)
     accepted = record.absence_accepted and offered.fingerprint == record.offered.fingerprint

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from skillward.errors import ApprovalNeeded, UsageError
 from skillward.skill.entry import digest_json
 from skillward.trust.grants import GRANTS, asked
-from skillward.trust.records import Approval, Approver, Denial, Grant, SkillRecord, ToolChoice, Toolset, Version
+from skillward.trust.records import Approval, Approver, Denial, Grant, SkillRecord, ToolChoice, Toolset, Version, Via
 from skillward.trust.seen import Seen, meant_by, what_moved
 from skillward.trust.standing import Standing
 from skillward.trust.versions import announced
@@ -31,6 +31,7 @@ class Terms:
     """The grants are for whichever unapproved versions ask for them."""
     amends_only: bool = False
     """The person means to add grants to an approval in force, and to approve no version and no tool."""
+    via: Via = "review"
 
     def __post_init__(self) -> None:
         if unknown := {*self.grants, *self.revoke}.difference(GRANTS):
@@ -77,7 +78,7 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
     own, same = now.denials.of_id(now.server.label, record.offered), now.denials.of_content(meant.version)
     lifted = tuple(denial for denial in own if denial in same or not denial.version.digests())
     unbound = tuple(replace(denial, binds_id=False) for denial in own if denial not in lifted)
-    overrides = {*(last.overrides if last else ()), *(denial.id for denial in (*same, *meant.resembles()))}
+    overrides = {*(last.overrides if last else ()), *(denial.id for denial in (*own, *same, *meant.resembles()))}
     approval = Approval(
         version=meant.version,
         approvers=_approvers(old.approvers if old else (), seen, terms, moment),
@@ -88,6 +89,8 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
         tools=tools,
         toolset=toolset,
         overrides=tuple(sorted(overrides)),
+        via=old.via if old and terms.amends_only else terms.via,
+        revoked=tuple(grant for grant in (old.revoked if old else ()) if grant not in grants),
     )
     # A denial that came by a symlink stopped the other versions without ending them. They must not come back with this.
     earlier = () if own else (other for other in record.valid_approvals if other.fingerprint != approval.fingerprint)
@@ -120,7 +123,9 @@ def revoke(now: Standing, terms: Terms, moment: Moment) -> Decision:
     approvals = []
     for approval in now.record.approvals:
         kept = tuple(grant for grant in approval.grants if grant not in terms.revoke)
-        approvals.append(approval if kept == approval.grants else replace(approval, grants=kept, token=moment.new_id()))
+        revoked = tuple(grant for grant in GRANTS if grant in approval.revoked + approval.grants and grant not in kept)
+        changed = replace(approval, grants=kept, revoked=revoked, token=moment.new_id())
+        approvals.append(approval if kept == approval.grants else changed)
     return Decision(replace(now.record, approvals=tuple(approvals)))
 
 

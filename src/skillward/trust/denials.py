@@ -39,6 +39,10 @@ class Denials:
             return []
         return self._find([_content(version)])
 
+    def of_skill_file(self, version: Version) -> list[Denial]:
+        """Those still in force whose `SKILL.md` this has, whatever lies beside it."""
+        return [denial for denial in self._find(_skill_file(version)) if denial.binds_id] or self.of_content(version)
+
     def resembled_by(self, label: str, version: Version, *, unlike: Version | None = None) -> list[Denial]:
         """Those with the same body or in the same folder, once for each likeness that `unlike` does not share."""
         if not self.by_id or version.rule:

@@ -55,10 +55,14 @@ def is_code(path: str, data: bytes = b"") -> bool:
     return (
         _CODE_NAME.search(name) is not None
         or (_CODE_FOLDER.search(name) is not None and not name.endswith(_DATA_IN_CODE_FOLDER))
-        or data.startswith(_PROGRAM_STARTS)
+        or starts_like_a_program(data)
         or (name.endswith("/skill.md") and _has_command(data.decode(errors="replace")))
         or (name.endswith(("/agents/openai.yaml", "/agents/openai.yml")) and _names_a_command(data))
     )
+
+
+def starts_like_a_program(data: bytes) -> bool:
+    return data.startswith(_PROGRAM_STARTS)
 
 
 def is_known_code(version: Version, path: str) -> bool:

@@ -13,6 +13,8 @@ OnChange = Literal["keep", "stop", "revoke"]
 Grant = Literal["allowed-tools", "exec"]
 ToolChoice = tuple[str, ...] | Literal["all", "default"]
 """Tool names; every tool of the server; or those that the skill itself declares or names."""
+Via = Literal["review", "install", "lockfile"]
+"""How an approval came about. Only a review speaks for every project on a machine."""
 Tool = dict[str, Any]
 Toolset = dict[str, Tool]
 """MCP tool definitions by name."""
@@ -31,6 +33,13 @@ class Traits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The other URIs that lead to that folder."""
     left_out: tuple[str, ...] = ()
     """What that folder holds that git ignores, or that is a secret."""
+    executable: tuple[str, ...] = ()
+    author_head: str | None = None
+    """The frontmatter as its author wrote it, where it was repaired only in ways that coding agents do not need."""
+    repaired: bool = False
+    plugin: str | None = None
+    origin: str | None = None
+    """The commit, or the digest of the archive, in which it was last seen."""
 
 
 class Version(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -75,6 +84,9 @@ class Approval(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """The ids of the denials in spite of which it was given."""
     migrated: bool = False
     """It comes from database format 0001, and has not been compared with its folder or repository since."""
+    via: Via = "review"
+    revoked: tuple[Grant, ...] = ()
+    """The grants that a person took back."""
 
     @property
     def fingerprint(self) -> str:
@@ -90,6 +102,8 @@ class Denial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     reason: str = ""
     binds_id: bool = True
     """Until someone approves the skill. After that only this version's content stays denied."""
+    adopted: bool = False
+    """It was made elsewhere, and came here in a lockfile."""
 
 
 class ServerRecord(msgspec.Struct, frozen=True, kw_only=True):
