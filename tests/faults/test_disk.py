@@ -16,6 +16,7 @@ import pytest
 from skillward import Host
 from skillward.errors import ApprovalNeeded, VerificationFailed
 from skillward.limits import KIB, MIB
+from skillward.store import schema
 from tests.faults.scale import scaled
 from tests.support.hosts import ALWAYS_STALE
 from tests.support.skills import write_skill
@@ -32,6 +33,11 @@ def admitted(forks):
     write_skill("skills", "refunds", {"notes.md": "Thirty days.\n", "data.bin": bytes(2 * MIB)})
     forks.admit("docs", "skills")
     forks.run("lock")
+
+
+def query(home, statement, *values):
+    with closing(sqlite3.connect(home / "skillward.db")) as database, database:
+        return database.execute(statement, values).fetchall()
 
 
 def events(forks):
@@ -58,10 +64,21 @@ def test_a_disk_that_fills_during_migration(forks):
     forks.run("add", "docs", ".")
 
 
-def test_a_cache_without_room_costs_nothing_and_leaves_nothing(forks, admitted, home):
-    forks.run("load", ID, "data.bin", caps={"FSIZE": MIB}, stdout=(null := os.open(os.devnull, os.O_WRONLY)))
-    os.close(null)
-    assert not [path for path in home.glob("cache/**/*") if path.is_file()]
+def test_an_approval_without_room_for_its_bytes_is_not_given(forks, home):
+    write_skill("skills", "refunds", {"data.bin": bytes(2 * MIB)})
+    forks.run("add", "docs", "skills")
+    forks.run("list")
+    assert "disk" in forks.run("approve", ID, "--yes", caps={"FSIZE": MIB}, code=1).stderr
+    assert (forks.statuses(), query(home, "SELECT digest FROM held")) == ({ID: "pending"}, [])
+    forks.run("approve", ID, "--yes")
+
+
+def test_a_server_s_file_without_room_to_be_held_is_still_delivered(forks, server, home):
+    server.add("refunds", {"data.bin": bytes(2 * MIB)})
+    forks.admit("docs", server.url)
+    with open(os.devnull, "wb") as null:
+        forks.run("load", ID, "data.bin", caps={"FSIZE": MIB}, stdout=null.fileno())
+    assert (events(forks)["read"], query(home, "SELECT digest FROM held")) == (1, [])
 
 
 @pytest.mark.parametrize("args", [("load", ID), ("list", "--json"), ("audit",), ("--help",)], ids=lambda args: args[0])
@@ -91,17 +108,47 @@ def test_a_read_only_home_delivers_nothing_and_names_the_cause(forks, monkeypatc
         assert "Follow the steps" in forks.run("load", ID).stdout
 
 
-@pytest.mark.parametrize("damage", ["edited", "cut", "longer", "folder", "pipe", "loop"])
-def test_a_damaged_cache_file_is_fetched_again(forks, admitted, home, damage):
-    forks.run("load", ID, "notes.md")
-    (cached,) = (path for path in home.glob("cache/**/*") if path.is_file())
-    cached.unlink()
-    if text := {"edited": "Ninety days.\n", "cut": "Thirty", "longer": "Thirty days.\nOr more."}.get(damage):
-        cached.write_text(text)
-    else:
-        {"folder": os.mkdir, "pipe": os.mkfifo, "loop": lambda path: path.symlink_to(path)}[damage](cached)
-    assert forks.run("load", ID, "notes.md", seconds=15).stdout == "Thirty days.\n"
-    assert damage == "folder" or cached.read_text() == "Thirty days.\n"
+HELD_DAMAGE = {
+    "edited": "UPDATE held SET data = CAST('Ninety days.' || char(10) AS BLOB)",
+    "cut": "UPDATE held SET data = substr(data, 1, 6)",
+    "longer": "UPDATE held SET data = CAST(data || 'Or more.' AS BLOB)",
+    "text": "UPDATE held SET data = 'Ninety days.'",
+    "text that is not UTF-8": "UPDATE held SET data = CAST(x'ff' AS TEXT)",
+    "number": "UPDATE held SET data = 90",
+    "digest": "UPDATE held SET digest = 'x'",
+    "key": "UPDATE held SET skill_key = 'x'",
+    "deleted": "DELETE FROM held",
+}
+
+
+@pytest.mark.parametrize("damage", HELD_DAMAGE)
+@pytest.mark.parametrize("kind", ["folder", "server"])
+def test_damaged_held_bytes_are_never_served_and_are_fetched_again(forks, server, home, kind, damage):
+    path, text = "references/notes.md", b"Thirty days.\n"
+    write_skill("skills", "refunds", {path: text})
+    forks.admit("docs", "skills" if kind == "folder" else server.url)
+    forks.run("load", ID, path)
+    assert query(home, f"{HELD_DAMAGE[damage]} WHERE data = ? RETURNING 1", text)
+    os.rename("skills", "away")
+    server.stop()
+    assert not forks.run("load", ID, path, code=(1, 5)).stdout
+    os.rename("away", "skills")
+    server.start()
+    assert forks.run("load", ID, path).output == text
+    shutil.rmtree("skills")
+    server.stop()
+    assert forks.run("load", ID, path).output == text
+
+
+def test_damaged_held_bytes_are_not_replaced_with_those_of_an_update(forks, admitted, home):
+    forks.run("add", "docs", "skills", "--on-change", "keep")
+    write_skill("skills", "refunds", {"notes.md": "Sixty days.\n"})
+    assert query(home, f"{HELD_DAMAGE['edited']} WHERE data = ? RETURNING 1", b"Thirty days.\n")
+    assert not forks.run("load", ID, "notes.md", code=4).stdout
+    shown = forks.run("show", ID).stdout
+    assert ("+Sixty days." in shown, "Ninety" in shown) == (True, False)
+    write_skill("skills", "refunds", {"notes.md": "Thirty days.\n"})
+    assert forks.run("load", ID, "notes.md").stdout == "Thirty days.\n"
 
 
 def test_a_damaged_database_file_gives_a_message_or_the_right_answer(forks, admitted, home):
@@ -131,16 +178,54 @@ def test_a_damaged_database_file_gives_a_message_or_the_right_answer(forks, admi
         "servers SET contact = 'x'",
         "servers SET contact = '[]'",
         "servers SET toolset = 'x'",
-        "skills SET decision = 'approvee'",
-        "skills SET approved_version = 'x'",
+        "servers SET on_change = 'kept'",
+        "skills SET offered = 'x'",
         "shown SET seen = 'x'",
     ],
 )
 def test_a_damaged_value_in_the_database_gives_a_message(forks, admitted, home, edit):
-    with closing(sqlite3.connect(home / "skillward.db")) as database, database:
-        database.execute(f"UPDATE {edit}")
+    query(home, f"UPDATE {edit}")
     args = ("approve", ID, "--yes") if edit.startswith("shown") else ("show", ID)
     assert "The database is damaged" in forks.run(*args, code=1).stderr
+
+
+# The columns of `held` are damaged above, since those bytes can be fetched again.
+COLUMNS = [f"{table.name}.{column.name}" for table in (schema.approvals, schema.denials) for column in table.columns]
+COLUMNS += ["servers.on_change", "skills.absence_accepted"]
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+def test_a_damaged_decision_gives_a_message_or_changes_nothing(forks, home, column):
+    """One skill has two approved versions and an update. Another is approved, and its files were denied elsewhere."""
+    for label, name in (("docs", "refunds"), ("docs", "copied"), ("other", "copied")):
+        write_skill(label, name, body=f"The first of {name}.\n")
+    forks.admit("docs", "docs", "--on-change", "keep")
+    write_skill("docs", "refunds", body="The second.\n")
+    forks.admit("docs", "docs")
+    write_skill("docs", "refunds", body="The third.\n")
+    forks.run("add", "other", "other")
+    forks.run("list")
+    forks.run("deny", "other:copied")
+    commands = [("list", "--json"), ("load", ID), ("load", "docs:copied")]
+    commands += scaled([], [("show", ID), ("approve", ID, "--yes"), ("deny", ID)])
+    sound = (home / "skillward.db").read_bytes()
+
+    def outcomes(edit=None):
+        for args in commands:
+            shutil.rmtree(home)
+            home.mkdir()
+            (home / "skillward.db").write_bytes(sound)
+            assert not edit or query(home, edit)
+            yield forks.run(*args, code=(0, 1, 3))
+
+    expected, (table, name) = list(outcomes()), column.split(".")
+    assert [command.code for command in expected[:3]] == [0, 0, 3]
+    for value in scaled(["'x'", "-7"], ["'x'", "-7", "'{}'", "'[]'", "x'ff'"]):
+        last = f"(SELECT max(rowid) FROM {table})" if name in ("position", "skill_key") else "rowid"
+        edit = f"UPDATE {table} SET {name} = {value} WHERE rowid = {last} RETURNING 1"
+        for args, right, found in zip(commands, expected, outcomes(edit), strict=True):
+            reported = found.code == 1 and "The database is damaged" in found.stderr and not found.stdout
+            assert reported or (found.code, found.stdout) == (right.code, right.stdout), (value, args, found.stderr)
 
 
 @pytest.mark.parametrize("attempt", range(scaled(1, 5)))
@@ -150,9 +235,10 @@ def test_twenty_commands_at_once_on_a_fresh_home(forks, attempt):
             for command in [stack.enter_context(forks.start(*args)) for args in commands]:
                 assert command.wait() == 0, command.stderr
 
-    write_skill("skills", "refunds")
     labels = [f"s{number}" for number in range(20)]
-    at_once(("add", label, "skills") for label in labels)
+    for label in labels:  # With the same files, one denial would stop them all.
+        write_skill(label, "refunds", body=f"Of {label}.\n")
+    at_once(("add", label, label) for label in labels)
     at_once(("list", *([label] if number % 5 else [])) for number, label in enumerate(labels))
     at_once(
         ("approve", f"{label}:refunds", "--yes") if n % 2 else ("deny", f"{label}:refunds")
@@ -174,10 +260,10 @@ async def test_files_edited_during_reads_are_never_delivered_unapproved(home):
 
     for number in range(scaled(12, 200)):
         file.write_bytes(versions[0])
-        shutil.rmtree(home / "cache", ignore_errors=True)
         async with Host(limits=ALWAYS_STALE) as host:
             await host.add("docs", "skills")
             await host.approve(*await host.list())
+            query(home, "DELETE FROM held")  # So that the read has to go to the file.
             editor = threading.Timer(chance.uniform(0, 0.01), edit)
             if number:  # The first read is left in peace.
                 editor.start()

@@ -72,7 +72,7 @@ async def admitted(server):
     async with Host() as host:
         await host.add("docs", server.url)
         await host.approve(*await host.list())
-        await host.note_shown(await host.list(refresh=False))
+        await host.note_listed(await host.list(refresh=False))
 
 
 @pytest.mark.parametrize("words", ASK_A_SERVER)

@@ -1,7 +1,7 @@
 """SIGKILL inside each kind of write. The store opens, keeps what it acknowledged, verifies, and gathers no litter."""
 
+import os
 import random
-import re
 import shutil
 import signal
 import sqlite3
@@ -62,8 +62,13 @@ async def opened(home):
         assert host.verify_audit().records == len(records)
     with closing(sqlite3.connect(home / "skillward.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-    assert {path.name for path in home.iterdir()} <= {"skillward.db", "cache"}
+    assert os.listdir(home) == ["skillward.db"]
     return statuses, records
+
+
+def held(home):
+    with closing(sqlite3.connect(home / "skillward.db")) as database:
+        return {data for (data,) in database.execute("SELECT data FROM held")}
 
 
 def write_skills(body="First.\n"):
@@ -73,14 +78,14 @@ def write_skills(body="First.\n"):
 
 
 async def test_kills_during_approve(forks, home):
-    ids, killer = write_skills(), Killer(forks, "skillward.host.decisions._approve")
+    ids, killer = write_skills(), Killer(forks, "skillward.host.decisions.Decider._approve")
     forks.admit("docs", "skills")
     for number in killer.rounds():
         kept, *batch = ids[number % SKILLS :] + ids[: number % SKILLS]
         async with Host() as host:
             await host.deny(*batch)
             await host.approve(await host.skill(kept))
-            await host.note_shown(await host.list(refresh=False))
+            await host.note_listed(await host.list(refresh=False))
         command = killer.run("approve", *batch, "--yes", "--reason", number)
         statuses, records = await opened(home)
         recorded = sum(record["detail"].get("reason") == str(number) for record in records)
@@ -95,7 +100,8 @@ async def test_kills_during_refresh(forks, home):
     forks.run("deny", ids[0])
     for number in killer.rounds():
         async with Host() as host:
-            await host.approve(*[skill for skill in await host.list() if skill.status != "denied"])
+            # All of them resemble the denied one, so this must not count as a bulk approval.
+            await host.approve(*[skill for skill in await host.list() if skill.status != "denied"], bulk=False)
             before = host.verify_audit().records
         write_skills(f"Version {number}.\n")
         killer.run("list")
@@ -104,27 +110,58 @@ async def test_kills_during_refresh(forks, home):
         assert (set(statuses.values()), len(records) - before) in (({"approved"}, 0), ({"changed"}, SKILLS))
 
 
-async def test_kills_during_cache_writes(forks, home):
-    data, killer = random.Random(0).randbytes(8 * MIB), Killer(forks, "skillward.store.cache.ByteCache.put")
-    write_skill("skills", "big", {"data.bin": data})
-    forks.admit("docs", "skills")
-    for _ in killer.rounds():
-        command = killer.run("load", "docs:big", "data.bin")
-        statuses, records = await opened(home)
-        assert statuses == {"docs:big": "approved"}
-        assert not command.output or records[-1]["outcome"] == "delivered"
+async def test_kills_while_an_approval_s_bytes_are_held(forks, home):
+    killer = Killer(forks, "skillward.store.store.Store.hold")
+    for number in killer.rounds():
+        data = random.Random(number).randbytes(8 * MIB)
+        folder = write_skill("skills", "big", {"data.bin": data})
+        forks.run("add", "docs", "skills")
+        forks.run("list")
+        command = killer.run("approve", "docs:big", "--yes")
+        status = (await opened(home))[0]["docs:big"]
+        whole = {data, (folder / "SKILL.md").read_bytes()}
+        assert (status, held(home)) in (("pending", set()), ("pending", whole), ("approved", whole))
+        assert status == "approved" or "Approved" not in command.stdout
+        forks.run("approve", "docs:big", "--yes")
+        shutil.rmtree("skills")
         async with Host() as host:
             assert await host.read("docs:big", "data.bin") == data
-        (cached,) = (path for path in home.glob("cache/**/*") if path.is_file())
-        assert re.fullmatch("[0-9a-f]{64}", cached.name)
-        cached.unlink()
+            await host.remove("docs")
+        assert not held(home)
 
 
-async def test_kills_during_migration(forks, home):
-    killer = Killer(forks, "skillward.store.database.Database._migrate")
+async def test_kills_while_a_server_s_file_is_held(forks, server, home):
+    data, killer = random.Random(0).randbytes(8 * MIB), Killer(forks, "skillward.store.store.Store.hold")
+    server.add("refunds", {"data.bin": data})
+    for _ in killer.rounds():
+        forks.admit("docs", server.url)
+        command = killer.run("load", "docs:refunds", "data.bin")
+        statuses, records = await opened(home)
+        assert statuses == {"docs:refunds": "approved"}
+        assert held(home) <= {data}
+        assert not command.output or records[-1]["outcome"] == "delivered"
+        async with Host() as host:
+            assert await host.read("docs:refunds", "data.bin") == data
+            assert held(home) == {data}
+            await host.remove("docs")
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "skillward.store.database.Database._migrate",
+        "alembic.operations.Operations.execute",  # Only migration 0002 calls this, with its work half done.
+    ],
+    ids=["any", "0002"],
+)
+async def test_kills_during_the_migrations_of_a_new_home(forks, home, place):
+    killer = Killer(forks, place)
     for _ in killer.rounds():
         shutil.rmtree(home, ignore_errors=True)
         killer.run("servers")
         async with Host() as host:
-            await host.add("docs", ".")
-        assert [record["event"] for record in (await opened(home))[1]] == ["add"]
+            await host.add("docs", write_skill("skills", "refunds").parent)
+            await host.approve(*await host.list())
+        statuses, records = await opened(home)
+        assert statuses == {"docs:refunds": "approved"}
+        assert [record["event"] for record in records] == ["add", "offer", "approve"]

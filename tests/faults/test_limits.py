@@ -135,10 +135,11 @@ def test_a_hostile_change_is_shown_within_the_caps(forks, shape):
 def test_many_skills_of_one_name(forks):
     count = scaled(1_500, 10_000)
     for number in range(count):
-        write_skill("skills", f"team{number}/refunds")
+        write_skill("skills", f"team{number}/refunds", body=f"Ask team {number % (count // 2)}.\n")
     forks.admit("docs", "skills", caps=QUICKLY)
     forks.run("deny", "docs:team0/refunds", caps=QUICKLY)
-    assert list(forks.statuses(caps=QUICKLY).values()) == ["denied"] + ["approved"] * (count - 1)
+    stopped = {key: status for key, status in forks.statuses(caps=QUICKLY).items() if status != "approved"}
+    assert stopped == {"docs:team0/refunds": "denied", f"docs:team{count // 2}/refunds": "denied"}  # The same files.
     assert f"{count} skills of docs are named refunds" in forks.run("load", ID, code=2, caps=QUICKLY).stderr
     assert "Same name as" in forks.run("show", "docs:team1/refunds", caps=QUICKLY).stdout
 

@@ -28,7 +28,7 @@ def test_a_home_and_a_working_folder_may_have_any_name(forks, tmp_path, monkeypa
     assert len(json.loads(forks.run("list", "--json").stdout)[0]["collisions"]) == 1
     forks.run("audit", "--verify")
     assert sorted(os.listdir(tmp_path)) == sorted([folder, "skills"])
-    assert sorted(os.listdir("home")) == ["cache", "skillward.db"]
+    assert sorted(os.listdir("home")) == ["skillward.db"]
 
 
 def test_a_source_may_have_any_name(forks):
@@ -71,9 +71,10 @@ def test_names_that_another_system_would_confuse_stay_apart(forks, server, home)
         assert forks.run("load", "con:refunds", name).stdout == ascii(name)
     assert "Upper." in forks.run("load", "con:Team/other").stdout
     assert "Lower." in forks.run("load", "con:team/other").stdout
-    stored = {path.name for path in home.glob("cache/**/*")}
-    assert len(stored) > len(names)
-    assert all(set(name.removeprefix("con-")) <= set("0123456789abcdef") for name in stored)
+    server.stop()
+    for name in names:  # Now from the held bytes.
+        assert forks.run("load", "con:refunds", name).stdout == ascii(name)
+    assert os.listdir(home) == ["skillward.db"]
 
 
 @pytest.mark.parametrize(("on_disk", "linked"), [("NFD", "NFC"), ("NFC", "NFD")])

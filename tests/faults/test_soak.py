@@ -89,7 +89,8 @@ async def test_memory_and_descriptors_stay_flat(forks, tmp_path):
                 write_skill(tmp_path, f"skills/s{turn % SKILLS}", {"notes.md": f"edit {turn}\n" * 100})
                 with suppress(SkillwardError):  # An edit or an outage may overtake the approval.
                     await host.deny(f"web:s{(turn + 1) % SKILLS}")
-                    await host.approve(*[skill for skill in await host.list() if skill.status != "approved"])
+                    stopped = [skill for skill in await host.list() if skill.status != "approved"]
+                    await host.approve(*stopped, bulk=False)  # A bulk approval would not take the denied one.
                     done["approvals"] += 1
                 if turn % 8 == 7:
                     flaky.stop()

@@ -221,7 +221,7 @@ async def test_a_notification_refreshes_before_the_cache_hint_runs_out(host, ser
         await gateway.until(lambda view: not view.offers)
 
 
-async def test_cached_files_outlast_their_server_and_it_is_found_again(host, server):
+async def test_held_files_outlast_their_server_and_it_is_found_again(host, server):
     await approved(host)
     await host.read(ID, PATH)
     server.stop()
