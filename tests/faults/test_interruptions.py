@@ -89,6 +89,8 @@ async def test_ctrl_c_while_a_server_hangs(forks, server, admitted, terminal, wo
 
 @pytest.mark.parametrize("words", ["add other .", "remove docs", f"deny {ID}", f"load {ID}", "list"])
 async def test_ctrl_c_while_another_process_holds_the_database(forks, admitted, home, words):
+    if "load" in words:
+        forks.run("load", ID)  # Its bytes are then held, so the next load waits to write its record.
     with closing(sqlite3.connect(home / "skillward.db")) as other:
         other.execute("BEGIN IMMEDIATE")
         mark = "skillward.store.database.Database." + ("writing" if "load" not in words else "recording")
