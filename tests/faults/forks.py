@@ -7,6 +7,7 @@ with forks.start("list", mark="skillward.host.refresh.record_observation") as co
 import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -34,6 +35,11 @@ class Command:
             return None
         self.marks.append(word)
         return word
+
+    def skip_events(self):
+        """Take those that have already happened, so that `event` waits for a new one."""
+        while self.code is None and select.select([self._events], [], [], 0)[0]:
+            self.event()
 
     def signal(self, number):
         with suppress(ProcessLookupError):
@@ -65,7 +71,7 @@ class Forks:
             job |= {"caps": CAPS | dict(caps), "limits": dict(limits), "user": user}
             streams = [stdin or files[0].fileno(), stdout or files[1].fileno(), files[2].fileno(), theirs.fileno()]
             socket.send_fds(self._link, [json.dumps(job).encode()], streams)
-            command = Command(stack.enter_context(ours.makefile("rb")), *files[1:])
+            command = Command(stack.enter_context(ours.makefile("rb", 0)), *files[1:])
             try:
                 yield command
             finally:
