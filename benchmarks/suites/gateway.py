@@ -35,9 +35,9 @@ def run(bench: Bench) -> None:
         reads = Load([file.read(f"{LABEL}/") for file in mains], bench.scratch)
         loading = [tool("load_skill", {"id": f"{LABEL}:{f.skill}"}, f.read().proof, f.read().size) for f in mains]
         loads = Load(loading, bench.scratch)
-        latency_ms(ours, loading)  # Fills the cache.
+        latency_ms(ours, loading)  # So that every file is held.
         turns = {OURS: partial(reads.rate, ours, seconds), "mcp, no gate": partial(direct.rate, sdk, seconds)}
-        bench.at_least(2, "Approved cached 8 KB reads", "requests/s", bench.interleave(turns, 5))
+        bench.at_least(2, "Approved, held 8 KB reads", "requests/s", bench.interleave(turns, 5))
         # The proxy slows down as connections are added, so it gets the number that suits it best, and longer turns.
         direct.rate(proxy, seconds, 1)
         best = 1 if bench.quick else max((1, 2, 4, 8), key=partial(direct.rate, proxy, 4))

@@ -81,10 +81,10 @@ async def _loads(bench: Bench, count: int, ours: int, theirs: int) -> None:
             return sum([f"End of {e.name} ".encode() in (await sdk.read_file(e, "SKILL.md")).content for e in entries])
 
         async with watching.watching():
-            await load(watching)  # Fills the cache.
+            await load(watching)  # So that every file is held.
             turns = {OURS: partial(load, watching), "stale": partial(load, asking), _SDK: sdk_read}
             samples = await _interleave(bench, turns, 5 * count, rounds=7, each=5 * count)
-    stale, title = samples.pop("stale"), "Cached load with its audit record, against a verified read"
+    stale, title = samples.pop("stale"), "Load of held bytes with its audit record, against a verified read"
     bench.at_least(2, f"{title}, while `watching`", "ms", samples, lower_is_better=True)
     _show(bench, "The same, when the entry and tools must first be asked for again", samples | {OURS: stale})
 

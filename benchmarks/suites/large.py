@@ -65,7 +65,7 @@ def _gateway(bench: Bench, add: Add, home: Path, hot: list[Sample]) -> None:
         reads[0].over_http(port)
         add("`gateway`, start to the first read", perf_counter() - start, "s")
         _searches(add, "gateway", port, hot)
-        latency_ms(port, reads)  # Fills the cache.
+        latency_ms(port, reads)  # So that every file is held.
         _reads(bench, add, "gateway", port, reads)
         denial = pool.submit(cost, [*SKILLWARD, "deny", f"{LABEL}:{hot[0].skill}"], "Denied", environment_of(home))
         waits, end = [], None

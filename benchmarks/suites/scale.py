@@ -75,8 +75,8 @@ async def _calls(add: Callable[..., None], home: Path, url: str) -> tuple[str, s
         approved = await timed("approve`, all", partial(host.approve, *(s for s in skills if not s.rule)))
         plain = [skill for skill in approved if not skill.ungranted and len(skill.entry.files) > 1]
         skill = plain[len(plain) // 2]
-        async with host.watching() as watch:  # As a long-running program does.
-            await watch.registry()
+        async with host.watching():  # As a long-running program does.
+            await host.watched_registry()
             await timed("inspect`", partial(host.inspect, skill.id), rounds=5, flat=True)
             loaded = await timed("load`", partial(host.load, skill.id), rounds=51, flat=True)
             await timed("read`", partial(host.read, loaded, loaded.files[0]), rounds=51, flat=True)

@@ -39,7 +39,7 @@ def run(bench: Bench) -> None:
         guarded, _ = stack.enter_context(gateway(environment | {"SKILLWARD_HOME": str(home)}, *options))
 
         reads = [file.read(f"{LABEL}/") for file in mains]
-        for read in reads:  # Fills the cache.
+        for read in reads:  # So that every file is held.
             read.over_http(plain)
         turns = {_OPEN: partial(Load(reads, bench.scratch).rate, plain, seconds)}
         for kind, credential in (("a token", token), ("a JWT", issuer.jwt(groups=["team-7"]))):
@@ -57,5 +57,5 @@ def run(bench: Bench) -> None:
     without = samples.pop(_OPEN)
     for kind, rates in samples.items():
         share, both = median(rates) / median(without), {OURS: rates, _OPEN: without}
-        title = f"Approved cached 8 KB reads, with rules and {kind}"
+        title = f"Approved, held 8 KB reads, with rules and {kind}"
         bench.record(Row(title, "requests/s", both, f"{share:.0%}", f"{_SHARE:.0%}", share >= _SHARE))
