@@ -68,6 +68,7 @@ def test_held_bytes_outlast_a_source_but_not_a_refused_credential(machine, label
     for state in ("up", "down", "refusing", "down", "up"):
         machine.sources[label].become(state)
         found.append(status_of(machine, (label, "one")))
+        machine.restart_and_deliver((label, "one"), ("read", NOTES))
     assert found == ["approved", "approved", *["withheld" if label == "web" else "approved"] * 2, "approved"]
 
 
