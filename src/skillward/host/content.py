@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from skillward.catalog.recent import Recent
-from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill, VerificationFailed
+from skillward.errors import ServerFault, ServerUnreachable, StoreError, UnknownSkill, VerificationFailed
 from skillward.host.reconcile import record_traits
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
@@ -48,7 +48,8 @@ class Contents:
                 raise
             verified, is_new = await self._verified(skill, reference)  # Our own child, or scan, was behind the store.
         if fetched is None:
-            await self.hold(skill, [verified] if is_new else [])
+            with suppress(StoreError):  # Without room to hold it, it is fetched again next time.
+                await self.hold(skill, [verified] if is_new else [])
             await self.learn(skill, [verified])
         elif is_new:
             fetched.append(verified)

@@ -135,7 +135,7 @@ class Delivery:
         if skill.status != "denied":
             await self._refresher.keep_fresh(skill)
         registry = self._state.registry()
-        return registry.at(skill.standing.server, skill.uri) or registry.find(skill.id) or registry.latest(skill)
+        return registry.at(skill.standing.server, skill.uri) or registry.find(target) or registry.latest(skill)
 
     async def _fetch(self, skill: Skill, path: str, consented: bool) -> tuple[Admitted, Verified]:
         admitted = self._state.registry().admit(skill, consented=consented)

@@ -36,6 +36,13 @@ class Refresher:
         now = skill.standing
         return is_settled(now.record, now.server.on_change) or self._state.link(now.server).is_fresh(now.record.key)
 
+    async def recall_refusal(self, server: ServerRecord) -> None:
+        """A refusal that another process stored holds until this one has an answer of its own."""
+        state, link = self._state, self._state.link(server)
+        if link.kind.mcp and (await asyncio.to_thread(last_contact, state, server.id)).refused and not link.asked:
+            message = f"{server.label} has refused our credential, and has not answered since."
+            state.refusals = {**state.refusals, server.id: ServerUnreachable(message, rule="unauthorized")}
+
     async def server(self, server: ServerRecord) -> None:
         """Read the whole listing, and the tools."""
         await self._ask(server, Inquiry.everything)

@@ -95,6 +95,8 @@ class Watch:
     async def _follow(self, server: ServerRecord, refresher: Refresher) -> None:
         limits, link, failures = self._state.limits, self._state.link(server), 0
         try:
+            with suppress(StoreError):
+                await refresher.recall_refusal(server)
             while True:
                 server = self._state.store.snapshot.servers.get(server.id, server)
                 started = time.monotonic()

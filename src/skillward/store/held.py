@@ -24,7 +24,7 @@ _PUT = (
 
 
 def get(database: Database, key: str, file: File) -> bytes | None:
-    data = database.look_up(_GET, (key, file.digest))
+    data = database.look_up(_GET + " AND typeof(data) = 'blob'" * database.sqlite, (key, file.digest))
     return data if isinstance(data, bytes) and digest_of(data) == file.digest else None
 
 

@@ -64,22 +64,30 @@ def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapsho
             records = {uri: record for uri, record in records.items() if record.key in kept}
         new.skills[row.id] = dict(records)
 
+    orphans = sa.select(approvals.c.skill_key).select_from(approvals.outerjoin(skills)).where(skills.c.key.is_(None))
+    if old.revision < 0 and connection.scalar(orphans.limit(1)) is not None:
+        raise damaged("an approval belongs to no skill")
     changed = skills.c.revision > old.revision
     approved = defaultdict(list)
     query = sa.select(*approvals.c["skill_key", "position", "fingerprint", "version", "terms"])
     for key, *columns in connection.execute(query.select_from(approvals.join(skills)).where(changed)):
         approved[key].append(columns)
-    query = sa.select(*skills.c["key", "server_id", "offered", "listed", "absence_accepted"]).where(changed)
+    query = sa.select(
+        *skills.c["key", "server_id", "offered", "listed"], sa.type_coerce(skills.c.absence_accepted, sa.Integer)
+    )
+    query = query.where(changed)
     for key, server_id, encoded, listed, accepted in connection.execute(query):
         if server_id in new.skills:
-            offered = _checked(_decode_version(encoded))
+            offered, rows = _checked(_decode_version(encoded)), sorted(approved.pop(key, ()))
+            if accepted not in (0, 1) or [row[0] for row in rows] != list(range(len(rows))):
+                raise damaged(f"the decisions on {offered.uri!r:.200} are malformed")
             new.skills[server_id][offered.uri] = SkillRecord(
                 key=key,
                 server_id=server_id,
                 offered=offered,
                 listed=listed,
-                approvals=tuple(_approval(offered, *columns[1:]) for columns in sorted(approved.pop(key, ()))),
-                absence_accepted=accepted,
+                approvals=tuple(_approval(offered, *columns[1:]) for columns in rows),
+                absence_accepted=bool(accepted),
             )
     return new
 
@@ -109,6 +117,8 @@ def _denials(connection: sa.Connection, old: Snapshot) -> Denials:
     changed = list(
         map(_decode_denial, connection.scalars(sa.select(denials.c.denial).where(denials.c.revision > old.revision)))
     )
+    if len(known) + len(changed) < len(stamps):
+        raise damaged("a denial has no valid revision number")
     for denial in changed:
         _checked(denial.version)
     return Denials(sorted([*(known | {d.id: d for d in changed}).values()], key=lambda denial: (denial.at, denial.id)))

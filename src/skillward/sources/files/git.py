@@ -148,7 +148,7 @@ class GitTree(Tree):
             raise ReadFailed.because_of(error) from None
 
     def stamp(self, location: str) -> int:
-        return self._blobs[location][2]
+        return self._blobs[location][2] if location in self._blobs else 0
 
 
 def _fetch_commit(git: Git, url: str, ref: str, advertised: bytes) -> str:
