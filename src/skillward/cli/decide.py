@@ -61,14 +61,14 @@ async def _decide(host: BaseHost, review: Review) -> bool:
     while (answer := ask(question, choices, "s")) == "f":
         print_the_rest(review)
     if answer == "a":
-        grants = [grant for grant in review.asked if grant not in skill.grants and _ask_grant(skill, grant)]
+        grants = [grant for grant in review.asked if grant not in skill.grants and ask_grant(skill, grant)]
         _report(await host.approve(skill, grants=grants))
     elif answer == "d":
-        await _deny(host, [skill.id], "")
+        await deny(host, [skill.id], "")
     return answer != "q"
 
 
-def _ask_grant(skill: Skill, grant: Grant) -> bool:
+def ask_grant(skill: Skill, grant: Grant) -> bool:
     return confirm(f"Grant {grant} to {skill.id} ({_MEANINGS[grant]})?")
 
 
@@ -130,7 +130,7 @@ async def approve_command(
         if len(versions) == 1 and not grants:
             skill = await host.skill(versions[0].id)
             skill = skill if skill.fingerprint == versions[0].fingerprint else skill.candidate
-            grants = tuple(grant for grant in skill.ungranted if _ask_grant(skill, grant))
+            grants = tuple(grant for grant in skill.ungranted if ask_grant(skill, grant))
     approved = await host.approve(
         *versions,
         grants=grants,
@@ -185,10 +185,10 @@ async def deny_command(host: BaseHost, ids: tuple[str, ...], reason: str) -> Non
 
     A denial stays when the content changes, and covers the same files under any other path or label.
     """
-    await _deny(host, ids, reason)
+    await deny(host, ids, reason)
 
 
-async def _deny(host: BaseHost, ids: Sequence[str], reason: str) -> None:
+async def deny(host: BaseHost, ids: Sequence[str], reason: str) -> None:
     before = {skill.id for skill in await host.list(refresh=False) if skill.approval}
     denied = await host.deny(*ids, reason=reason)
     table(("Denied", skill.id) for skill in denied)

@@ -8,25 +8,28 @@ from pathlib import Path
 
 import click
 
+from skillward.cli.host import CommandHost
 from skillward.cli.terminal import confirm, has_terminal, say, table, tell
 from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
 from skillward.host.host import BaseHost
 from skillward.install import lock, lockfile
 from skillward.install.lock_sources import local, portable, powers
+from skillward.install.lock_writing import merged
 from skillward.install.lockfile import LockedServer, Lockfile
 from skillward.skill.entry import digest_json
 from skillward.source import Source
-from skillward.store.database import SQLITE_FILE
-from skillward.store.home import home_folder
+from skillward.store.home import SQLITE_FILE, home_folder
 
 
 @click.command()
 @click.argument("file", default="skillward.lock", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--check", is_flag=True, help="Exit 1, with a diff, if a server no longer matches FILE.")
 @click.option("--apply", is_flag=True, help="Give FILE's servers exactly its approvals, adding those that are missing.")
-@click.option("--yes", is_flag=True, help="Do not ask, except to start a command or pass on a variable.")
+@click.option("--yes", is_flag=True, help="With --apply, do not ask. Otherwise, drop what is not approved here.")
 def lock_command(file: Path, check: bool, apply: bool, yes: bool) -> None:
     """Write the servers and approvals to FILE (skillward.lock), for review in a pull request.
+
+    What teammates have approved or denied in FILE stays.
 
     A command that only FILE names is started, and a variable that only FILE names is passed on, only if you confirm
     it at a terminal. Elsewhere, register that server with `skillward add` first.
@@ -40,24 +43,21 @@ def lock_command(file: Path, check: bool, apply: bool, yes: bool) -> None:
 async def _write(file: Path, root: Path, yes: bool) -> None:
     if not root.is_dir():
         raise UsageError(f"There is no folder {file.parent}.")
-    old = lockfile.read(file).servers if file.exists() and file.stat().st_size and not yes else {}
-    async with BaseHost() as host:
-        new = await lock.current(host, root)
+    try:
+        old = lockfile.read(file).servers if file.exists() and file.stat().st_size else {}
+    except lockfile.LockfileError:
+        if not yes:
+            raise
+        old = {}
+    async with CommandHost() as host:
+        new, remarks = await merged(host, root, old, mine_only=yes)
         lapsed = [skill.id for skill in await host.list(refresh=False) if skill.status == "changed"]
-    absent = {label: server for label, server in old.items() if label not in new.servers}
-    if dropped := ", ".join(sorted(label for label, server in absent.items() if server.skills)):
-        remedy = "`skillward lock --apply` adds them; `skillward lock --yes` drops them from the file."
-        raise UsageError(f"{file} has servers that are not registered here: {dropped}. {remedy}")
-    # `--apply` adds no server that has no approval, yet its entry withdraws approvals wherever it is registered.
-    new = Lockfile(new.format, dict(sorted((absent | new.servers).items())))
     lockfile.write(file, new)
     say(f"Locked {_counts(new)} in {file}.")
-    for label, server in old.items():
-        for skill_id in (f"{label}:{path}" for path in server.skills if path not in new.servers[label].skills):
-            if skill_id not in lapsed:
-                tell(f"{skill_id} was in {file}, but is not approved here, and is left out.")
-    for skill_id in lapsed:
-        tell(f"{skill_id} has changed since it was approved, and is left out.")
+    locked = {f"{label}:{path}" for label, server in new.servers.items() for path in server.skills}
+    left_out = (f"{each} has changed since it was approved, and is left out." for each in lapsed if each not in locked)
+    for remark in dict.fromkeys([*remarks, *left_out]):
+        tell(remark)
     for label, server in new.servers.items():
         if any(map(os.path.isabs, [server.source.location, server.source.cwd or "", *server.source.command[:1]])):
             tell(f"{label} has a path outside the lockfile's folder, so it matches only where that path is the same.")
@@ -109,7 +109,7 @@ async def _apply(file: Path, root: Path, yes: bool) -> None:
         if not confirm("Add these servers where they are missing, and give them exactly these approvals?"):
             raise ApprovalNeeded("Nothing was applied.")
     reason = f"lockfile {digest_json(locked)}"
-    async with BaseHost() as host:
+    async with CommandHost() as host:
         for label, server in locked.servers.items():
             try:
                 if not await _register(host, label, server, root):
@@ -141,7 +141,7 @@ async def _register(host: BaseHost, label: str, server: LockedServer, root: Path
         if portable(taken.source, root).publisher == server.source.publisher:
             remedy = f"To follow the file, run `skillward add {label} {local(server.source, root).address}`."
         raise ApprovalNeeded(f"It is {taken.source.address} here, and {server.source.address} in the file. {remedy}")
-    added = await host.add(label, _allowed(host, label, server, root))
+    added = await host.add(label, _allowed(host, label, server, root), on_change=server.on_change)
     say(f"Added {label}: {added.source.address}")
     return True
 

@@ -54,12 +54,16 @@ def print_review(host: BaseHost, review: Review) -> None:
     status = served.status if served else skill.status
     update = styled(", and an update waits", fg=COLOURS["changed"]) if served and served.update else ""
     click.echo(f"{styled(skill.id, bold=True)}  {styled(status, fg=COLOURS[status])}{update}")
-    indexed = skill.index_description is not None
+    indexed, traits = skill.index_description is not None, skill.standing.version.traits
     facts = {
         "Why": (served or skill).reason,
         "Unconfirmed": review.unconfirmed and "this is the skill as last seen, because its server failed",
         "Server": f"{skill.server} at {host.server(skill.server).source.address}",
         "URI": skill.uri,
+        "Plugin": skill.plugin,
+        "Repaired": traits.repaired
+        and traits.author_head is None
+        and "agents would refuse the author's SKILL.md, so an installed copy has the repaired one below",
         "Also named": ", ".join(skill.aliases),
         "In service": served and served.fingerprint,
         "Update" if served else "Fingerprint": skill.fingerprint,

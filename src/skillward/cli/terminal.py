@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -17,20 +17,23 @@ from skillward.skill.inert import HIDDEN, one_line
 COLOURS = {"approved": "green", "pending": "yellow", "changed": "magenta", "denied": "red", "unusable": "red"}
 
 
-def with_host(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+Result = TypeVar("Result")
+
+
+def with_host(command: Callable[..., Awaitable[Result]]) -> Callable[..., Result]:
     """Run an async command with the user's `Host` as its first argument."""
 
     @functools.wraps(command)
-    def run(**parameters: Any) -> None:
-        from skillward.cli.copies import CommandHost
+    def run(**parameters: Any) -> Result:
+        from skillward.cli.host import CommandHost
 
-        async def main() -> None:
+        async def main() -> Result:
             if sys.platform != "win32":  # Any handler makes signals wake the loop, which could sleep through a Ctrl-C.
                 asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, lambda: None)
             async with CommandHost() as host:
-                await command(host, **parameters)
+                return await command(host, **parameters)
 
-        asyncio.run(main())
+        return asyncio.run(main())
 
     return run
 

@@ -46,7 +46,9 @@ class Copier:
             await self._contents.learn(skill, fetched)
         return {file.path: bytes_for_copy(admitted, file) for file in files}
 
-    async def record(self, event: str, outcome: str, copies: Iterable[tuple[Skill, dict[str, Any]]], actor: str) -> None:
+    async def record(
+        self, event: str, outcome: str, copies: Iterable[tuple[Skill, dict[str, Any]]], actor: str
+    ) -> None:
         """Each skill is admitted once more inside the transaction that records its copy."""
         state = self._state
 

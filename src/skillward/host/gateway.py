@@ -30,7 +30,7 @@ class ApprovedCatalog(Catalog):
     calls_tools = True
 
     def __init__(self, host: BaseHost, *, owned: bool = False, folders: bool = False) -> None:
-        """An `owned` host is closed when `running` ends. Working `folders` are of use only to a client on this machine."""
+        """An `owned` host is closed when `running` ends. Working `folders` are for a client on this machine."""
         self._host, self._owned, self._folders = host, owned, folders
         self.secret = host.handle_key()
         self._running = False

@@ -89,7 +89,9 @@ def _present(state: State, records: Iterable[SkillRecord]) -> dict[str, set[str]
         return held.digests(connection, [record.key for record in records])
 
 
-async def read_in_batches(upstream: Upstream, wanted: Sequence[Wanted]) -> AsyncIterator[list[tuple[Version, list[Verified]]]]:
+async def read_in_batches(
+    upstream: Upstream, wanted: Sequence[Wanted]
+) -> AsyncIterator[list[tuple[Version, list[Verified]]]]:
     batch, size = list[Wanted](), 0
     for number, (version, files) in enumerate(wanted, 1):
         batch.append((version, files))

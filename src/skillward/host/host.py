@@ -1,7 +1,5 @@
 """The host's interface. The CLI, console, gateway and adapters call it, and hold no rules of their own."""
 
-from skillward.host.copying import Copier
-from skillward.host.restoring import Restorer
 import asyncio
 import builtins
 import getpass
@@ -16,11 +14,13 @@ from typing import Any, Literal, Self
 from skillward.errors import SkillwardError, UsageError
 from skillward.host import accept, servers, shown
 from skillward.host.content import Contents
+from skillward.host.copying import Copier
 from skillward.host.decisions import Decider
 from skillward.host.delivery import Consent, Delivery, Loaded
 from skillward.host.inspection import Inspector, Review
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.registry import Registry, unknown_server
+from skillward.host.restoring import Restorer
 from skillward.host.servers import Server
 from skillward.host.shown import Waiting
 from skillward.host.skills import Skill

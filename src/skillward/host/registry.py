@@ -1,6 +1,5 @@
 """Find skills by id in one snapshot."""
 
-from skillward.trust import copies
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -10,6 +9,7 @@ from skillward.host.skills import HeldBytes, Skill
 from skillward.limits import Limits
 from skillward.skill.uri import SKILL_FILE, id_path
 from skillward.store.snapshot import Snapshot
+from skillward.trust import copies
 from skillward.trust.admission import Admitted, admit, check_copy
 from skillward.trust.records import ServerRecord, SkillRecord
 from skillward.trust.standing import standing_of
@@ -104,7 +104,7 @@ class Registry:
         if skill.approval and skill.fingerprint == fingerprint:
             return skill
         standing = copies.of_version(skill.standing, fingerprint)
-        return standing and Skill(standing, self._held)
+        return Skill(standing, self._held) if standing else None
 
     def nested_in(self, skill: Skill) -> list[Skill]:
         """The skills in a skill's folder, each in the version that a copy of it would carry."""
@@ -131,7 +131,9 @@ class Registry:
         try:
             check_copy(admit(version.standing, version.standing), [each.standing for each in self.nested_in(version)])
         except SkillwardError as error:
-            return f"it lacks the grant {' and '.join(version.ungranted)}" if version.ungranted else str(error).rstrip(".")
+            return (
+                f"it lacks the grant {' and '.join(version.ungranted)}" if version.ungranted else str(error).rstrip(".")
+            )
         return None
 
     def _admit(self, held: Skill, now: Skill, *, consented: bool = False) -> Admitted:

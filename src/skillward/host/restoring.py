@@ -1,6 +1,5 @@
 """Take on what a project's lockfile has and this database lacks: exact versions of skills, and denials."""
 
-from skillward.skill.inert import one_line
 import asyncio
 import secrets
 from collections import defaultdict
@@ -16,6 +15,7 @@ from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.review.causes import what_differs
+from skillward.skill.inert import one_line
 from skillward.sources.kinds import open_upstream
 from skillward.sources.upstream import Upstream
 from skillward.store import held
@@ -153,7 +153,9 @@ class Restorer:
                     rows |= {(record.key, file.file.digest): file.data for file in files if file.file}
                     detail = {"grants": [*given.grants], "reason": given.reason, "unattended": given.unattended}
                     about = audit_record(Skill(standing, self._state.held), "approve", given.actor, "approved", detail)
-                    change.record([replace(about, fingerprint=version.fingerprint, detail=detail | {"inspected": False})])
+                    change.record(
+                        [replace(about, fingerprint=version.fingerprint, detail=detail | {"inspected": False})]
+                    )
             change.put_skills(records)
             held.put(change.connection, [(*which, data) for which, data in rows.items()])
         return failures

@@ -1,6 +1,5 @@
 """Every skill that this machine's agents would load here, and whether Skillward put it there."""
 
-from skillward.skill.uri import UriError, check_path
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from skillward.review.causes import some_of
 from skillward.skill.entry import Entry, File, digest_of
 from skillward.skill.litter import is_litter
 from skillward.skill.repair import BeyondRepair, repair
-from skillward.skill.uri import SKILL_FILE, file_uri
+from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri
 from skillward.sources.agents import AGENTS
 from skillward.trust.records import Version
 from skillward.trust.verify import Verified
@@ -51,7 +50,10 @@ async def inventory(host: BaseHost, project: str, start: str) -> list[Found]:
     loaders: dict[str, list[str]] = defaultdict(list)
     bases = [str(base) for base in (Path(start), *Path(start).parents) if base.is_relative_to(project)]
     for agent in AGENTS.values():
-        parents = [*(os.path.join(base, each) for base in bases for each in agent.project_folders()), *agent.user_folders()]
+        parents = [
+            *(os.path.join(base, each) for base in bases for each in agent.project_folders()),
+            *agent.user_folders(),
+        ]
         for parent in dict.fromkeys(map(os.path.realpath, parents)):
             for folder in _skill_folders(parent, _DEEPEST if agent.recursive else 1):
                 loaders[folder].append(agent.name)
@@ -85,14 +87,18 @@ def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], l
     denials, note = registry.snapshot.denials, None
     if version and not found:
         if denial := next(iter(denials.of_skill_file(version)), None):
-            return Found(path=folder, name=name, state="denied", id=denied_id(denial), note="it is a copy of a denied skill")
+            return Found(
+                path=folder, name=name, state="denied", id=denied_id(denial), note="it is a copy of a denied skill"
+            )
         if skill_id := locked.get(version.digests()[SKILL_FILE]):
             return Found(path=folder, name=name, state="denied", id=skill_id, note="the project's lockfile denies it")
         if alike := next(iter(denials.resembled_by("", version)), None):
             note = f"it resembles the denied skill {denied_id(alike)}"
     if found:
         why = registry.why_no_copy(found.id, found.fingerprint)
-        return Found(path=folder, name=name, state="managed", id=found.id, note=why and f"`skillward sync` takes it away: {why}")
+        return Found(
+            path=folder, name=name, state="managed", id=found.id, note=why and f"`skillward sync` takes it away: {why}"
+        )
     if last:
         return Found(path=folder, name=name, state="edited", id=last.id, note=some_of(differences(folder, last.files)))
     return Found(path=folder, name=name, state="unmanaged", note=note)

@@ -4,27 +4,28 @@ The file is a request, never an authority: a skill is approved only if its serve
 nobody has denied it here. Whoever calls these functions has settled which servers may be contacted.
 """
 
-from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from skillward.errors import SkillwardError
 from skillward.host.concurrency import map_concurrently
 from skillward.host.host import BaseHost
+from skillward.host.restoring import LockedVersion
 from skillward.host.skills import Skill, denied_id
-from skillward.install.lock_sources import portable
-from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfile, render
+from skillward.install.lock_entries import entry_of, is_still_denied
+from skillward.install.lockfile import LockedServer, LockedSkill, render
 from skillward.review import diff
-from skillward.skill.entry import Entry, digest_json
+from skillward.review.causes import changed_paths, some_of, what_differs
+from skillward.skill.entry import digest_json, digest_of
 from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.trust import tools
 from skillward.trust.changes import still_offers
+from skillward.trust.copies import denied_elsewhere
 from skillward.trust.decisions import Terms
 from skillward.trust.grants import GRANTS
-from skillward.trust.records import Approval, ToolChoice, Version
+from skillward.trust.records import Approval, Denial, ToolChoice
 from skillward.trust.seen import Seen
 
 
@@ -49,14 +50,12 @@ class Applied(NamedTuple):
     failure: SkillwardError | None
 
 
-async def current(host: BaseHost, root: Path) -> Lockfile:
-    """The versions in service. A server with none is listed too, so that applying the file withdraws the last one."""
-    registry, servers = await host.registry(), {}
-    for server in host.servers():
-        approved = [(skill, skill.approval) for skill in registry.skills(server.label) if skill.approval]
-        skills = await map_concurrently(lambda pair: _as_approved(host, *pair), approved)
-        servers[server.label] = LockedServer(portable(server.source, root), {skill_path(s.uri): s for s in skills})
-    return Lockfile(FORMAT, servers)
+async def approved_entries(host: BaseHost, label: str) -> dict[str, LockedSkill]:
+    """A server's versions in service, by skill path."""
+    approved = [(skill, skill.approval) for skill in host.last_registry.skills(label) if skill.approval]
+    return {
+        skill_path(each.uri): each for each in await map_concurrently(lambda pair: _as_approved(host, *pair), approved)
+    }
 
 
 async def compare(host: BaseHost, label: str, locked: LockedServer) -> Comparison:
@@ -75,11 +74,13 @@ async def compare(host: BaseHost, label: str, locked: LockedServer) -> Compariso
             pins = await _pins(host, skill, wanted.tools, skill.standing.server.toolset)
         except SkillwardError as error:
             return Comparison([], [Difference(skill_id, error.for_people())])
-        same = still_offers(offered, _version(wanted))
+        same = still_offers(offered, wanted.version())
         if same and pins == wanted.pins:
             return Comparison([(skill, wanted)], [])
-        hunks = tuple(diff.hunks(render(wanted), render(_locked(skill, wanted.grants, wanted.tools, pins))))
-        difference = Difference(skill_id, "its tools have changed" if same else "it has changed", hunks)
+        now = entry_of(skill, wanted, grants=wanted.grants, tools=wanted.tools, pins=pins)
+        hunks = tuple(diff.hunks(render(wanted), render(now)))
+        cause = f"its tools have changed: {some_of(changed_paths(wanted.pins, pins))}"
+        difference = Difference(skill_id, cause if same else await _how_changed(host, skill, wanted), hunks)
         return Comparison([(skill, wanted)] if same else [], [difference])
 
     found = await map_concurrently(one, locked.skills)
@@ -91,13 +92,20 @@ async def apply(host: BaseHost, label: str, locked: LockedServer, *, reason: str
     differences: list[Difference] = []
     approved: list[Skill] = []
     failure = None
+    server = (registry := await host.registry()).server(label)
+    denied = {
+        path: each for path, each in locked.denials.items() if is_still_denied(each, registry.at_path(server, path))
+    }
+    given = [(denial.id, denial.version(), denial.reason) for denials in denied.values() for denial in denials]
+    await host.restorer.adopt_denials(server, given, host.actor)
+    locked = replace(locked, skills={path: entry for path, entry in locked.skills.items() if path not in denied})
     try:
         offered, differences = await compare(host, label, locked)
         requests = []
         for skill, wanted in _one_for_each_skill(offered):
             if await _is_as_locked(host, skill, skill.approval, wanted):
                 continue
-            if cause := _obstacle(skill, _denied_elsewhere(host, skill)):
+            if cause := _obstacle(skill, denied_elsewhere(skill.standing, host.last_registry.servers.values())):
                 differences.append(Difference(skill.id, cause))
                 continue
             known = skill.standing.server.tools
@@ -111,6 +119,20 @@ async def apply(host: BaseHost, label: str, locked: LockedServer, *, reason: str
             )
             requests.append((Seen(skill.id, skill.fingerprint, pins=wanted.pins, named=True), terms))
         approved = await host.approve_each(requests) if requests else []
+        found = {wanted.uri for _, wanted in offered}
+        # The branch has moved on from these, and their commits may still have them.
+        if server.on_change == "keep" and (
+            earlier := [
+                LockedVersion(
+                    e.version(),
+                    e.commit,
+                    Terms(actor=host.actor, grants=e.grants, reason=reason, unattended=unattended),
+                )
+                for e in locked.skills.values()
+                if e.commit and e.uri not in found
+            ]
+        ):
+            await host.restorer.restore(server, earlier)
     except SkillwardError as error:
         failure = error
     registry, new = await host.registry(), {skill.id: skill.fingerprint for skill in approved}
@@ -138,40 +160,46 @@ def _one_for_each_skill(pairs: list[tuple[Skill, LockedSkill]]) -> list[tuple[Sk
     for skill, wanted in pairs:
         earlier = found[skill.id][1].grants if skill.id in found else ()
         grants = tuple(grant for grant in GRANTS if grant in wanted.grants + earlier)
-        found[skill.id] = skill, msgspec.structs.replace(wanted, grants=grants)
+        found[skill.id] = skill, replace(wanted, grants=grants)
     return list(found.values())
 
 
-def _obstacle(skill: Skill, elsewhere: str | None) -> str | None:
-    if skill.status == "denied" or elsewhere:
-        name = denied_id(skill.denial) if skill.denial else elsewhere
-        return f"it was denied here, as {name}, and a lockfile never overrides a denial"
+async def _how_changed(host: BaseHost, skill: Skill, wanted: LockedSkill) -> str:
+    locked = wanted.version()
+    old, new = locked.digests(), skill.standing.version.digests()
+    cause = f"it has changed: {what_differs(locked.entry, skill.entry)}"
+    if old.keys() != new.keys() or old == new:
+        return cause
+    with suppress(SkillwardError):
+        for path in (path for path in new if old[path] != new[path]):
+            plain = (await host.inspect_file(skill, path)).replace(b"\r\n", b"\n")
+            if old[path] not in (digest_of(plain), digest_of(plain.replace(b"\n", b"\r\n"))):
+                return cause
+        return f"{cause}. Only line endings differ; `* -text` in .gitattributes keeps git from changing them"
+    return cause
+
+
+def _obstacle(skill: Skill, elsewhere: Denial | None) -> str | None:
+    if denial := (skill.denial if skill.status == "denied" else None) or elsewhere:
+        return f"it was denied here, as {denied_id(denial)}, and a lockfile never overrides a denial"
     if skill.rule:
         return f"{skill.reason}{', and a lockfile never overrides a denial' * bool(skill.denial)}"
     return None
 
 
-def _denied_elsewhere(host: BaseHost, skill: Skill) -> str | None:
-    """Its id under another label of the same source: a file must not get round a denial by choosing a label."""
-    registry, now = host.last_registry, skill.standing
-    for server in registry.servers.values():
-        if server.source.publisher == now.server.source.publisher:
-            for denial in now.denials.of_id(server.label, now.record.offered):
-                return denied_id(denial)
-    return None
-
-
 async def _is_as_locked(host: BaseHost, skill: Skill, approval: Approval | None, wanted: LockedSkill) -> bool:
     """Leaving such an approval alone keeps its handles alive."""
-    with suppress(SkillwardError):
-        if approval and still_offers(approval.version, _version(wanted)):
-            held = await _as_approved(host, skill, approval)
-            return (held.grants, held.tools, held.pins) == (wanted.grants, wanted.tools, wanted.pins)
-    return False
-
-
-def _version(locked: LockedSkill) -> Version:
-    return Version(locked.uri, locked.fingerprint, Entry(locked.uri, locked.frontmatter, locked.resources))
+    if not approval or not still_offers(approval.version, wanted.version()):
+        return False
+    try:
+        held = await _as_approved(host, skill, approval)
+    except SkillwardError:  # Which tools it names cannot be read, but its `SKILL.md` is the locked one.
+        pinned = {name: digest_json(tool) for name, tool in skill.standing.server.toolsets[approval.toolset].items()}
+        return (approval.grants, approval.tools) == (
+            wanted.grants,
+            wanted.tools,
+        ) and wanted.pins.items() <= pinned.items()
+    return (held.grants, held.tools, held.pins) == (wanted.grants, wanted.tools, wanted.pins)
 
 
 async def _as_approved(host: BaseHost, skill: Skill, approval: Approval) -> LockedSkill:
@@ -180,7 +208,8 @@ async def _as_approved(host: BaseHost, skill: Skill, approval: Approval) -> Lock
     except SkillwardError as error:
         message = f"The tools of {skill.id} depend on its {SKILL_FILE}, which cannot be read: {error}"
         raise type(error)(message, rule=error.rule, detail=error.detail) from None
-    return _locked(skill, approval.grants, approval.tools if isinstance(approval.tools, str) else tuple(pins), pins)
+    choice = approval.tools if isinstance(approval.tools, str) else tuple(pins)
+    return entry_of(skill, grants=approval.grants, tools=choice, pins=pins)
 
 
 async def _pins(host: BaseHost, skill: Skill, choice: ToolChoice, toolset: str) -> dict[str, str]:
@@ -189,16 +218,3 @@ async def _pins(host: BaseHost, skill: Skill, choice: ToolChoice, toolset: str) 
         text = (await host.inspect_file(skill, SKILL_FILE)).decode()
     names = tools.wanted(skill.entry, choice, text, sorted(definitions))
     return {name: digest_json(definitions[name]) for name in names}
-
-
-def _locked(skill: Skill, grants: Collection[str], choice: ToolChoice, pins: dict[str, str]) -> LockedSkill:
-    return LockedSkill(
-        uri=skill.uri,
-        fingerprint=skill.fingerprint,
-        grants=tuple(grant for grant in GRANTS if grant in grants),
-        tools=choice,
-        pins=pins,
-        index_description=skill.index_description,
-        frontmatter=msgspec.to_builtins(skill.entry.frontmatter, order="sorted"),
-        resources=tuple(sorted(skill.entry.files)),
-    )

@@ -1,14 +1,16 @@
 """A skill or a denial as a lockfile has it."""
 
 from collections.abc import Collection, Sequence
+from typing import Literal
 
 import msgspec
 
 from skillward.host.skills import Skill
 from skillward.install.lockfile import LockedDenial, LockedSkill
+from skillward.sources.kinds import KINDS
 from skillward.trust.copies import is_overturned
 from skillward.trust.grants import GRANTS
-from skillward.trust.records import ToolChoice
+from skillward.trust.records import ServerRecord, ToolChoice
 
 
 def entry_of(
@@ -19,7 +21,7 @@ def entry_of(
     tools: ToolChoice = "default",
     pins: dict[str, str] | None = None,
 ) -> LockedSkill:
-    """With what `before` says about installing it. An unchanged version keeps its commit, so the file stays the same."""
+    """With what `before` says about installing it. An unchanged version keeps its commit, for a quiet diff."""
     origin = skill.standing.version.traits.origin or ""
     commit, archive = (None, origin) if origin.startswith("sha256:") else (origin or None, None)
     if before and before.fingerprint == skill.fingerprint and (before.commit or before.archive):
@@ -66,3 +68,12 @@ def denial_entries(skill: Skill, before: Sequence[LockedDenial]) -> tuple[Locked
 
 def is_still_denied(denials: Sequence[LockedDenial], skill: Skill | None) -> bool:
     return any(not (skill and is_overturned(denial.id, skill.standing)) for denial in denials)
+
+
+def on_change_of(server: ServerRecord) -> Literal["keep", "stop"] | None:
+    """Only where it is not the usual one for its kind of source."""
+    return (
+        None
+        if server.on_change == "revoke" or server.on_change == KINDS[server.source.kind].on_change
+        else server.on_change
+    )

@@ -1,28 +1,26 @@
 """The lockfile's format. The same approvals always give the same bytes; reading checks the file against itself."""
 
-from collections.abc import Mapping
-from msgspec.structs import replace
-from skillward.install.writer import write_file
-from skillward.sources.agents import AGENTS
-from skillward.trust import versions
 import json
-import os
 import re
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from skillward.errors import SkillwardError
+from skillward.install.writer import write_file
 from skillward.limits import LIMITS, MIB
 from skillward.rules import Rule
 from skillward.skill.entry import Entry, EntryError, File, check_entry, fingerprint
 from skillward.skill.inert import HIDDEN
 from skillward.skill.rules import NAME_GRAMMAR, is_name
-from skillward.skill.uri import UriError, check_skill_uri, skill_path
+from skillward.skill.uri import UriError, name_of, skill_path
 from skillward.source import Source
+from skillward.sources.agents import AGENTS
+from skillward.trust import versions
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Grant, ToolChoice, Version
 
@@ -156,7 +154,7 @@ def _check_entry(subject: str, path: str, locked: LockedSkill | LockedDenial) ->
         if locked.resources or isinstance(locked, LockedSkill):
             check_entry(entry)
         else:
-            check_skill_uri(locked.uri)
+            name_of(locked.uri)
     except (EntryError, UriError) as error:
         raise ValueError(f"in {subject}, {error}") from None
     if skill_path(locked.uri) != path:

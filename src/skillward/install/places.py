@@ -50,25 +50,25 @@ def find_project(home: str, start: str) -> str:
     return start
 
 
-def note_settled(scope: Scope, revision: int, folders: Iterable[tuple[str, bool]]) -> None:
-    """After a `sync` that left nothing to do or to say. Each folder comes with whether its skill has litter."""
+def note_settled(scope: Scope, revision: int, folders: Iterable[tuple[str, bool]], agents: Iterable[str]) -> None:
+    """After a `sync` that left nothing to do. Each folder comes with whether its skill has litter."""
     watched = list(folders)
     with suppress(OSError), open(_mark(scope), "w", encoding="utf-8") as file:
-        json.dump([watched, _state(scope, revision, watched)], file)
+        json.dump([watched, _state(scope, revision, watched), sorted(agents)], file)
 
 
-def is_settled(scope: Scope, database: str, database_format: str) -> bool:
-    """Whether no decision, no byte of the lockfile and no installed file has changed since `note_settled`."""
+def settled_agents(scope: Scope, database: str, database_format: str) -> list[str] | None:
+    """The scope's agents, if no decision, lockfile or installed file has changed since `note_settled`."""
     query = "SELECT revision FROM state, alembic_version WHERE version_num = ?"
     try:
         with open(_mark(scope), encoding="utf-8") as file:
-            watched, state = json.load(file)
+            watched, state, agents = json.load(file)
         os.stat(database)  # Or connecting would create it.
         with closing(sqlite3.connect(database)) as connection:
             [(revision,)] = connection.execute(query, (database_format,))
-        return bool(state == _state(scope, revision, watched))
+        return list(agents) if state == _state(scope, revision, watched) else None
     except (OSError, ValueError, TypeError, sqlite3.Error):  # The full `sync` will name the cause.
-        return False
+        return None
 
 
 def _mark(scope: Scope) -> str:

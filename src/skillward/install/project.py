@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from skillward.host.host import BaseHost
 from skillward.host.restoring import LockedVersion
 from skillward.host.skills import Skill
 from skillward.install import lockfile
-from skillward.install.lock_entries import denial_entries, entry_of, is_still_denied
+from skillward.install.lock_entries import denial_entries, entry_of, is_still_denied, on_change_of
 from skillward.install.lock_sources import local, portable, powers
 from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfile
 from skillward.install.places import LOCKFILE, Scope
@@ -84,19 +83,32 @@ class Project:
         denials = self._servers[label].denials.get(path, ()) if label in self._servers else ()
         return is_still_denied(denials, skill)
 
+    def locked_fingerprint(self, skill: Skill) -> str | None:
+        server = self._servers.get(self._label_of(skill))
+        entry = server.skills.get(skill_path(skill.uri)) if server else None
+        return entry.fingerprint if entry else None
+
+    def is_registered(self, missing: Missing) -> bool:
+        return self._local_label(missing.label) is not None
+
     def missing(self) -> list[Missing]:
         found = []
         for label, server in self._servers.items():
             installed = [path for path, entry in server.skills.items() if entry.agents]
             folders = tuple(f"{path}/" for path in installed)
             # A nested skill comes with its parent's copy, and needs its own approval.
-            paths = [*installed, *(path for path, e in server.skills.items() if not e.agents and path.startswith(folders))]
+            paths = [
+                *installed,
+                *(path for path, e in server.skills.items() if not e.agents and path.startswith(folders)),
+            ]
             versions, denials = {}, []
             for path in paths:
                 skill, entry = self._skill(label, path), server.skills[path]
                 if is_still_denied(server.denials.get(path, ()), skill):
                     denials += [] if skill and skill.status == "denied" else [path]
-                elif not skill or (skill.status != "denied" and all(a.fingerprint != entry.fingerprint for a in skill.approvals)):
+                elif not skill or (
+                    skill.status != "denied" and all(a.fingerprint != entry.fingerprint for a in skill.approvals)
+                ):
                     versions[path] = entry
             if versions or denials:
                 found.append(Missing(label, server.source, versions, denials))
@@ -111,11 +123,17 @@ class Project:
                 if KINDS[source.kind].mcp or powers(source):
                     raise UsageError(f"{missing.label} is an MCP server, whose skills cannot be installed.")
                 await host.add(label := free_label(host, missing.label), source, on_change=server.on_change)
-            denials = [(each.id, each.version(), each.reason) for path in missing.denials for each in server.denials[path]]
+            denials = [
+                (each.id, each.version(), each.reason) for path in missing.denials for each in server.denials[path]
+            ]
             record = (await host.registry()).server(label)
             await host.restorer.adopt_denials(record, denials, host.actor)
             wanted = [
-                LockedVersion(entry.version(), entry.commit, Terms(actor=host.actor, grants=entry.grants, reason=reason, unattended=unattended))
+                LockedVersion(
+                    entry.version(),
+                    entry.commit,
+                    Terms(actor=host.actor, grants=entry.grants, reason=reason, unattended=unattended),
+                )
                 for entry in missing.versions.values()
             ]
             failures = await host.restorer.restore(record, wanted) if wanted else {}
@@ -128,30 +146,37 @@ class Project:
         registry, origin = self._host.last_registry, skill.standing.server
         label = self._label_of(skill)
         if label not in self._servers or self._local_label(label) != skill.server:
-            label = next(name for name in _numbered(skill.server) if name not in self._servers)
-        on_change = None if origin.on_change in (KINDS[origin.source.kind].on_change, "revoke") else origin.on_change
+            label = next(name for name in numbered(skill.server) if name not in self._servers)
         old = self._servers.get(label) or LockedServer(origin.source, {})
-        server = self._servers[label] = replace(old, source=portable(origin.source, self._root), on_change=on_change)
+        server = self._servers[label] = replace(
+            old, source=portable(origin.source, self._root), on_change=on_change_of(origin)
+        )
         for each in (skill, *(inner for inner in registry.nested_in(skill) if inner.approval)):
             before = server.skills.get(path := skill_path(each.uri))
             if each is skill or not (before and before.agents):
                 entry = entry_of(each, before)
                 if each is skill:
-                    entry = replace(entry, agents=_joined(entry.agents, agents), also_as=_joined(entry.also_as, also_as))
+                    entry = replace(
+                        entry, agents=_joined(entry.agents, agents), also_as=_joined(entry.also_as, also_as)
+                    )
                 server.skills[path] = entry
         receipt.in_service[skill.id] = registry.latest(skill).fingerprint
 
-    def drop(self, skill_id: str, agents: set[str] | None) -> None:
-        """Stop installing a skill, for some agents or for all."""
+    def drop(self, skill_id: str, agents: set[str] | None) -> tuple[str, ...]:
+        """Stop installing a skill, for some agents or for all. Returns those that it had."""
         for label, path, entry in list(self._installed()):
             if self._id(label, path) == skill_id:
                 server, rest = self._servers[label], tuple(a for a in entry.agents if agents and a not in agents)
                 server.skills[path] = replace(entry, agents=rest)
                 if not rest:
-                    for each in [p for p, e in server.skills.items() if not e.agents and f"{p}/".startswith(f"{path}/")]:
+                    for each in [
+                        p for p, e in server.skills.items() if not e.agents and f"{p}/".startswith(f"{path}/")
+                    ]:
                         del server.skills[each]
                 if not server.skills and not server.denials:
                     del self._servers[label]
+                return entry.agents
+        return ()
 
     def follow_decisions(self, receipt: Receipt, *, updates: bool) -> None:
         """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved."""
@@ -164,7 +189,11 @@ class Project:
                 continue
             server.denials.pop(path, None)
             same_ref = skill.standing.server.source.ref == server.source.ref
-            if updates and same_ref and takes_update(skill.standing, entry.fingerprint, receipt.in_service.get(skill.id)):
+            if (
+                updates
+                and same_ref
+                and takes_update(skill.standing, entry.fingerprint, receipt.in_service.get(skill.id))
+            ):
                 # An update that lacks a grant would only take the skill away.
                 if not skill.ungranted or self._host.last_registry.why_no_copy(skill.id, entry.fingerprint):
                     self.put(skill, set(), set(), receipt)
@@ -183,8 +212,12 @@ class Project:
                 report.problems.append(type(error)(f"{skill_id}: {error}", rule=error.rule, detail=error.detail))
             elif skill and (version := registry.of_version(skill, entry.fingerprint)) and version.approval:
                 if skill.approval and skill.ungranted and skill.fingerprint != entry.fingerprint:
-                    report.remarks.append(f"A later version of {skill_id} is approved, but lacks a grant that it asks for.")
-            elif skill and (skill.status == "denied" or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
+                    report.remarks.append(
+                        f"A later version of {skill_id} is approved, but lacks a grant that it asks for."
+                    )
+            elif skill and (
+                skill.status == "denied" or any(a.fingerprint == entry.fingerprint for a in skill.approvals)
+            ):
                 why, version = registry.why_no_copy(skill.id, entry.fingerprint), None
                 report.remarks.append(f"{skill_id} is not installed: {why}.")
             else:
@@ -198,7 +231,9 @@ class Project:
         return wishes
 
     def _installed(self) -> Iterator[tuple[str, str, LockedSkill]]:
-        return ((label, path, e) for label, server in self._servers.items() for path, e in server.skills.items() if e.agents)
+        return (
+            (label, path, e) for label, server in self._servers.items() for path, e in server.skills.items() if e.agents
+        )
 
     def _local_label(self, label: str) -> str | None:
         """The same source under any label, or else the same label with its pin moved."""
@@ -224,10 +259,10 @@ class Project:
 
 def free_label(host: BaseHost, wanted: str) -> str:
     taken = {server.label for server in host.servers()}
-    return next(label for label in _numbered(wanted) if label not in taken)
+    return next(label for label in numbered(wanted) if label not in taken)
 
 
-def _numbered(label: str) -> Iterator[str]:
+def numbered(label: str) -> Iterator[str]:
     yield label
     yield from (f"{label[: NAME_CHARS - 6].rstrip('-')}-{number}" for number in count(2))
 

@@ -1,4 +1,4 @@
-"""Make agents' folders equal what is wanted and approved. Only what we wrote, and nobody has changed, is ever deleted."""
+"""Make agents' folders equal what is wanted and approved. Only what we wrote and nobody changed is deleted."""
 
 import asyncio
 import os
@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 from skillward.errors import SkillwardError, StoreError, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
-from skillward.install import receipts
 from skillward.install.places import Scope
 from skillward.install.receipts import Receipt, Written
 from skillward.install.vendor_paths import InTheWay
@@ -62,7 +61,7 @@ class Report:
 
 def parent_folders(scope: Scope, agents: Iterable[str]) -> list[str]:
     """Where these agents' skills go. Folders that are one through a symlink come once."""
-    found = {}
+    found: dict[str, None] = {}
     for name in agents:
         if name not in AGENTS:
             raise UsageError(f"There is no agent {name!r:.60}. The agents are {', '.join(AGENTS)}.")
@@ -144,12 +143,15 @@ class Reconciler:
             except SkillwardError as error:
                 self._report.problems.append(error)
                 return
-            written = Written(id=wish.id, fingerprint=skill.fingerprint, files=files, executable=skill.standing.version.traits.executable)
+            written = Written(
+                id=wish.id,
+                fingerprint=skill.fingerprint,
+                files=files,
+                executable=skill.standing.version.traits.executable,
+            )
             self._versions[wish.id] = skill, written
 
-    def _plan(
-        self, folder: str, wish: Wish | None, *, move_aside: bool = False, keep_approved: bool = False
-    ) -> None:
+    def _plan(self, folder: str, wish: Wish | None, *, move_aside: bool = False, keep_approved: bool = False) -> None:
         known = self._receipt.folders
         new = self._versions[wish.id][1] if wish and wish.id in self._versions else None
         if not os.path.lexists(folder):
@@ -255,7 +257,8 @@ class Reconciler:
         """Whether a person has registered this as a source's own folder. Then it is theirs, whatever it holds."""
         sources = (server.source for server in self._host.last_registry.servers.values())
         return folder not in self._receipt.folders and any(
-            source.kind == "folder" and f"{folder}{os.sep}".startswith(f"{source.location}{os.sep}") for source in sources
+            source.kind == "folder" and f"{folder}{os.sep}".startswith(f"{source.location}{os.sep}")
+            for source in sources
         )
 
     def _note(self, action: Action, written: Written, folder: str, remark: str = "") -> None:
@@ -274,4 +277,6 @@ def _in_the_way(folder: str, subject: Written, *, is_ours: bool) -> InTheWay:
         remedy = "Undo that, or give --move-aside to keep the folder in the Skillward home."
         return InTheWay(f"{folder} was left as it is, since it has been edited: {found}. {remedy}")
     remedy = "Move it away, or give --move-aside to keep it in the Skillward home."
-    return InTheWay(f"{folder} was left as it is, since Skillward did not write it. Differences from {subject.id}: {found}. {remedy}")
+    return InTheWay(
+        f"{folder} was left as it is: Skillward did not write it. Differences from {subject.id}: {found}. {remedy}"
+    )

@@ -3,10 +3,12 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from skillward.errors import SkillwardError
+from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.skill.uri import SKILL_FILE
 
@@ -29,22 +31,37 @@ class Sibling(NamedTuple):
 class Neighbourhood:
     """The skills of one source."""
 
-    def __init__(self, skills: Iterable[Skill]) -> None:
+    def __init__(self, skills: Iterable[Skill], chosen: Collection[str]) -> None:
         self._by_folder: dict[str, Skill] = {}
         self._by_name: dict[str, list[Skill]] = defaultdict(list)
         for skill in skills:
             if (folder := _folder(skill)) is not None and skill.file_count and skill.rule != "withdrawn":
                 self._by_folder[folder] = skill
                 self._by_name[skill.name].append(skill)
+        # Where all are installed anyway, only a link to a folder that is not named for its skill can matter.
+        self._by_name = {name: named for name, named in self._by_name.items() if not any(s.id in chosen for s in named)}
+        self._by_folder = {
+            folder: skill
+            for folder, skill in self._by_folder.items()
+            if skill.id not in chosen or posixpath.basename(folder) != skill.name
+        }
 
-    def siblings(self, skill: Skill, files: Mapping[str, bytes]) -> Iterator[Sibling]:
+    async def siblings(self, skill: Skill, host: BaseHost) -> list[Sibling]:
+        if not self._by_folder and not self._by_name:
+            return []
+        try:
+            files = await host.copier.files(skill)
+        except SkillwardError:  # Installing it will tell why.
+            return []
+        return sorted(self._mentioned(skill, files), key=lambda sibling: sibling.linked_as is None)
+
+    def _mentioned(self, skill: Skill, files: Mapping[str, bytes]) -> Iterator[Sibling]:
         own = _folder(skill) or ""
         parent = posixpath.dirname(own)
         for path, data in files.items():
-            if not path.lower().endswith(".md") and b"../" not in data:
-                continue
-            text = data.decode(errors="replace")
-            for link in dict.fromkeys(_UPWARD.findall(text)):
+            has_links, has_names = b"../" in data, path == SKILL_FILE and self._by_name
+            text = data.decode(errors="replace") if has_links or has_names else ""
+            for link in dict.fromkeys(_UPWARD.findall(text)) if has_links else ():
                 # In prose a path is often meant from the skill's root, whichever file it stands in.
                 for base in {posixpath.dirname(f"{own}/{path}"), own}:
                     target = posixpath.normpath(f"{base}/{unquote(link)}".lstrip("/"))
@@ -52,7 +69,7 @@ class Neighbourhood:
                     other = self._by_folder.get(posixpath.join(parent, name))
                     if other and other.id != skill.id and f"{target}/".startswith(posixpath.join(parent, name)):
                         yield Sibling(other, name)
-            for name in dict.fromkeys("".join(groups) for groups in _NAMED.findall(text)) if path == SKILL_FILE else ():
+            for name in dict.fromkeys("".join(groups) for groups in _NAMED.findall(text)) if has_names else ():
                 if name != skill.name and (named := self._by_name.get(name)):
                     yield Sibling(min(named, key=lambda other: posixpath.dirname(_folder(other) or "") != parent), None)
 

@@ -1,11 +1,12 @@
 """Install, uninstall and sync: each changes what a scope wants, and then makes the disk equal it."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from skillward.errors import SkillwardError, StoreError, UnknownSkill
 from skillward.host.host import BaseHost
+from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.install import places, receipts
 from skillward.install.places import Scope
@@ -33,6 +34,12 @@ class Installation:
             return self._project.installed_ids()
         return {skill_id: skill_id.rpartition(":")[2].rpartition("/")[2] for skill_id in self._receipt.chosen}
 
+    @property
+    def agents(self) -> set[str]:
+        if self._project:
+            return self._project.agents
+        return {agent for choice in self._receipt.chosen.values() for agent in choice.agents}
+
     async def install(
         self,
         skills: Sequence[Skill],
@@ -45,12 +52,19 @@ class Installation:
         """These versions in service. One that cannot be installed anywhere is not asked for by later runs either."""
         parents, registry = parent_folders(self._scope, agents), self._host.last_registry
         owners, chosen = {name: skill_id for skill_id, name in self.names().items()}, []
+        replaced: dict[str, str] = {}
         for skill in skills:
             try:
                 registry.admit_copy(skill)
-                if (owner := owners.setdefault(skill.name, skill.id)) != skill.id:
+                if (owner := owners.setdefault(skill.name, skill.id)) != skill.id and _is_repinned(
+                    registry, owner, skill
+                ):
+                    replaced[skill.id] = owner
+                elif owner != skill.id:
                     remedy = f"Run `skillward uninstall {owner}` first."
-                    raise InTheWay(f"{skill.id} was not installed: {owner} has its name. {remedy}", rule="path-collision")
+                    raise InTheWay(
+                        f"{skill.id} was not installed: {owner} has its name. {remedy}", rule="path-collision"
+                    )
             except StoreError:
                 raise
             except SkillwardError as error:
@@ -58,10 +72,11 @@ class Installation:
                 self.report.problems.append(error)
             else:
                 chosen.append(skill)
-        earlier = self.names()
+        earlier = {*self.names(), *replaced}
         for skill in chosen:
-            self._want(skill, set(agents), also_as.get(skill.id, set()))
-        ids = {skill.id for skill in chosen}
+            kept = self._drop(replaced[skill.id], None) if skill.id in replaced else ()
+            self._want(skill, {*agents, *kept}, also_as.get(skill.id, set()))
+        ids = {*(skill.id for skill in chosen), *replaced.values()}
         await self._reconcile(ids, move_aside, progress)
         for skill in (skill for skill in chosen if skill.id not in earlier):
             if not any(os.path.join(parent, skill.name) in self._receipt.folders for parent in parents):
@@ -69,7 +84,10 @@ class Installation:
 
     async def uninstall(self, names: Sequence[str], agents: Collection[str], *, move_aside: bool) -> None:
         known, ids = self.names(), set()
-        for folder, versions in self._receipt.folders.items():  # Also a copy that an edit kept after its lock entry went.
+        for (
+            folder,
+            versions,
+        ) in self._receipt.folders.items():  # Also a copy that an edit kept after its lock entry went.
             known.setdefault(versions[0].id, os.path.basename(folder))
         for given in names:
             skill = self._host.last_registry.known(given)
@@ -92,13 +110,15 @@ class Installation:
     def save(self) -> None:
         if self._project:
             self._project.save()
-        if self._receipt != receipts.read(self._scope) or (self._scope.is_used and not os.path.exists(self._scope.receipt)):
+        if self._receipt != receipts.read(self._scope) or (
+            self._scope.is_used and not os.path.exists(self._scope.receipt)
+        ):
             receipts.write(self._scope, self._receipt)
 
     def note_settled(self, revision: int) -> None:
         folders = self._receipt.folders.items()
         with_litter = ((at, any(map(is_litter, "/".join(each[0].files).split("/")))) for at, each in folders)
-        places.note_settled(self._scope, revision, with_litter)
+        places.note_settled(self._scope, revision, with_litter, self.agents)
 
     def _want(self, skill: Skill, agents: set[str], also_as: set[str]) -> None:
         if self._project:
@@ -108,12 +128,14 @@ class Installation:
         new = Choice(agents=tuple(sorted(agents.union(old.agents))), also_as=tuple(sorted(also_as.union(old.also_as))))
         self._receipt.chosen[skill.id] = new
 
-    def _drop(self, skill_id: str, agents: set[str] | None) -> None:
+    def _drop(self, skill_id: str, agents: set[str] | None) -> tuple[str, ...]:
+        """Returns the agents that it had."""
         if self._project:
-            self._project.drop(skill_id, agents)
-        elif old := self._receipt.chosen.pop(skill_id, None):
-            if rest := tuple(agent for agent in old.agents if agents and agent not in agents):
-                self._receipt.chosen[skill_id] = Choice(agents=rest, also_as=old.also_as)
+            return self._project.drop(skill_id, agents)
+        old = self._receipt.chosen.pop(skill_id, Choice(agents=()))
+        if rest := tuple(agent for agent in old.agents if agents and agent not in agents):
+            self._receipt.chosen[skill_id] = Choice(agents=rest, also_as=old.also_as)
+        return old.agents
 
     async def _reconcile(self, ids: set[str] | None, move_aside: bool, progress: Progress | None) -> None:
         """With `ids`, only those skills are touched or spoken of."""
@@ -130,8 +152,17 @@ class Installation:
             if not (skill and skill.approval):
                 why = registry.why_no_copy(skill_id, skill.fingerprint if skill else "")
                 report.remarks.append(f"{skill_id} is not installed: {why}.")
-            wishes.append(Wish(skill_id, name, choice.agents, choice.also_as, skill if skill and skill.approval else None))
+            wishes.append(
+                Wish(skill_id, name, choice.agents, choice.also_as, skill if skill and skill.approval else None)
+            )
         return wishes
+
+
+def _is_repinned(registry: Registry, installed_id: str, skill: Skill) -> bool:
+    """Whether this is the installed skill at another ref of its repository."""
+    old = registry.known(installed_id)
+    same_publisher = old and old.standing.server.source.publisher == skill.standing.server.source.publisher
+    return bool(old and same_publisher and old.uri == skill.uri)
 
 
 @asynccontextmanager
@@ -150,14 +181,14 @@ async def opened(
 
 async def sync(
     host: BaseHost, scope: Scope, *, check: bool, move_aside: bool, project: Project | None, progress: Progress | None
-) -> Report:
+) -> Installation:
     async with opened(host, scope, check=check, project=project) as installation:
         revision = host.last_registry.snapshot.revision
         await installation.sync(move_aside=move_aside, progress=progress)
         if not check and not installation.report.problems:
             installation.save()
             installation.note_settled(revision)
-    return installation.report
+    return installation
 
 
 async def remove_stopped(host: BaseHost) -> Report:

@@ -1,17 +1,17 @@
 """Working folders: a verified copy of a skill with `exec`, in the home, from which its scripts can run."""
 
-from skillward.install.places import WORKING
-from contextlib import suppress
-from skillward.host.registry import Registry
 import asyncio
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from skillward.errors import SkillwardError
 from skillward.host.host import BaseHost
+from skillward.host.registry import Registry
 from skillward.host.skills import Skill
+from skillward.install.places import WORKING
 from skillward.install.receipts import Written
 from skillward.install.writer import Writer, differences, write_file, writing
 from skillward.skill.entry import digest_json

@@ -41,7 +41,9 @@ def write_files(folder: str, files: Mapping[str, bytes], executable: Collection[
     made = {""}
     for path, data in files.items():
         if any(is_history(name) or (os.name == "nt" and NOT_ON_WINDOWS.search(name)) for name in path.split("/")):
-            raise SkillUnusable(f"{path!r} cannot be a path on disk. Its author has to rename it.", rule="path-not-portable")
+            raise SkillUnusable(
+                f"{path!r} cannot be a path on disk. Its author has to rename it.", rule="path-not-portable"
+            )
         try:
             if (inner := path.rpartition("/")[0]) not in made:
                 os.makedirs(f"{folder}/{inner}", exist_ok=True)
@@ -68,7 +70,9 @@ def read_digests(folder: str, expected: Digests) -> dict[str, str]:
         with os.scandir(place) as entries:
             for entry in entries:
                 path = prefix + normalize("NFC", entry.name)
-                if any(map(is_litter, path.split("/"))) and not any(f"{each}/".startswith(f"{path}/") for each in expected):
+                if any(map(is_litter, path.split("/"))) and not any(
+                    f"{each}/".startswith(f"{path}/") for each in expected
+                ):
                     continue
                 if entry.is_dir(follow_symlinks=False) and not is_history(entry.name):
                     folders.append((entry.path, f"{path}/"))

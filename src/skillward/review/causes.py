@@ -23,8 +23,12 @@ def some_of(items: Iterable[str]) -> str:
 
 
 def what_differs(old: Entry | None, new: Entry | None) -> str:
-    before, after = ({path: file.digest for path, file in each.by_path().items()} if each else {} for each in (old, new))
+    before, after = (
+        {path: file.digest for path, file in each.by_path().items()} if each else {} for each in (old, new)
+    )
     if paths := changed_paths(before, after):
         return f"these files differ: {some_of(paths)}"
     fields = changed_paths(old.frontmatter if old else {}, new.frontmatter if new else {})
-    return f"these frontmatter fields differ: {some_of(fields)}" if fields else "its URI or its index description differs"
+    return (
+        f"these frontmatter fields differ: {some_of(fields)}" if fields else "its URI or its index description differs"
+    )

@@ -20,8 +20,8 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from skillward.errors import StoreError, UsageError
 from skillward.limits import LIMITS
 from skillward.store import schema
+from skillward.store.home import SQLITE_FILE
 
-SQLITE_FILE = "skillward.db"
 # SQLite's own waiting backs off to ten tries a second, too few to find the gaps between a busy recorder's commits.
 _WRITER_PAUSE, _RECORDER_PAUSE = 0.0003, 0.001
 _CLOSING_SECONDS = 1  # A person who has pressed Ctrl-C is waiting for the command to return.

@@ -13,7 +13,8 @@ import sqlalchemy as sa
 
 from skillward.errors import UsageError
 from skillward.store.audit import chain as audit
-from skillward.store.database import SQLITE_FILE, Database, driver_of
+from skillward.store.database import Database, driver_of
+from skillward.store.home import SQLITE_FILE
 from skillward.store.schema import metadata, state
 
 

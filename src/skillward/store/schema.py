@@ -15,7 +15,9 @@ from sqlalchemy import (
     text,
 )
 
-VERSION = "0002"
+from skillward.store.home import DATABASE_FORMAT
+
+VERSION = DATABASE_FORMAT
 
 # A query has to spell these exactly as the audit's indexes do.
 URI_START = "substr(uri, 1, 200)"

@@ -3,19 +3,19 @@
 An agent reads a copy without asking us. So a copy is made only of a whole skill with every grant that it asks for.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from skillward.errors import ApprovalNeeded, GrantNeeded, UsageError
+from skillward.errors import ApprovalNeeded, GrantNeeded, SkillwardError, UsageError
 from skillward.skill import frontmatter
 from skillward.skill.repair import BeyondRepair, repair
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust.admission import Admitted, release
 from skillward.trust.changes import effect
-from skillward.trust.decisions import Decision, Moment, Terms
-from skillward.trust.grants import GRANTS
-from skillward.trust.records import Approval, Approver, Denial, ServerRecord, Version
+from skillward.trust.decisions import Decision, Moment, Terms, kept_from_bulk
+from skillward.trust.grants import GRANTS, asked
+from skillward.trust.records import Approval, Approver, Denial, Grant, ServerRecord, Version
 from skillward.trust.standing import Standing
 from skillward.trust.verify import Verified
 
@@ -38,9 +38,13 @@ def as_copied(inner: Standing, outer: Standing) -> Standing:
 
 def check_installable(skill: Standing) -> None:
     if skill.server.on_change == "revoke":
-        remedy = f"Use it through `skillward gateway`, or adopt it with `skillward vendor {skill.id}`."
-        rule = "The Skills extension forbids putting an MCP server's skills where agents look for local ones."
-        raise UsageError(f"{skill.id} cannot be installed. {rule} {remedy}", rule="not-installable")
+        raise mcp_refusal(skill.id)
+
+
+def mcp_refusal(subject: str) -> UsageError:
+    rule = "The Skills extension forbids putting an MCP server's skills where agents look for local ones."
+    remedy = "Use them through `skillward gateway`, or adopt one with `skillward vendor`."
+    return UsageError(f"Nothing can be installed from {subject}. {rule} {remedy}", rule="not-installable")
 
 
 def check_working_folder(admitted: Admitted) -> None:
@@ -74,6 +78,25 @@ def denied_elsewhere(now: Standing, servers: Iterable[ServerRecord]) -> Denial |
     """The denial of its id under any label of its source. Choosing another label must not get round it."""
     labels = (server.label for server in servers if server.source.publisher == now.server.source.publisher)
     return next((denial for label in labels for denial in now.denials.of_id(label, now.record.offered)), None)
+
+
+def obstacle(now: Standing, servers: Iterable[ServerRecord], *, attended: bool) -> SkillwardError | None:
+    """Why `install` cannot approve a version. It overturns no denial, and unattended it takes only what is new."""
+    if now.status in ("denied", "unusable"):
+        return now.refusal()
+    if denial := denied_elsewhere(now, servers):
+        remedy = f"Look at it with `skillward show {now.id}`, and approve it by its id."
+        return ApprovalNeeded(f"{now.id} was denied under the label {denial.label}. {remedy}", rule="denied")
+    if attended:
+        return None
+    return now.refusal() if now.status == "changed" else kept_from_bulk(now)
+
+
+def grants_to_add(now: Standing, given: Collection[Grant], *, attended: bool) -> list[Grant]:
+    """Those that a version asks for and lacks. A script that runs again does not give back what a person revoked."""
+    revoked = now.approval.revoked if now.approval and not attended else ()
+    lacking = set(asked(now.version)) - {*now.grants, *revoked}
+    return [grant for grant in GRANTS if grant in lacking and grant in given]
 
 
 def approve_locked(

@@ -1,0 +1,42 @@
+"""`sync`. It runs whenever an agent starts, so it finds out that there is nothing to do before it imports the rest."""
+
+import os
+
+import click
+
+from skillward.install.places import Scope, find_project, settled_agents
+from skillward.store.home import DATABASE_FORMAT, SQLITE_FILE, home_folder
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="Change nothing, and exit 1 if anything differs.")
+@click.option("--yes", is_flag=True, help="Approve the lockfile's versions without asking. Recorded as unattended.")
+@click.option("--move-aside", is_flag=True, help="Move an edited copy or a folder in the way to the Skillward home.")
+@click.option("--quiet", is_flag=True, help="Print only what needs you, and ask nothing. For start-up hooks.")
+def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool) -> None:
+    """Make the skills installed for this project, and for you, equal the record.
+
+    It restores the versions in skillward.lock, applies updates that a review has approved, and takes away what is
+    denied. An edited copy, or a folder that Skillward did not write, is never overwritten.
+    """
+    home = os.path.abspath(home_folder())
+    scopes = [scope for scope in (Scope(home, find_project(home, os.getcwd())), Scope(home, None)) if scope.is_used]
+    agents: dict[Scope, list[str] | None] = dict.fromkeys(scopes)
+    # Only a database in the home can be asked so cheaply. `--check` reads every file.
+    if not check and not os.environ.get("SKILLWARD_DATABASE_URL"):
+        agents = {scope: settled_agents(scope, os.path.join(home, SQLITE_FILE), DATABASE_FORMAT) for scope in scopes}
+    is_changed = False
+    if unsettled := [scope for scope in scopes if agents[scope] is None]:
+        from skillward.cli.syncing import sync_scopes
+
+        is_changed = sync_scopes(
+            scopes=unsettled, agents=agents, check=check, yes=yes, move_aside=move_aside, quiet=quiet
+        )
+    if quiet:
+        return
+    if not is_changed:
+        click.echo("The installed skills equal the record." if scopes else "No skills are installed here.")
+    from skillward.cli.hooks import print_hooks
+
+    for scope in () if check else scopes:
+        print_hooks(scope, agents[scope] or ())

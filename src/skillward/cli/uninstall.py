@@ -1,0 +1,27 @@
+"""`uninstall`."""
+
+import click
+
+from skillward.cli.copies import print_report, raise_problems
+from skillward.cli.scopes import agent_option, global_option, move_aside_option, scope_here
+from skillward.cli.terminal import tell, with_host
+from skillward.host.host import BaseHost
+from skillward.install.syncing import opened
+
+
+@click.command()
+@click.argument("names", metavar="NAME|ID...", nargs=-1, required=True)
+@agent_option
+@global_option
+@move_aside_option
+@with_host
+async def uninstall_command(
+    host: BaseHost, names: tuple[str, ...], agents: tuple[str, ...], for_user: bool, move_aside: bool
+) -> None:
+    """Remove installed copies, and their entries in skillward.lock. The approval stays, and so does an edited copy."""
+    async with opened(host, scope_here(host.home, for_user=for_user)) as installation:
+        await installation.uninstall(names, agents, move_aside=move_aside)
+    print_report(installation.report)
+    if any(change.action == "unchanged" for change in installation.report.changes):
+        tell("A folder that another agent uses stays.")
+    raise_problems(installation.report.problems)
