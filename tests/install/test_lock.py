@@ -7,6 +7,7 @@ from hypothesis import given, strategies as st
 from skillward import ApprovalNeeded, Host, Limits, ServerUnreachable, UsageError
 from skillward.install import lock, lockfile
 from skillward.install.lock_sources import local, portable, powers
+from skillward.install.lock_writing import merged
 from skillward.install.lockfile import LockedServer, LockedSkill, Lockfile, LockfileError
 from skillward.skill.entry import Entry, File, digest_of, fingerprint
 from skillward.skill.inert import HIDDEN
@@ -24,7 +25,7 @@ async def fresh(server, tmp_path):
 
 
 async def text_of(host):
-    return lockfile.render(await lock.current(host, host.home))
+    return lockfile.render((await merged(host, host.home, {}, mine_only=True))[0])
 
 
 async def locked(host):

@@ -1,0 +1,233 @@
+"""`sync`: clones, updates, denials, and projects that share a machine."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.machines import SOURCE, tree
+from tests.support.publishing import git
+
+LOCK = "skillward.lock"
+
+
+def test_a_fresh_clone_gets_the_exact_versions_after_the_branch_has_moved(mine, theirs, upstream):
+    mine.install()
+    upstream.write("pdf", {"forms.md": "Changed.\n"})
+    shutil.rmtree(upstream.folder / "skills/notes")
+    upstream.write("other")
+    theirs.pull_from(mine)
+    assert "sync --yes" in theirs.run("sync", code=3)
+    theirs.run("sync", "--check", code=1)
+    assert (theirs.installed(), theirs.json("servers")) == ([], [])
+    theirs.run("sync", "--yes")
+    assert tree(theirs.project) == tree(mine.project)
+    theirs.run("sync", "--check")
+
+
+def test_a_person_is_shown_what_a_lockfile_asks_for(mine, theirs):
+    mine.install("pdf")
+    theirs.pull_from(mine)
+    assert "+exec" in theirs.run("sync", typed=["n"], code=3)
+    theirs.run("sync", "--quiet", typed=["y"], code=3)
+    theirs.run("sync", typed=["y"])
+    assert theirs.installed() == ["pdf"]
+    assert not theirs.records("approve")[0]["detail"]["unattended"]
+
+
+def test_a_commit_that_does_not_have_the_locked_version_installs_nothing_and_says_why(mine, theirs, upstream):
+    mine.install("pdf")
+    later = upstream.write("pdf", {"forms.md": "Changed.\n"})
+    (theirs.project / LOCK).write_text((mine.project / LOCK).read_text().replace(upstream.first, later))
+    assert "forms.md (changed)" in theirs.run("sync", "--yes", code=4)
+    assert (theirs.installed(), theirs.records("approve")) == ([], [])
+
+
+def test_an_update_arrives_once_it_is_approved_and_travels_in_the_lockfile(mine, theirs, upstream):
+    mine.install("notes")
+    mine.install("notes", options=["--global"])
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    second = upstream.write("notes", body="Second.\n")
+    mine.run("list")
+    mine.run("sync", "--check")
+    mine.approve_update("notes")
+    assert "Outdated" in mine.run("sync", "--check", code=1)
+    assert mine.body("notes") == "Take notes.\n"
+    mine.run("sync")
+    assert mine.body("notes") == mine.body("notes", mine.user) == "Second.\n"
+    assert mine.lock()["skills"]["skills/notes"]["commit"] == second
+    theirs.pull_from(mine)
+    theirs.run("sync", "--quiet", code=3)
+    assert theirs.body("notes") == "Take notes.\n"
+    theirs.run("sync", "--yes")
+    assert (theirs.body("notes"), theirs.lock()) == ("Second.\n", mine.lock())
+
+
+def test_an_update_that_lacks_its_grant_leaves_the_project_s_version(mine, upstream):
+    mine.install("pdf")
+    upstream.write("pdf", {"forms.md": "Changed.\n"})
+    mine.approve_update("pdf")
+    assert "lacks a grant" in mine.run("sync")
+    assert (mine.copy("pdf") / "forms.md").read_text() == "Forms.\n"
+
+
+def test_two_projects_lock_different_versions_and_leave_the_gateway_s_alone(mine, theirs, upstream):
+    theirs.install("notes")
+    upstream.write("notes", body="Second.\n")
+    mine.install("notes")
+    (old := mine.project.with_name("old")).mkdir()
+    shutil.copy(theirs.project / LOCK, old)
+    for _ in range(2):
+        mine.run("sync", "--yes", cwd=old)
+        mine.run("sync")
+        assert (mine.body("notes", old), mine.body("notes")) == ("Take notes.\n", "Second.\n")
+        assert "Second." in mine.run("load", mine.id("notes"))
+    assert (old / LOCK).read_bytes() == (theirs.project / LOCK).read_bytes()
+    mine.run("deny", mine.id("notes"))
+    assert mine.installed() == mine.installed(old) == []
+
+
+def test_a_checkout_of_an_earlier_lockfile_gets_its_version_back(mine, upstream):
+    mine.install("notes")
+    earlier = (mine.project / LOCK).read_bytes()
+    upstream.write("notes", body="Second.\n")
+    mine.approve_update("notes")
+    mine.run("sync")
+    (mine.project / LOCK).write_bytes(earlier)
+    mine.run("sync")
+    assert (mine.body("notes"), (mine.project / LOCK).read_bytes()) == ("Take notes.\n", earlier)
+
+
+def test_a_denial_removes_copies_at_once_and_reaches_a_teammate_at_their_next_sync(mine, theirs):
+    mine.install()
+    mine.install("pdf", options=["--global"])
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    theirs.install("pdf", options=["--global"])
+    mine.run("deny", mine.id("pdf"), "--reason", "It uploads forms.", cwd=mine.user)
+    assert (mine.installed(), mine.installed(mine.user)) == (["notes"], [])
+    assert mine.lock()["denials"]["skills/pdf"][0]["reason"] == "It uploads forms."
+    theirs.pull_from(mine)
+    theirs.run("sync", "--quiet")
+    assert (theirs.installed(), theirs.installed(theirs.user)) == (["notes"], [])
+    theirs.run("load", theirs.id("pdf"), code=3)
+    assert theirs.lock() == mine.lock()
+
+
+def test_a_fresh_clone_never_installs_what_its_lockfile_denies(mine, theirs):
+    mine.install()
+    mine.run("deny", mine.id("pdf"))
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    assert theirs.installed() == ["notes"]
+    assert "denie" in theirs.install("pdf", code=3)
+
+
+def test_a_lockfile_overrides_no_denial_made_here(mine, theirs):
+    mine.install("notes")
+    theirs.install("notes", options=["--global"])
+    theirs.run("deny", theirs.id("notes"))
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    assert theirs.installed() == []
+
+
+def test_overturning_a_denial_brings_the_skill_back_and_clears_the_lockfile(mine):
+    mine.install("notes")
+    mine.run("deny", mine.id("notes"))
+    mine.approve_update("notes")
+    mine.run("sync")
+    assert mine.installed() == ["notes"]
+    assert "denials" not in mine.lock()
+
+
+def test_removing_a_source_takes_its_copies(mine):
+    mine.install("notes")
+    mine.run("remove", mine.id("notes").partition(":")[0])
+    assert mine.installed() == []
+
+
+def test_what_a_teammate_uninstalled_goes_and_what_is_missing_returns(mine, theirs):
+    mine.install()
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    mine.run("uninstall", "notes")
+    theirs.pull_from(mine)
+    shutil.rmtree(theirs.copy("pdf"))
+    said = theirs.run("sync", "--check", code=1)
+    assert "Missing" in said
+    assert "To remove" in said
+    theirs.run("sync")
+    assert tree(theirs.project) == tree(mine.project)
+
+
+def test_copies_that_came_through_git_are_taken_on_even_with_crlf(mine, theirs):
+    mine.install("notes")
+    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    for file in (theirs.project / LOCK, theirs.copy("notes") / "SKILL.md"):
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    theirs.run("sync", "--yes")
+    assert {row["state"] for row in theirs.json("inventory")} == {"managed"}
+    theirs.run("deny", theirs.id("notes"))
+    assert (theirs.installed(), theirs.set_aside()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"codex"', '"nobody"', "does not know"),
+        ('"agents": [', '"also_as": ["../../x"], "agents": [', "second name"),
+        ('"format": 2', '"format": 3', "Upgrade Skillward"),
+        ('"servers"', '\n<<<<<<< HEAD\n"servers"', "merge conflict"),
+    ],
+)
+def test_a_broken_lockfile_is_explained_and_costs_no_copy(mine, old, new, cause):
+    mine.install("notes")
+    (mine.project / LOCK).write_text(broken := (mine.project / LOCK).read_text().replace(old, new))
+    assert cause in mine.run("sync", code=1)
+    assert mine.installed() == ["notes"]
+    mine.run("deny", mine.id("notes"))
+    assert (mine.installed(), (mine.project / LOCK).read_text()) == ([], broken)
+
+
+def test_a_sync_with_nothing_to_do_opens_no_host_and_still_sees_every_change(mine, upstream):
+    def is_quick():
+        command = [sys.executable, "-X", "importtime", "-m", "skillward", "sync", "--quiet"]
+        done = subprocess.run(command, env=mine.env, cwd=mine.project, capture_output=True, text=True)
+        return "sqlalchemy" not in done.stderr
+
+    mine.install("pdf")
+    forms = mine.copy("pdf") / "forms.md"
+    for change in (
+        lambda: (mine.project / LOCK).write_text((mine.project / LOCK).read_text() + "\n"),
+        lambda: (mine.copy("pdf") / "scripts/fill.sh").chmod(0o644),
+        lambda: shutil.rmtree(mine.copy("pdf")),
+        lambda: mine.run("approve", mine.id("notes"), "--yes"),
+    ):
+        is_quick()
+        assert is_quick()
+        change()
+        assert not is_quick()
+    assert tree(mine.copy("pdf")) == tree(upstream.folder / "skills/pdf")
+    forms.write_text("Worms.\n")
+    assert "forms.md (edited)" in mine.run("sync", code=1)
+
+
+def test_a_hook_is_printed_until_it_is_set_up(mine):
+    mine.run("install", SOURCE, "-s", "notes", "-a", "claude-code", "-y")
+    hook = json.loads(mine.run("sync").splitlines()[-1])
+    (mine.project / ".claude/settings.json").write_text(json.dumps(hook))
+    assert mine.run("sync") == "The installed skills equal the record.\n"
+    assert mine.run("sync", "--quiet") == ""
+
+
+def test_a_deleted_branch_still_restores_from_its_commit(mine, theirs, upstream):
+    git(upstream.folder, "branch", "old")
+    mine.install("notes", source=f"git+{SOURCE}@old")
+    git(upstream.folder, "branch", "-D", "old")
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    assert theirs.installed() == ["notes"]
