@@ -144,7 +144,7 @@ def test_without_an_agent_nothing_is_fetched(mine):
 
 
 def test_a_wrong_name_or_source_says_what_there_is_and_leaves_no_label(mine):
-    mine.install("x", source="https://github.com/acme/nothing.git", code=6)
+    mine.install("x", source="https://github.com/acme/nothing.git", code=5)
     assert mine.json("servers") == []
     assert "It has: notes, pdf." in mine.install("pfd", code=1)
 

@@ -105,7 +105,7 @@ def test_apply_keeps_equal_approvals_of_a_server_with_tools_that_is_down_with_no
     server.stop()
     with closing(sqlite3.connect(mine.home / "skillward.db")) as connection, connection:
         connection.execute("DELETE FROM held")
-    assert "Withdrew" not in mine.run("lock", "--apply", "--yes", code=6)
+    assert "Withdrew" not in mine.run("lock", "--apply", "--yes", code=5)
     server.start()
     mine.run("load", "docs:orders")
 
