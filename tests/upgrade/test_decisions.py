@@ -1,12 +1,15 @@
 """The released version's approvals and denials under today's rules for files, links, content and changes."""
 
+import hashlib
 import shutil
 
 import pytest
 
 from skillward import ApprovalNeeded, GrantNeeded, ServerUnreachable, SkillUnusable, SkillwardError
+from skillward.skill import frontmatter
 from skillward.skill.litter import is_litter
 from tests.support.publishing import commit
+from tests.support.skills import write_skill
 from tests.upgrade.released import State
 from tests.upgrade.sources import GUIDE, LINKED, LITTER, NEW_TERMS, NOTES, OLD_TERMS, POLICY, SCRIPT, write
 
@@ -177,3 +180,16 @@ async def test_what_was_cached_of_a_server_loads_while_it_is_down(released, sour
         assert await host.read("wiki:style", "guide.md") == GUIDE.encode()
         with pytest.raises(ServerUnreachable):
             await host.read("crm:returns", "notes.md")
+
+
+async def test_a_denial_knows_a_body_that_was_cached_under_any_name_and_description(released, sources):
+    query = "SELECT server_id, key FROM skills WHERE decision = 'denied' AND version LIKE '%phishing/SKILL.md%'"
+    [(server_id, key)] = released.query(query)
+    data = (sources.docs / "phishing/SKILL.md").read_bytes()
+    (cache := released.folder / "cache" / f"docs-{server_id}" / key).mkdir(parents=True)
+    (cache / hashlib.sha256(data).hexdigest()).write_bytes(data)
+    shutil.rmtree(sources.docs / "phishing")
+    write_skill(sources.docs, "worse", description="Something else.", body=frontmatter.split(data.decode()).body)
+    async with released.host() as host:
+        await host.refresh("docs")
+        assert "resembles the denied skill docs:phishing" in (await host.skill("docs:worse")).reason

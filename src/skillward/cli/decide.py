@@ -114,15 +114,19 @@ async def approve_command(
         if grants or tools or fingerprint:
             raise UsageError("--revoke approves nothing, so it takes no --grant, --tools or --fingerprint.")
         held = ids or [s.id for s in await host.list(label, refresh=False) if s.approvals]
-        return table(
-            (s.status.capitalize(), *_terms(s)) for s in await host.revoke(*held, grants=revoke, reason=reason)
-        )
+        revoked = await host.revoke(*held, grants=revoke, reason=reason)
+        tell(f"Took back {' and '.join(revoke)}. This remains:")
+        return table((skill.status.capitalize(), *_terms(skill)) for skill in revoked)
     if not yes and not has_terminal():
         raise UsageError("Without a terminal, `approve` needs --yes.")
     named = fingerprint and "sha256:" + fingerprint.removeprefix("sha256:")
     versions = await (_all_waiting(host, label) if label else host.shown_versions(*ids, fingerprint=named))
     if not versions:
         return None
+    registry = await host.registry()
+    for seen in versions:
+        if (known := registry.known(seen.id)) and known.candidate.status == "denied":
+            tell(f"{seen.id} was denied. Approving it by its id overturns that.", fg="yellow")
     if not yes:
         table((seen.id, seen.fingerprint) for seen in versions)
         if not confirm(f"Approve{''.join(f' with {grant}' for grant in grants)}?"):

@@ -31,7 +31,10 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, as_json
             await host.note_listed(found)
         if failure:
             code = max(code, failure.exit_code)
-            tell(f"{finished}: {failure.for_people()}{' Its skills are listed as last seen.' * bool(found)}", fg="red")
+            tell(
+                f"{finished}: {failure.for_people().rstrip('.')}.{' Its skills are listed as last seen.' * bool(found)}",
+                fg="red",
+            )
         else:
             _tell_notes(finished, host.server(finished).contact.notes, empty=not known)
     if as_json:

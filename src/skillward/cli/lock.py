@@ -85,7 +85,8 @@ async def _check(file: Path, root: Path) -> None:
             except SkillwardError as error:
                 failures.append(_failed(label, error))
     if differing:
-        raise SkillwardError(f"{differing:,} skill(s) no longer match {file}. Review them, then run `skillward lock`.")
+        remedy = "Review them, then run `skillward lock`. To stay with an earlier version, add its source at that ref."
+        raise SkillwardError(f"{differing:,} skill(s) no longer match {file}. {remedy}")
     if failures:
         raise type(failures[0])(f"{len(failures)} server(s) of {file} could not be checked.")
     say(f"{file} matches: {_counts(locked)}.")

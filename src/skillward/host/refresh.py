@@ -162,7 +162,9 @@ class Refresher:
             message = (
                 f"{server.label} has refused our credential, so nothing of it is delivered until it answers again."
             )
-            refusal = ServerUnreachable(f"{message} Now {error}.", rule="unauthorized", detail=error.detail)
+            refusal = ServerUnreachable(
+                f"{message} The latest failure: {error}.", rule="unauthorized", detail=error.detail
+            )
             state.refusals = {**state.refusals, server.id: refusal}
         if (contact := replace(last, error=one_line(error.for_people()), refused=refused or last.refused)) != last:
             await asyncio.to_thread(state.store.note_contact, server.id, contact)

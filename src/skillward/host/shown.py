@@ -84,7 +84,7 @@ async def versions(
                 registry.get(given)
         seen = shown[label].get(skill_id := skill.id if skill else given)
         if not (seen := naming(skill_id, fingerprint, seen) if fingerprint else seen):
-            remedy = f"Look at it with `skillward show {skill_id}`, or give its --fingerprint."
+            remedy = f"Run `skillward show {skill_id}`, or give its --fingerprint. A program passes the `Review`."
             message = f"You have not been shown {skill_id}, so nothing was approved. {remedy}"
             raise ApprovalNeeded(message)
         found.append(seen)

@@ -107,6 +107,10 @@ class Watch:
                     if not failures:
                         _log.warning("%s: %s", server.label, one_line(error.for_people()))
                     failures += 1
+                except Exception:  # A fault of ours must not end the watch in silence.
+                    if not failures:
+                        _log.exception("%s could not be refreshed.", server.label)
+                    failures += 1
                 link.watched = True
                 self._heard_from.add(server.id)
                 took = time.monotonic() - started

@@ -51,9 +51,13 @@ def examined(version: Version, files: Iterable[Verified]) -> Version:
         if file.code and not is_code(file.path):
             traits = replace(traits, code=tuple(sorted({*traits.code, file.path})))
         if file.path == SKILL_FILE and not traits.body:
-            body = frontmatter.split(file.data.decode()).body.encode().translate(None, _SPACING)
-            traits = replace(traits, body=digest_of(body) if body else "")
+            traits = replace(traits, body=body_digest(file.data))
     return version if traits == version.traits else replace(version, traits=traits)
+
+
+def body_digest(skill_file: bytes) -> str:
+    body = frontmatter.split(skill_file.decode()).body.encode().translate(None, _SPACING)
+    return digest_of(body) if body else ""
 
 
 def with_traits_of(stored: Version, observed: Version) -> Version:

@@ -14,6 +14,9 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import context, op
 
+from skillward.skill.frontmatter import FrontmatterError
+from skillward.trust.versions import body_digest
+
 revision = "0002"
 down_revision = "0001"
 
@@ -72,9 +75,11 @@ def upgrade() -> None:
                 terms = _terms(json.loads(row.approval), row.decision, record, migrated=row.server_id not in mcp)
                 columns = {"fingerprint": approved["fingerprint"], "version": row.approved_version, "terms": terms}
                 new_approvals.append({"skill_key": row.key, "position": 0, **columns})
+            cached = dict(_cached(cache / f"{label}-{row.server_id}" / row.key, versions))
             if row.decision == "denied":
-                new_denials.append(_denial(label, offered, decided.get(("deny", label, offered["uri"]), {})))
-            for digest, data in _cached(cache / f"{label}-{row.server_id}" / row.key, versions):
+                record = decided.get(("deny", label, offered["uri"]), {})
+                new_denials.append(_denial(label, _with_body(offered, cached), record))
+            for digest, data in cached.items():
                 connection.execute(held.insert(), {"skill_key": row.key, "digest": digest, "data": data})
         for table, values in ((approvals, new_approvals), (denials, new_denials)):
             if values:
@@ -124,6 +129,15 @@ def _denial(label: str, version: dict[str, Any], record: dict[str, Any]) -> dict
         "denial": json.dumps({"id": denial_id, "label": label, "version": version, **about}),
         "revision": 0,
     }
+
+
+def _with_body(version: dict[str, Any], cached: dict[str, bytes]) -> dict[str, Any]:
+    """So that a denial knows its text under another name and description."""
+    for file in version["entry"]["resources"] if cached and "entry" in version else ():
+        with suppress(KeyError, TypeError, ValueError, FrontmatterError):
+            if file["uri"] == version["uri"]:
+                return version | {"traits": {"body": body_digest(cached[file["digest"]])}}
+    return version
 
 
 def _cached(folder: Path, versions: list[dict[str, Any]]) -> Iterator[tuple[str, bytes]]:
