@@ -1,18 +1,30 @@
 """Where skills come from. A source holds the names of environment variables, never their values."""
 
+import re
 import shlex
 from typing import Literal
+from urllib.parse import quote, unquote
 
 import msgspec
 
-SourceKind = Literal["http", "stdio", "folder", "git"]
+SourceKind = Literal["http", "stdio", "folder", "git", "archive", "site"]
+
+ARCHIVE_SUFFIXES = (".zip", ".skill", ".tar.gz", ".tgz")
+WEB_URL = re.compile(r"(?P<origin>https?://(?:[^/?#]*@)?(?:www\.)?(?P<host>[^/?#]*))(?P<path>[^?#]*)", re.IGNORECASE)
+WELL_KNOWN = re.compile(r"/\.well-known/(?:agent-)?skills(?:/|/index\.json)?$")
+
+_REMOTE = re.compile(r"(?:(?P<scheme>\w+)://)?(?:(?P<user>[^/]*)@)?(?P<host>\[[^/]*\]|[^/:]*)(?P<rest>.*)", re.DOTALL)
+_USUAL_PORTS = {"ssh": ":22", "http": ":80", "https": ":443", "git": ":9418"}
 
 
 class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: SourceKind
     location: str = ""
-    """The MCP URL, the absolute folder, or the git URL without `git+` and `@REF`."""
+    """The URL of an MCP server, repository, archive or site, or the absolute path of a folder or archive."""
     ref: str | None = None
+    """A repository's branch, tag or commit, or the `sha256:HEX` that an archive must have."""
+    subdirectory: str | None = None
+    """The only folder of a repository that is read, with forward slashes."""
     command: tuple[str, ...] = ()
     """With an absolute program."""
     cwd: str | None = None
@@ -26,20 +38,83 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def address(self) -> str:
-        """The source as a person would type it."""
+        """The source as a person would type it. Parsing this gives the same source, and needs no request."""
         if self.kind == "stdio":
             return "-- " + shlex.join(self.command)
         if self.kind == "git":
-            return f"git+{self.location}" + (f"@{self.ref}" if self.ref else "")
-        return self.location
+            return _git_address(self.location, self.ref, self.subdirectory)
+        if self.kind == "archive":
+            is_plain = (url_kind(self.location) or self.kind) == self.kind and _has_no_other_reading(self.location)
+            pin = f"#{self.ref.replace(':', '=')}" if self.ref else ""
+            return f"{'' if is_plain else 'archive+'}{self.location}{pin}"
+        if self.kind == "folder" or url_kind(self.location) in (self.kind, None):
+            return self.location
+        return f"{'mcp' if self.kind == 'http' else self.kind}+{self.location}"
 
     @property
     def identity(self) -> tuple[object, ...]:
         """Two sources offer the same skills if this is equal. Credentials are no part of it."""
-        return self.kind, self.location, self.ref, self.command, self.cwd
+        return *self.publisher, self.ref
 
     @property
     def publisher(self) -> tuple[object, ...]:
-        """`identity` without the ref, and without the endings that git ignores. Decisions are bound to this."""
-        location = self.location.rstrip("/").removesuffix(".git").rstrip("/") if self.kind == "git" else self.location
-        return self.kind, location, self.command, self.cwd
+        """`identity` without the ref, and the same for every spelling of a repository. Decisions are bound to this."""
+        location = self.location
+        if self.kind == "git":
+            location = _repository(location)
+        elif self.kind == "site":
+            location = WELL_KNOWN.sub("", location).rstrip("/")
+        return self.kind, location, self.subdirectory, self.command, self.cwd
+
+
+def url_kind(text: str) -> SourceKind | None:
+    """What an http(s) URL is by its spelling alone. None for any other text."""
+    if not (url := WEB_URL.match(text)):
+        return None
+    host, path = url["host"].lower(), url["path"]
+    is_github = host.startswith("github.")
+    if re.search(r"/-/(?:tree|blob)/", path) or (is_github and re.match(r"/[^/]+/[^/]+/(?:tree|blob)/", path)):
+        return "git"
+    if host in ("github.com", "gitlab.com") and re.fullmatch(r"/[^/]+/[^/]+/?", path):  # Even one named `x.skill`.
+        return "git"
+    if path.lower().endswith(ARCHIVE_SUFFIXES):
+        return "archive"
+    if host == "github.com" or (host == "gitlab.com" and not path.startswith("/api/")):
+        return "git"
+    if re.search(r"\.git/?(?:@|$)", path):
+        return "git"
+    return "site" if WELL_KNOWN.search(path) or path.endswith("/index.json") else "http"
+
+
+def _has_no_other_reading(archive: str) -> bool:
+    return bool(WEB_URL.match(archive)) or archive.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def _git_address(url: str, ref: str | None, subdirectory: str | None) -> str:
+    """`@REF` where that has one reading. Otherwise `#ref=` says exactly where the URL ends."""
+    path = re.sub(r"^\w+://[^/]*|^[^/:]*:", "", url)
+    is_plain = not re.search(r"(?<!/)@|#", path + "/") and "#" not in (ref or "")
+    if ref and not path.endswith((".git", ".git/")):
+        is_plain = is_plain and "@" not in ref and path[-1:] not in ("", "/")
+    options = {} if is_plain else {"ref": ref or ""}
+    options |= {"subdirectory": subdirectory} if subdirectory else {}
+    fragment = "&".join(f"{name}={quote(value, '/@+', errors='surrogatepass')}" for name, value in options.items())
+    return f"git+{url}" + (f"@{ref}" if ref and is_plain else "") + (f"#{fragment}" if fragment else "")
+
+
+def _repository(url: str) -> str:
+    """A repository's host and path, without what differs between the ways to reach it."""
+    if url.startswith("file://"):
+        url = "/" + unquote(url).removeprefix("file://").partition("/")[2]
+    elif not url.startswith(("/", ".")) and (remote := _REMOTE.fullmatch(url)):
+        scheme, user, host, rest = remote["scheme"], remote["user"], remote["host"].lower(), remote["rest"]
+        if scheme:
+            port, _, path = rest.partition("/")
+            rest = f"{'' if port == _USUAL_PORTS.get(scheme.lower()) else port}/{path}"
+        else:
+            rest = "/" + rest.removeprefix(":").lstrip("/")
+        if host.removeprefix("www.") in ("github.com", "gitlab.com"):  # They ignore case.
+            host, rest = host.removeprefix("www."), rest.lower()
+        # Over SSH, a path may be relative to the home of any user but a forge's `git`.
+        url = (f"{user}@" if user not in (None, "git") and scheme in (None, "ssh") else "") + host + rest
+    return url.rstrip("/").removesuffix(".git").rstrip("/")

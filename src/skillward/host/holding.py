@@ -35,8 +35,9 @@ async def placed_and_examined(
     for uri, version in versions.items():
         if (place := places.get(uri)) and version.entry:
             traits = version.traits
-            if (traits.folder, traits.aliases, traits.left_out) != place:
-                placed[uri] = replace(version, traits=replace(traits, **place._asdict()))
+            if (traits.folder, traits.aliases, traits.left_out) != place[:3]:
+                where = {name: getattr(place, name) for name in ("folder", "aliases", "left_out")}
+                placed[uri] = replace(version, traits=replace(traits, **where))
             if traits.folder is None:
                 files = {path: file for path, file in version.entry.by_path().items() if may_hide_code(path)}
                 unexamined.append((placed[uri], files))

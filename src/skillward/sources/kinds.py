@@ -39,6 +39,8 @@ KINDS: dict[SourceKind, Kind] = {
     "stdio": Kind(_open_server, "revoke", mcp=True, child_process=True),
     "folder": Kind(_open_files, "stop"),
     "git": Kind(_open_files, "keep", answers_for_one=False),
+    "archive": Kind(_open_files, "keep", answers_for_one=False),
+    "site": Kind(_open_files, "keep", answers_for_one=False),
 }
 
 

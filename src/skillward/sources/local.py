@@ -16,7 +16,7 @@ from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.source import Source
 from skillward.sources.files.catalog import PublishedCatalog
 from skillward.sources.files.disk import ReadFailed
-from skillward.sources.files.placement import Placed
+from skillward.sources.files.placement import Placed, Placement
 from skillward.sources.files.scan import Scan
 from skillward.sources.files.scans import Snapshot
 from skillward.sources.files.single_skill_scan import SingleSkill, scan_single_skill
@@ -47,16 +47,18 @@ class LocalUpstream:
     async def listing(self) -> Listing:
         catalog = await self._rescanned()
         listed, snapshot = (await catalog.view(ANYONE)).listed, catalog.snapshot
-        placement = snapshot.placement
+        placement, scan = snapshot.placement, self._scan(snapshot)
+        with self._reading():
+            places = await asyncio.to_thread(_places, placement, scan)
         return Listing(
             declaration=await self.declaration(),
             form="extension",
             items=msgspec.to_builtins([offer.entry for offer in listed]),
             ttl_ms=self._ttl_ms,
             notes=tuple(f"{found.place}: {found.message}" for found in self.findings),
-            places={offer.entry.uri: _place(placement.served[offer.id], placement.aliases) for offer in listed},
+            places=places,
             unusable={uri: ("lfs-pointer", skill.lfs_problem) for uri, skill in placement.unusable.items()},
-            unreadable=tuple(map(as_unicode, self._scan(snapshot).unreadable)),
+            unreadable=tuple(map(as_unicode, scan.unreadable)),
         )
 
     async def get(self, uri: str) -> Any:
@@ -167,9 +169,22 @@ class LocalUpstream:
         return ServerUnreachable(f"The {self._source.kind} source cannot be read.", detail=detail)
 
 
-def _place(placed: Placed, aliases: Mapping[str, list[str]]) -> Place:
-    skill, others = placed.skill, aliases.get(placed.offer.entry.uri, ())
-    return Place(as_unicode(skill.folder), tuple(others), tuple(map(as_unicode, skill.left_out)))
+def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
+    """Modes are looked up now, since a scan takes over a skill whose bytes are unchanged. Blocks."""
+    tree = scan.tree
+    return {
+        placed.offer.entry.uri: Place(
+            folder=as_unicode(placed.skill.folder),
+            aliases=tuple(placement.aliases.get(placed.offer.entry.uri, ())),
+            left_out=tuple(map(as_unicode, placed.skill.left_out)),
+            executable=tuple(sorted(file.path for file in placed.files if tree.is_executable(file.location))),
+            author_head=placed.skill.author_head,
+            repaired=placed.skill.files[0].patch is not None,
+            origin=tree.origin(placed.skill.folder),
+        )
+        for placed in placement.served.values()
+        if placed.offer.listed
+    }
 
 
 def _read_files(

@@ -36,7 +36,7 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Place(NamedTuple):
-    """Where a folder or repository keeps one skill."""
+    """Where a source that is not an MCP server keeps one skill, and what its entry does not tell."""
 
     folder: str
     """Relative to the source's root, with forward slashes. Empty for the root itself."""
@@ -44,6 +44,19 @@ class Place(NamedTuple):
     """The URI that the skill would have at each other path that leads to the same folder."""
     left_out: tuple[str, ...] = ()
     """Files and folders in it, by their path in the skill, that git ignores or that hold a secret."""
+    executable: tuple[str, ...] = ()
+    """The files with the executable bit, by their path in the skill, sorted."""
+    author_head: str | None = None
+    """The author's `SKILL.md` through its closing `---` line, if it was repaired only in ways that clients do not need.
+
+    This followed by the served body is the author's file.
+    """
+    repaired: bool = False
+    """Whether the served `SKILL.md` differs from the author's bytes."""
+    plugin: str | None = None
+    """Its plugin in the source's Claude marketplace."""
+    origin: str | None = None
+    """A repository's full commit, or the `sha256:HEX` of an archive or of the skill's download from a site."""
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True):

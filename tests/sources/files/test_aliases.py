@@ -44,7 +44,8 @@ async def test_a_linked_skill_is_listed_once_at_its_real_path(tmp_path, kind, pa
         commit(tmp_path)
     source = f"git+file://{tmp_path}" if kind == "git" else tmp_path
     listing = await local(source).listing()
-    assert (listing.places, listing.notes) == ({uri("skills/pdf"): Place("skills/pdf", (uri(alias),))}, ())
+    places = {key: place._replace(origin=None) for key, place in listing.places.items()}
+    assert (places, listing.notes) == ({uri("skills/pdf"): Place("skills/pdf", (uri(alias),))}, ())
     assert listing.items == [await local(source).get(uri("skills/pdf"))]
     with pytest.raises(UnknownSkill):
         await local(source).get(uri(alias))

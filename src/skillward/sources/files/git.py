@@ -56,6 +56,7 @@ class GitTree(Tree):
         self._folders: dict[str, dict[str, Kind]] = {"": {}}
         self._blobs: dict[str, tuple[int, int, int]] = {}
         """The offset, size and stamp at each location."""
+        self._executable: set[str] = set()
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._seeking = threading.Lock()
         weakref.finalize(self, self._spool.close)
@@ -96,6 +97,8 @@ class GitTree(Tree):
             location, kind = "/" + os.fsdecode(path), _KINDS.get(mode, "file")
             folder, _, name = location.rpartition("/")
             self._folders.setdefault(folder, {})[name] = kind
+            if mode == b"100755":
+                self._executable.add(location)
             if length.isdigit():
                 size = int(length)
                 if blob not in offsets and size <= LIMITS.skill_bytes:
@@ -149,6 +152,12 @@ class GitTree(Tree):
 
     def stamp(self, location: str) -> int:
         return self._blobs[location][2]
+
+    def is_executable(self, location: str) -> bool:
+        return location in self._executable
+
+    def origin(self, folder: str) -> str:
+        return self.commit
 
 
 def _fetch_commit(git: Git, url: str, ref: str, advertised: bytes) -> str:

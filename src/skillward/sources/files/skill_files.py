@@ -9,7 +9,7 @@ import msgspec
 from skillward.limits import LIMITS, MIB
 from skillward.skill.entry import digest_of
 from skillward.skill.findings import Finding, Severity
-from skillward.skill.frontmatter import Fields
+from skillward.skill.frontmatter import Fields, split
 from skillward.skill.repair import BeyondRepair, Fault, locate, name_for, repair
 from skillward.skill.uri import SKILL_FILE, UriError, check_path, decode_path
 from skillward.sources.files.disk import ReadFailed, TooLarge
@@ -18,6 +18,7 @@ from skillward.sources.files.private import holds_private_key
 from skillward.sources.files.tree import Tree
 
 _LFS_FIX = "commit the file without LFS, or name a checkout in which `git lfs pull` has run as the source"
+_TOLERATED = {"allowed-tools-type", "compatibility-type", "compatibility-length", "metadata-type", "metadata-value"}
 
 
 class FoundFile(msgspec.Struct, frozen=True, gc=False):
@@ -72,6 +73,8 @@ class FoundSkill(msgspec.Struct, frozen=True, gc=False):
     """The files that we may not read, by their path from the root."""
     lfs_problem: str = ""
     """Which file is a git LFS pointer, if one is. Such a skill has its URI, but is not served."""
+    author_head: str | None = None
+    """The author's text before the body, if the only repairs are those that coding agents do not need."""
 
     @property
     def name(self) -> str:
@@ -125,6 +128,7 @@ class _Reader:
         self.unreadable: list[str] = []
         self._secrets: list[str] = []
         self._lfs_problem = ""
+        self._author_head: str | None = None
 
     def read(self, known: dict[str, FoundFile], strict: bool) -> FoundSkill:
         listing = self.found.listing
@@ -144,6 +148,8 @@ class _Reader:
             pointer = FoundFile(SKILL_FILE, location, self.tree.digest(raw), len(raw), stamp)
             return self._skill({"name": name_for(folder), "description": "Unknown."}, (pointer,))
         data, fields, faults = repair(raw, folder)
+        if faults and all(fault.rule in _TOLERATED for fault in faults):
+            self._author_head = "".join(split(raw.decode())._replace(body=""))
         if self.skill_file != SKILL_FILE:
             message, fix = f"the file is named {self.skill_file}", f"rename it to {SKILL_FILE}"
             faults += (Fault("skill-file-case", message, fix, 1, 1, f"served as {SKILL_FILE}"),)
@@ -187,6 +193,7 @@ class _Reader:
             (*self.found.left_out, *self._secrets),
             tuple(self.unreadable),
             self._lfs_problem,
+            self._author_head,
         )
 
     def _misplaced(self, raw: bytes, name: str, folder: str) -> tuple[Fault, ...]:

@@ -4,6 +4,7 @@ A *location* names a file within its tree with every symlink resolved. Nothing o
 """
 
 import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal
@@ -51,6 +52,14 @@ class Tree(ABC):
     @abstractmethod
     def stamp(self, location: str) -> int:
         """A number that changes with the file's content, or 0 if there is no telling."""
+
+    @abstractmethod
+    def is_executable(self, location: str) -> bool:
+        """Whether a file has the executable bit."""
+
+    def origin(self, folder: str) -> str | None:
+        """The commit or the download that a folder came from. `folder` is relative to the root."""
+        return None
 
     def digest(self, data: bytes) -> str:
         """What a scan records of a file's bytes."""
@@ -160,6 +169,10 @@ class DiskTree(Tree):
             return 0 if location in self._changed else disk.stamp_of(os.lstat(location))
         except OSError:  # The file is then read again, which sorts the error.
             return 0
+
+    def is_executable(self, location: str) -> bool:
+        status = disk.status_of(location)
+        return status is not None and bool(status.st_mode & stat.S_IXUSR)
 
     def blocks(self, path: str, mover: str) -> bool:
         try:
