@@ -8,8 +8,7 @@ TEST_TOOLS := $(TEST_TOOLS)|pytest[a-z-]*|ruff|tenacity|typer|types-pyyaml
 .PHONY: demo test test-lowest lint bench
 
 demo: $(VENV)/.product
-	@home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && \
-	SKILLWARD_HOME="$$home" SKILLWARD_DATABASE_URL= $(BIN)/skillward pilot --yes
+	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo/run.sh
 
 test: lint $(NODE_TOOLS)
 	$(BIN)/pytest -n auto --dist loadfile $(TESTS)

@@ -56,7 +56,8 @@ def installed(tmp_path_factory):
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name)
 def test_every_snippet_runs(page, installed, tmp_path):
     (tmp_path / "work").mkdir()
-    environment = os.environ | {"PATH": f"{installed}{os.pathsep}{os.environ['PATH']}"}
+    (tmp_path / "user").mkdir()
+    environment = os.environ | {"PATH": f"{installed}{os.pathsep}{os.environ['PATH']}", "HOME": str(tmp_path / "user")}
     for number, (language, text) in enumerate(snippets(page)):
         (script := tmp_path / f"snippet_{number}.{language[:2]}").write_text(text, "utf-8")
         run(*INTERPRETERS[language], script, cwd=tmp_path / "work", env=environment)
@@ -64,6 +65,13 @@ def test_every_snippet_runs(page, installed, tmp_path):
 
 def test_the_pilot_runs_outside_the_checkout(installed, tmp_path):
     assert run(installed / "skillward", "pilot", "--yes", cwd=tmp_path).startswith("# Skillward pilot: passed")
+
+
+def test_the_demo_installs_restores_and_denies(installed, tmp_path):
+    environment = {"PATH": f"{installed}{os.pathsep}{os.environ['PATH']}", "HOME": str(tmp_path)}
+    said = run("sh", ROOT / "examples/demo/run.sh", env=environment)
+    assert re.search(r"(?s)Review notes.*Installed.*\n\d+ words\n.*report its total.\n.*Denied.*uninstall", said)
+    assert not list(tmp_path.iterdir())
 
 
 def anchors(page):

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "$(cat "$@" | wc -w) words"
