@@ -1,5 +1,7 @@
 """`install` and `uninstall`: what is asked, what is approved, and what lands on disk."""
 
+import hashlib
+from pathlib import Path
 import json
 import shutil
 import subprocess
@@ -227,3 +229,29 @@ def test_a_marketplace_s_plugins_group_and_name_its_skills(mine, upstream):
     assert "Plugin office" in mine.run("install", SOURCE, typed=["office:pdf", "s"], code=3)
     mine.install(options=["--plugin", "office"])
     assert mine.installed() == ["pdf"]
+
+
+def test_a_skill_is_not_installed_into_itself(mine):
+    write_skill(mine.project.parent, "project")
+    assert "would lie in the skill itself" in mine.install(source=".", code=2)
+    assert mine.installed() == []
+
+
+def test_an_archive_is_locked_by_its_digest_and_a_clone_takes_no_other_content(mine, theirs, upstream, tmp_path):
+    archive = Path(shutil.make_archive(tmp_path / "skills", "gztar", upstream.folder / "skills"))
+    mine.install("pdf", source=archive)
+    assert tree(mine.copy("pdf")) == tree(upstream.folder / "skills/pdf")
+    assert mine.lock()["skills"]["pdf"]["archive"] == f"sha256:{hashlib.sha256(archive.read_bytes()).hexdigest()}"
+    upstream.write("pdf", {"forms.md": "Changed.\n"})
+    shutil.make_archive(tmp_path / "skills", "gztar", upstream.folder / "skills")
+    theirs.pull_from(mine)
+    assert "forms.md (changed)" in theirs.run("sync", "--yes", code=4)
+
+
+@pytest.mark.parametrize("source", ["acme/skills", "https://github.com/acme/skills/tree/main/skills/pdf"])
+def test_a_source_as_people_paste_it_restores_in_a_clone(mine, theirs, upstream, source):
+    mine.install("pdf", source=source)
+    upstream.write("pdf", {"forms.md": "Changed.\n"})
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    assert (theirs.installed(), tree(theirs.project)) == (["pdf"], tree(mine.project))

@@ -32,7 +32,7 @@ async def target(host: BaseHost, text: str, project: Project | None) -> Target:
     if label in servers and not path.startswith("//"):
         found = Target(label, text if path else None)
     else:
-        source = await identify_source(text)
+        source = await identify_source(text, confirm=False)  # The fetch follows at once.
         if KINDS[source.kind].mcp:
             raise mcp_refusal(source.address)
         same = [label for label, server in servers.items() if server.source.identity == source.identity]

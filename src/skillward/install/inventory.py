@@ -101,6 +101,10 @@ def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], l
         )
     if last:
         return Found(path=folder, name=name, state="edited", id=last.id, note=some_of(differences(folder, last.files)))
+    for server in registry.servers.values():
+        if server.source.location == os.path.realpath(folder) and (own := next(registry.skills(server.label), None)):
+            state: State = "denied" if own.status == "denied" else "unmanaged"
+            return Found(path=folder, name=name, state=state, id=own.id, note=f"it is a source, last seen {own.status}")
     return Found(path=folder, name=name, state="unmanaged", note=note)
 
 

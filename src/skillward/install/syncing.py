@@ -1,10 +1,11 @@
 """Install, uninstall and sync: each changes what a scope wants, and then makes the disk equal it."""
 
+from pathlib import Path
 import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from skillward.errors import SkillwardError, StoreError, UnknownSkill
+from skillward.errors import SkillwardError, StoreError, UnknownSkill, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
@@ -56,6 +57,7 @@ class Installation:
         for skill in skills:
             try:
                 registry.admit_copy(skill)
+                _check_outside(skill, parents)
                 if (owner := owners.setdefault(skill.name, skill.id)) != skill.id and _is_repinned(
                     registry, owner, skill
                 ):
@@ -156,6 +158,12 @@ class Installation:
                 Wish(skill_id, name, choice.agents, choice.also_as, skill if skill and skill.approval else None)
             )
         return wishes
+
+
+def _check_outside(skill: Skill, parents: Sequence[str]) -> None:
+    source, folder = skill.standing.server.source, skill.standing.version.traits.folder
+    if source.kind == "folder" and any(Path(at).is_relative_to(Path(source.location, folder or "")) for at in parents):
+        raise UsageError(f"A copy of {skill.id} would lie in the skill itself. Install it elsewhere, or give --global.")
 
 
 def _is_repinned(registry: Registry, installed_id: str, skill: Skill) -> bool:

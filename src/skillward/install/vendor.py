@@ -4,6 +4,8 @@ Every byte comes through `Host.read`, so it is approved, verified and recorded. 
 is put in place, and a copy is replaced only while it is just what its record says.
 """
 
+from skillward.install.writer import write_files
+from skillward.review.causes import some_of
 import asyncio
 import os
 import tempfile
@@ -29,7 +31,6 @@ from skillward.sources.local_skills import is_local_skill_folder
 from skillward.trust.admission import Admitted, check_copy
 
 _RECORD = ".origin.json"
-_MOST_EDITS = 10  # In one message.
 
 Outcome = Literal["copied", "updated", "unchanged"]
 
@@ -109,10 +110,9 @@ async def vendor(host: BaseHost, ids: Sequence[str], to: Path) -> list[Vendored]
 
 async def _admit(host: BaseHost, skill: Skill) -> Admitted:
     registry = host.last_registry
-    inner = (registry.at(skill.standing.server, file.uri) for file in (skill.entry.files if skill.approval else ()))
     try:
-        admitted = registry.admit(skill)
-        check_copy(admitted, [nested.standing for nested in inner if nested and nested.uri != skill.uri])
+        registry.admit(skill)  # Only the version in service is vendored.
+        admitted = registry.admit_copy(skill)
     except SkillwardError as error:
         await host.record_refusal("vendor", skill, error)
         raise
@@ -155,14 +155,11 @@ def _staging(to: Path) -> Iterator[Path]:
 
 
 async def _stage(host: BaseHost, copy: _Copy, place: Path) -> None:
-    async def stage_file(path: str) -> None:
-        data = await host.read(copy.skill, path, whole=True)
-        (place / path).parent.mkdir(parents=True, exist_ok=True)
-        # A manifest has no modes, and the exec grant is in force for a file that starts like this.
-        (place / path).touch(0o777 if data.startswith(b"#!") else 0o666, exist_ok=False)
-        (place / path).write_bytes(data)
-
-    await map_concurrently(stage_file, copy.files)
+    contents = await map_concurrently(lambda path: host.read(copy.skill, path, whole=True), copy.files)
+    files = dict(zip(copy.files, contents, strict=True))
+    # An MCP manifest has no modes, and the exec grant is in force for a file that starts like this.
+    scripts = {path for path, data in files.items() if data.startswith(b"#!")}
+    write_files(str(place), files, scripts.union(copy.skill.standing.version.traits.executable))
     skill = copy.skill
     source = portable(copy.admitted.standing.server.source, Path.cwd()).address
     origin = Origin(
@@ -188,11 +185,8 @@ def _outcome(copy: _Copy) -> Outcome:
         if known.get(path) not in found.get(path, ())
     ]
     if edits:
-        listed = ", ".join(edits[:_MOST_EDITS]) + (
-            f" and {more:,} more" if (more := len(edits) - _MOST_EDITS) > 0 else ""
-        )
         remedy = f"Undo them, or move that folder and its {_RECORD} away. Nothing was copied."
-        raise InTheWay(f"{copy.folder} has local changes: {listed}. {remedy}")
+        raise InTheWay(f"{copy.folder} has local changes: {some_of(edits)}. {remedy}")
     return "updated" if record else "copied"
 
 

@@ -1,5 +1,6 @@
-"""The skills that agents find on this machine. We read their names to report collisions, and never write there."""
+"""The skills that agents find on this machine. Their names are read to report collisions."""
 
+from skillward.sources.agents import AGENTS
 import os
 from collections import defaultdict
 from contextlib import suppress
@@ -10,23 +11,9 @@ from skillward.limits import LIMITS
 from skillward.skill import frontmatter
 from skillward.skill.uri import SKILL_FILE
 
-_AGENTS = (
-    "agents",
-    "agent",
-    "claude",
-    "codex",
-    "copilot",
-    "cursor",
-    "gemini",
-    "github",
-    "goose",
-    "opencode",
-    "windsurf",
-)
-_FOLDERS = [
-    *(f".{agent}/skills" for agent in _AGENTS),
-    *(f".config/{a}/skills" for a in ("agents", "goose", "opencode")),
-]
+# Some agents that Skillward does not install for have folders too.
+_OTHERS = (".agent/skills", ".copilot/skills", ".config/agents/skills", ".config/goose/skills", ".config/opencode/skills")
+_FOLDERS = sorted({*_OTHERS, *(folder for agent in AGENTS.values() for folder in agent.project_folders())})
 _ENDINGS = {tuple(folder.split("/")[-2:]) for folder in _FOLDERS}
 
 
