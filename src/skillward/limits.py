@@ -24,6 +24,19 @@ class Limits:
     repository_paths_bytes: int = 256 * MIB  # Two million paths. A tiny repository can unfold into billions.
     git_seconds: float = 300  # A shallow fetch of a large repository on a slow line.
     body_cache_bytes: int = 32 * MIB  # File contents in memory: the largest skill twice. Others are read again.
+    follow_seconds: float = 15  # Between two looks of `serve` at a branch, an archive or a site.
+    marketplace_bytes: int = 4 * MIB  # Thousands of plugins. A larger `marketplace.json` is ignored.
+
+    # Archives and sites
+    archive_bytes: int = 256 * MIB  # As downloaded: sixteen skills of the largest size, uncompressed.
+    unpacked_bytes: int = 1024 * MIB  # One archive's files, or one site's; 100,000 skills take about this much.
+    archive_entries: int = 100_000  # Files and folders; a few seconds to read.
+    archive_ratio: int = 100  # Unpacked to packed size, once past 32 MiB. Text reaches about ten.
+    site_index_bytes: int = 16 * MIB  # The most skills, each with the longest description.
+    site_skills: int = 10_000  # Each is a download.
+    download_seconds: float = 300  # One archive, or all of one site, on a slow line.
+    redirects: int = 5  # For one download. A release on a forge takes one or two.
+    probe_seconds: float = 3  # To tell a site from an MCP server, which may be down.
 
     # What a server can make us do
     reply_bytes: int = 100 * MIB  # A 16 MiB text file at JSON's worst, six bytes a character.
@@ -87,6 +100,8 @@ _ONLY_LOWER = ("skill_files", "skill_bytes")
 _OF_A_HOST = (
     *_ONLY_LOWER,
     *("repository_bytes", "repository_paths_bytes", "git_seconds", "body_cache_bytes"),
+    *("archive_bytes", "unpacked_bytes", "archive_entries", "archive_ratio", "site_index_bytes", "site_skills"),
+    *("download_seconds", "redirects", "probe_seconds"),
     *("reply_bytes", "reply_depth", "listing_pages", "listing_entries", "listing_bytes", "server_tools"),
     *("connect_seconds", "request_seconds", "listing_seconds", "tool_call_seconds"),
     *("fresh_min_seconds", "fresh_max_seconds", "part_chars", "instructions_chars", "image_bytes", "run_tools"),

@@ -23,6 +23,7 @@ from skillward.skill.inert import one_line
 from skillward.skill.uri import INDEX_URI
 from skillward.sources.files.catalog import PublishedCatalog
 from skillward.sources.files.dynamic import DynamicSkill
+from skillward.sources.parsing import published_source
 
 __all__ = ["DynamicSkill", "Publisher"]
 
@@ -35,7 +36,9 @@ def _log(finding: Finding) -> None:
 
 
 class Publisher(Extension):
-    """Publish folders, or git repositories as `git+URL[@REF]`, and keep them current while the server runs.
+    """Publish folders, repositories, archives or sites, and keep them current while the server runs.
+
+    Each source is spelled as for `skillward serve`. For `OWNER/REPO` or a tree URL, the repository is asked at once.
 
     Args:
         name: The origin that the tags around skill text give.
@@ -61,7 +64,7 @@ class Publisher(Extension):
         self._name, self._tools = name, tools
         self._catalog = partial(
             PublishedCatalog,
-            [os.fspath(source) for source in sources],
+            [published_source(source) for source in sources],
             strict=strict,
             unlisted=(unlisted,) if isinstance(unlisted, str) else tuple(unlisted),
             dynamic=tuple(dynamic),

@@ -44,7 +44,8 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.kind == "git":
             return _git_address(self.location, self.ref, self.subdirectory)
         if self.kind == "archive":
-            is_plain = (url_kind(self.location) or self.kind) == self.kind and _has_no_other_reading(self.location)
+            kind = url_kind(self.location)
+            is_plain = kind == "archive" if kind else self.location.lower().endswith(ARCHIVE_SUFFIXES)
             pin = f"#{self.ref.replace(':', '=')}" if self.ref else ""
             return f"{'' if is_plain else 'archive+'}{self.location}{pin}"
         if self.kind == "folder" or url_kind(self.location) in (self.kind, None):
@@ -86,14 +87,17 @@ def url_kind(text: str) -> SourceKind | None:
     return "site" if WELL_KNOWN.search(path) or path.endswith("/index.json") else "http"
 
 
-def _has_no_other_reading(archive: str) -> bool:
-    return bool(WEB_URL.match(archive)) or archive.lower().endswith(ARCHIVE_SUFFIXES)
+def archive_name(location: str) -> str:
+    """The name of an archive's file, without its suffix."""
+    path = unquote(url["path"]) if (url := WEB_URL.match(location)) else location
+    name = re.split(r"[/\\]", path)[-1]
+    return next((name[: -len(suffix)] for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), name)
 
 
 def _git_address(url: str, ref: str | None, subdirectory: str | None) -> str:
     """`@REF` where that has one reading. Otherwise `#ref=` says exactly where the URL ends."""
     path = re.sub(r"^\w+://[^/]*|^[^/:]*:", "", url)
-    is_plain = not re.search(r"(?<!/)@|#", path + "/") and "#" not in (ref or "")
+    is_plain = not re.search(r"(?<!/)@|\.git/@|#", path) and "#" not in (ref or "")
     if ref and not path.endswith((".git", ".git/")):
         is_plain = is_plain and "@" not in ref and path[-1:] not in ("", "/")
     options = {} if is_plain else {"ref": ref or ""}

@@ -14,6 +14,8 @@ from skillward.check.folder import check_folder
 from skillward.check.rules import RULES
 from skillward.check.server import check_source
 from skillward.skill.index import SCHEMA
+from skillward.sources.parsing import parse_source
+from tests.sources.web import web_server
 from tests.support.misbehaving import INDEX, Misbehaving, RpcError
 from tests.support.processes import require
 from tests.support.skills import skill_text, write_skill
@@ -71,6 +73,19 @@ def repository(*entries):
         for words in (["init"], ["add", "."], *entries, [*identity, "commit", "-m", "Add"]):
             subprocess.run([require("git"), "-C", root, *words], check=True, capture_output=True)
         return check_folder(f"git+{root.as_uri()}").findings
+
+    return check
+
+
+def marketplace(source):
+    return files({"../.claude-plugin/marketplace.json": json.dumps({"plugins": [{"name": "demo", "source": source}]})})
+
+
+def site(**change):
+    def check(root):
+        with web_server() as web:
+            web.index(web.skill("demo") | change)
+            return check_folder(parse_source(f"site+{web.url}")).findings
 
     return check
 
@@ -206,6 +221,10 @@ EXAMPLES = {
     ),
     "git-submodule": (repository(["update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib"]), repository()),
     "version-control": (files({".hg/store": ""}), SKILL),
+    "marketplace-invalid": (marketplace("../other"), marketplace("./")),
+    "plugin-elsewhere": (marketplace({"source": "github", "repo": "acme/skills"}), marketplace("./demo")),
+    "download-failed": (site(url="gone.md"), site()),
+    "download-refused": (site(type="archive"), site()),
     "link-missing": (
         skill(body="[a](gone.md)"),
         files({"docs/a b.md": "[x](../SKILL.md) [y](docs/)"}, body="[a](docs/a%20b.md#top) `[b](code.md)` [c](#top)"),

@@ -13,7 +13,7 @@ from skillward.check import jsontext
 from skillward.check.discovery import shared_names
 from skillward.check.documents import Document, recognise
 from skillward.check.jsontext import step
-from skillward.errors import ServerFault, UsageError
+from skillward.errors import ServerFault, ServerUnreachable, UsageError
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import UriError, path_within, root_of
 from skillward.source import Source
@@ -62,7 +62,7 @@ def read_side(data: bytes, called: str) -> Offering | Document:
 
 
 async def fetch_side(source: Source, *, credentials: Path | None = None) -> Offering:
-    """What a server lists, or what `serve` would list for a folder or repository. No file is fetched."""
+    """What a server lists, or what `serve` would list for any other source. No file of a server's is fetched."""
     from skillward.sources.kinds import open_upstream
 
     upstream = open_upstream(source, credentials=credentials)
@@ -71,6 +71,8 @@ async def fetch_side(source: Source, *, credentials: Path | None = None) -> Offe
         tools = await upstream.tools() if source.kind in ("http", "stdio") else None
     finally:
         await upstream.close()
+    if source.kind == "site" and listing.unreadable:  # Its skill would pass for one that was removed.
+        raise ServerUnreachable(f"The site's skill {listing.unreadable[0]} could not be downloaded.")
     if listing.form is None and not tools:
         raise ServerFault("The server has neither skills nor tools to compare.")
     return Offering(listing.items, listing.form == "index", tools)

@@ -1,4 +1,4 @@
-"""Check a folder or a git repository, through the scan that `serve` makes of it. Nothing here imports the SDK."""
+"""Check any source but an MCP server, through the scan that `serve` makes of it. Nothing here imports the SDK."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,8 +14,10 @@ from skillward.skill.findings import Finding
 from skillward.skill.repair import locate
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.files.disk import TooLarge
+from skillward.sources.files.fetching import fetch_tree
 from skillward.sources.files.placement import place
 from skillward.sources.files.scan import Scan, existing_folder, scan_tree
+from skillward.sources.files.scans import Published, folder_or_fetched
 from skillward.sources.files.skill_files import FoundSkill
 from skillward.sources.files.tree import DiskTree
 from skillward.sources.files.walk import ancestors
@@ -51,21 +53,21 @@ class _SiftedTree(DiskTree):
         return _NO_DIGEST
 
 
-def scan_source(source: str, progress: Progress = lambda done, total: None, disk: type[DiskTree] = DiskTree) -> Scan:
-    """`source` is a folder, or `git+URL[@REF]`."""
+def scan_source(
+    source: Published, progress: Progress = lambda done, total: None, disk: type[DiskTree] = DiskTree
+) -> Scan:
     folders = count()
 
     def checkpoint() -> None:
         progress(next(folders), None)
 
-    if not source.startswith("git+"):
+    source = folder_or_fetched(source)
+    if isinstance(source, str):
         return scan_tree(disk(existing_folder(source), shown=source), checkpoint=checkpoint)
-    from skillward.sources.files.git import GitTree
-
-    return scan_tree(GitTree.fetch(source, None, checkpoint), checkpoint=checkpoint)
+    return scan_tree(fetch_tree(source, None, checkpoint), checkpoint=checkpoint)
 
 
-def check_folder(source: str, progress: Progress = lambda done, total: None) -> Checked:
+def check_folder(source: Published, progress: Progress = lambda done, total: None) -> Checked:
     scan = scan_source(source, progress, _SiftedTree)
     tree = scan.tree
     shown = {folder: tree.show(f"{folder}/{skill.skill_file}".lstrip("/")) for folder, skill in scan.found.items()}
@@ -90,6 +92,7 @@ def check_folder(source: str, progress: Progress = lambda done, total: None) -> 
     found.sort(key=lambda known: (known.file, known.line or 0, known.column or 0, known.rule))
     found += budget_findings([(skill.name, skill.fields["description"]) for skill in scan.skills], tree.show(""))
     skills = sum(1 for skill in scan.found.values() if skill.files or skill.findings)
+    skills += len(tree.unusable) + len(tree.unreadable)
     if not skills:
         found.append(finding("no-skills", f"there is no {SKILL_FILE} here", tree.show("")))
     return Checked(found, skills, len(seen))

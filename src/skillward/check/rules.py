@@ -76,6 +76,10 @@ SECTIONS: dict[str, dict[str, Rule]] = {
         "git-ignored": _note("Git ignores a skill's file, so it is left out", "track it in git to serve it"),
         "git-submodule": _note("A submodule is left out", "check its repository as a target of its own"),
         "version-control": _note("A skill's version history is left out", "nothing, unless the skill needs it"),
+        "marketplace-invalid": _warning("marketplace.json, or a plugin in it, is ignored", "correct the file"),
+        "plugin-elsewhere": _note("A marketplace's plugin is in another source", "check that source as a target too"),
+        "download-failed": _error("A site's skill could not be downloaded", "serve the file that the index names"),
+        "download-refused": _error("A site's download is malformed, unsafe or too large", "publish it again"),
     },
     "Content": {
         "link-missing": _warning("A link leads to no served file", "add the file, or correct the link"),

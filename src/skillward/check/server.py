@@ -38,9 +38,9 @@ _FIRST_WITH_HINTS = "2026-07-28"
 
 
 async def check_source(source: Source, *, credentials: Path | None = None) -> list[Finding]:
-    """The findings in a folder, a repository or a server. `credentials` is the folder of OAuth tokens."""
-    if source.kind in ("folder", "git"):
-        return (await asyncio.to_thread(check_folder, source.address)).findings
+    """The findings in a source of any kind. `credentials` is the folder of OAuth tokens."""
+    if source.kind not in ("http", "stdio"):
+        return (await asyncio.to_thread(check_folder, source)).findings
     return (await check_server(source, credentials=credentials)).findings
 
 

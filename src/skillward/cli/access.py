@@ -88,8 +88,9 @@ async def _registered(host: BaseHost, skill_id: str | None) -> tuple[dict[str, s
 
 async def _published(sources: tuple[str, ...], skill_id: str | None) -> tuple[dict[str, str], View]:
     from skillward.sources.files.catalog import PublishedCatalog
+    from skillward.sources.parsing import published_source
 
-    view = await PublishedCatalog(sources).view(ANYONE)
+    view = await PublishedCatalog([published_source(source) for source in sources]).view(ANYONE)
     if skill_id and skill_id not in view.by_id:
         raise UnknownSkill(f"There is no skill {skill_id!r:.200}. Leave out ID to see the ids.")
     return dict.fromkeys([skill_id] if skill_id else view.by_id, "published"), view

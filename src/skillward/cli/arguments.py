@@ -35,6 +35,27 @@ def secret_options(command: Command) -> Command:
     return command
 
 
+async def source_from_arguments(
+    text: str | None,
+    command: Sequence[str],
+    *,
+    token_env: str | None,
+    header_env: Sequence[str],
+    env: Sequence[str],
+    oauth: bool = False,
+) -> "Source":
+    """SOURCE or `-- COMMAND…`, with its secrets. A URL that comes with credentials is an MCP server's."""
+    from msgspec.structs import replace
+
+    from skillward.sources.parsing import identify_source, parse_source
+
+    if text is None or command:
+        source = parse_source(text, command=command)
+    else:
+        source = await identify_source(text, probe=not (token_env or header_env or oauth))
+    return replace(with_secrets(source, token_env=token_env, header_env=header_env, env=env), oauth=oauth)
+
+
 def with_secrets(source: "Source", *, token_env: str | None, header_env: Sequence[str], env: Sequence[str]) -> "Source":
     from msgspec.structs import replace
 

@@ -1,12 +1,13 @@
 """`skillward check`. A folder check loads neither the SDK nor an event loop, so both are imported where needed."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import click
 
@@ -19,10 +20,10 @@ from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
+from skillward.source import ARCHIVE_SUFFIXES, Source
 
-if TYPE_CHECKING:
-    from skillward.source import Source
-
+Target = Source | str
+"""A string is the path of a folder or a document as it was given, or `-`."""
 T = TypeVar("T")
 _QUIET_SECONDS = 0.5  # A check that ends sooner needs no progress line.
 
@@ -41,29 +42,40 @@ def finish(failed: bool) -> NoReturn:
     sys.exit(int(failed))
 
 
-def is_url(target: str) -> bool:
-    return target.lower().startswith(("http://", "https://"))
-
-
-def source_of(
-    target: str | Sequence[str], token_env: str | None, header_env: Sequence[str], env: tuple[str, ...]
-) -> "Source":
-    """A target, or the words of a command, with those of the options that are for its kind."""
-    from skillward.sources.parsing import check_source, parse_source
-
-    if not isinstance(target, str):
-        return with_secrets(parse_source(command=target), token_env=None, header_env=(), env=env)
-    source = parse_source(target)
-    if source.kind == "http":
-        check_source(source := with_secrets(source, token_env=token_env, header_env=header_env, env=()))
-    return source
-
-
-def refuse_idle_options(targets: Sequence[str], command: Sequence[str], options: dict[str, Any]) -> None:
-    if (options["token_env"] or options["header_env"]) and sum(map(is_url, targets)) != 1:
+def identify_targets(targets: Sequence[str], command: Sequence[str], access: dict[str, Any]) -> list[Target]:
+    """Each with those of the options that are for its kind."""
+    token_env, header_env = access["token_env"], access["header_env"]
+    signs_in = bool(token_env or header_env)
+    found = [_identify(folder_for_skill_file(target), probe=not signs_in) for target in targets]
+    urls = [target for target in found if not isinstance(target, str) and target.kind == "http"]
+    if signs_in and len(urls) != 1:
         raise UsageError("--token-env and --header-env need exactly one MCP URL, so that no other gets the secret.")
-    if options["env"] and not command:
+    if access["env"] and not command:
         raise UsageError("--env is for a server that is a command.")
+    if urls or command:
+        from skillward.sources.parsing import check_source, parse_source
+
+        for url in urls:
+            found[found.index(url)] = signed = with_secrets(url, token_env=token_env, header_env=header_env, env=())
+            check_source(signed)
+        if command:
+            found.append(with_secrets(parse_source(command=command), token_env=None, header_env=(), env=access["env"]))
+    return found
+
+
+def _identify(target: str, *, probe: bool) -> Target:
+    is_document = target == "-" or (os.path.exists(target) and not target.lower().endswith(ARCHIVE_SUFFIXES))
+    if is_document or os.path.isdir(target):
+        return target
+    if not re.search("[:#]", target) and not target.lower().endswith(ARCHIVE_SUFFIXES):
+        is_file = target.lower().endswith((".json", ".md")) and not target.endswith("/SKILL.md")
+        if is_file or "/" not in target or target.startswith((".", "/")):
+            raise UsageError(f"There is no file or folder {target!r}.")
+    import asyncio
+
+    from skillward.sources.parsing import identify_source
+
+    return asyncio.run(identify_source(target, probe=probe))
 
 
 def read_document(path: str) -> bytes:
@@ -103,29 +115,28 @@ def check_command(
 ) -> None:
     """Find what breaks a skill, a server or a JSON document. Errors exit 1, and warnings alone exit 0.
 
-    TARGET is a folder (or its SKILL.md), git+URL[@REF], an MCP URL, a JSON file, `-` for JSON on standard input, or
-    `-- COMMAND...` for a stdio server.
+    TARGET is a folder (or its SKILL.md), a repository, an archive, a site, an MCP URL, a JSON file, `-` for JSON on
+    standard input, or `-- COMMAND...` for a stdio server.
     """
     targets = tuple(dict.fromkeys(map(folder_for_skill_file, targets)))
-    everything: list[str | Sequence[str]] = [*targets, *([command] if command else [])]
-    if not everything:
-        raise UsageError("Give a TARGET: a folder, git+URL[@REF], an MCP URL, a JSON file, or -- COMMAND.")
+    if not targets and not command:
+        raise UsageError("Give a TARGET: a folder, a repository, an archive, a URL, a JSON file, or -- COMMAND.")
     if unknown := [rule for rule in ignore if rule not in RULES]:
         raise UsageError(f"There is no rule {unknown[0]!r}. A finding ends in the name of its rule.")
-    refuse_idle_options(targets, command, access)
     sampled = bool(schema or tool or arguments or result or call)
+    if (fix or diff) and (command or sampled or not all(map(os.path.isdir, targets))):
+        raise UsageError("--fix and --diff work on folders on disk.")
+    everything = identify_targets(targets, command, access)
     if fix or diff:
-        if command or sampled or not all(map(os.path.isdir, targets)):
-            raise UsageError("--fix and --diff work on folders on disk.")
         if diff and form != "text":
             raise UsageError("--diff prints a diff, so it takes no --format.")
         pending = [_repair(target, write=not diff) for target in targets]
         if diff:
             finish(any(pending))
     if sampled:
-        checks = [Checked(_check_samples(t, schema, tool, arguments, result, call, access), 0, 0) for t in everything]
+        checks = [Checked(_check_samples(t, schema, tool, arguments, result, call), 0, 0) for t in everything]
     else:
-        checks = [_check(target, access) for target in everything]
+        checks = [_check(target) for target in everything]
     findings = [found for checked in checks for found in checked.findings if found.rule not in ignore]
     if form == "text":
         click.echo(report.as_text(findings, colour=sys.stdout.isatty() and "NO_COLOR" not in os.environ), nl=False)
@@ -142,17 +153,17 @@ def folder_for_skill_file(target: str) -> str:
     return (os.path.dirname(target) or ".") if is_skill_file else target
 
 
-def _is_server(target: str | Sequence[str]) -> bool:
-    return not isinstance(target, str) or is_url(target)
+def _is_server(target: Target) -> bool:
+    return isinstance(target, Source) and target.kind in ("http", "stdio")
 
 
-def _check(target: str | Sequence[str], access: dict[str, Any]) -> Checked:
-    if not isinstance(target, str) or is_url(target):
+def _check(target: Target) -> Checked:
+    if isinstance(target, Source) and _is_server(target):
         from skillward.check.server import check_server
 
         with _progress() as progress:
-            return run_async(check_server(source_of(target, **access), progress=progress))
-    if os.path.isdir(target) or target.startswith("git+"):
+            return run_async(check_server(target, progress=progress))
+    if isinstance(target, Source) or os.path.isdir(target):
         with _progress() as progress, gc_paused():
             return check_folder(target, progress)
     if target.lower().endswith(".md") and os.path.exists(target):
@@ -163,13 +174,12 @@ def _check(target: str | Sequence[str], access: dict[str, Any]) -> Checked:
 
 
 def _check_samples(
-    target: str | Sequence[str],
+    target: Target,
     schema: str | None,
     tool: str | None,
     arguments: str | None,
     result: str | None,
     call: bool,
-    access: dict[str, Any],
 ) -> list[Finding]:
     from skillward.check.documents import check_sample, select_tool
 
@@ -178,11 +188,11 @@ def _check_samples(
     if call and not (tool and _is_server(target)):
         raise UsageError("--call needs a server, and the name of a tool in --tool.")
     given, returned = ((path, read_document(path)) if path else None for path in (arguments, result))
-    if _is_server(target) and not schema:
+    if isinstance(target, Source) and _is_server(target) and not schema:
         from skillward.check.server import check_call
 
-        return run_async(check_call(source_of(target, **access), tool, given, returned, call))
-    if not isinstance(target, str) or is_url(target) or os.path.isdir(target):
+        return run_async(check_call(target, tool, given, returned, call))
+    if isinstance(target, Source) or os.path.isdir(target):
         raise UsageError("With --schema TARGET is a JSON file. With --arguments or --result it may also be a server.")
     if schema:
         return check_sample(read_document(target), select_tool(read_document(schema), tool), name=target)

@@ -1,7 +1,7 @@
 """`skillward diff`."""
 
 import os
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,17 +10,10 @@ from skillward.check.compare import Difference, Offering, compare, fetch_side, r
 from skillward.check.documents import Document
 from skillward.check.rules import counted
 from skillward.cli.arguments import TakesCommand, secret_options
-from skillward.cli.check import (
-    finish,
-    folder_for_skill_file,
-    is_url,
-    read_document,
-    refuse_idle_options,
-    run_async,
-    source_of,
-)
+from skillward.cli.check import Target, finish, identify_targets, read_document, run_async
 from skillward.cli.terminal import say, tell, to_json
 from skillward.errors import UsageError
+from skillward.sources.parsing import parse_source
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
 _SHOWN_CHARS = 160
@@ -33,14 +26,12 @@ _SHOWN_CHARS = 160
 def diff_command(targets: tuple[str, ...], command: tuple[str, ...], form: str, **access: Any) -> None:
     """Compare A with B by meaning. Exits 1 if they differ.
 
-    Each is a folder, git+URL[@REF], an MCP URL, or a saved listing, index or other JSON file. B may also be
-    `-- COMMAND...` for a stdio server.
+    Each is a folder, a repository, an archive, a site, an MCP URL, or a saved listing, index or other JSON file. B may
+    also be `-- COMMAND...` for a stdio server.
     """
-    sides: list[str | Sequence[str]] = [*map(folder_for_skill_file, targets), *([command] if command else [])]
-    if len(sides) != 2:
-        raise UsageError(f"Give two things to compare, not {len(sides)}.")
-    refuse_idle_options(targets, command, access)
-    differences = compare(*(_side(side, access) for side in sides))
+    if (sides := len(targets) + bool(command)) != 2:
+        raise UsageError(f"Give two things to compare, not {sides}.")
+    differences = compare(*map(_side, identify_targets(targets, command, access)))
     if form == "json":
         click.echo(to_json([difference._asdict() for difference in differences]))
     else:
@@ -50,10 +41,10 @@ def diff_command(targets: tuple[str, ...], command: tuple[str, ...], form: str, 
     finish(bool(differences))
 
 
-def _side(target: str | Sequence[str], access: dict[str, Any]) -> Offering | Document:
-    if isinstance(target, str) and not (is_url(target) or target.startswith("git+") or os.path.isdir(target)):
+def _side(target: Target) -> Offering | Document:
+    if isinstance(target, str) and not os.path.isdir(target):
         return read_side(read_document(target), target)
-    return run_async(fetch_side(source_of(target, **access)))
+    return run_async(fetch_side(parse_source(Path(target)) if isinstance(target, str) else target))
 
 
 def _show(difference: Difference) -> None:

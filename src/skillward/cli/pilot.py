@@ -13,14 +13,13 @@ from skillward.check.model import Model
 from skillward.check.pilot.acceptance import EXAMPLE, Plan, run_pilot
 from skillward.check.pilot.report import Report, Step, Trial, markdown
 from skillward.check.pilot.task import read_task
-from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
+from skillward.cli.arguments import TakesCommand, secret_options, source_from_arguments
 from skillward.cli.show import print_review
 from skillward.cli.terminal import ask, confirm, has_terminal, tell, with_host
 from skillward.errors import SkillwardError, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
 from skillward.skill.entry import digest_of
-from skillward.sources.parsing import parse_source
 from skillward.store.audit.chain import Record
 
 _VERDICTS = {"b": "better with the skill", "s": "the same", "w": "worse with the skill"}
@@ -54,7 +53,7 @@ async def pilot_command(
         raise UsageError(f"There is no folder {file.parent} for the report.")
     requests = task and read_task(EXAMPLE / "task.json" if task == "example" else Path(task))
     plan = Plan(
-        source=with_secrets(parse_source(source, command=command), **secrets) if source or command else None,
+        source=await source_from_arguments(source, command, **secrets) if source or command else None,
         actor=host.actor,
         decide=None if yes else _decide,
         announce=_announce,

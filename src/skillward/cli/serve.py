@@ -23,12 +23,15 @@ def _counted(count: int, noun: str) -> str:
 
 
 @click.command("serve")
-@click.argument("sources", metavar="FOLDER_OR_GIT...", nargs=-1, required=True)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @team_options(labelled=False)
 @click.option("--public", is_flag=True, help="Let anyone who can reach --http read, with no sign-in.")
 @click.option("--strict", is_flag=True, help="Repair nothing: leave out each skill that breaks the format.")
 def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, strict: bool) -> None:
-    """Publish folders, or git repositories as git+URL[@REF], over MCP. Edits on disk show at once."""
+    """Publish skills over MCP. Edits on disk show at once, and a branch, archive or site is followed.
+
+    SOURCE is a folder, OWNER/REPO[/PATH][@REF], a repository's URL, a .zip, .skill or .tar.gz, or a site.
+    """
     if team:
         if public and team.sign_in:
             raise UsageError("--public lets anyone read. It cannot go with --sign-in, --access or --issuer.")
@@ -36,7 +39,9 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
         tokens_exist = team.sign_in is not False and not public and _tokens_exist(needed=bool(team.sign_in))
         settings = team.decided(tokens_exist=tokens_exist, public=public, remedy=remedy)
     from skillward.sources.files.catalog import PublishedCatalog
+    from skillward.sources.parsing import published_source
 
+    published = [published_source(source) for source in sources]
     severities: Counter[str] = Counter()
 
     def report(finding: Finding) -> None:
@@ -49,7 +54,7 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
         skills = _counted(len(view.listed), "skill")
         _log.info("Serving %s%s.%s", skills, f" ({found})" if found else "", advice, extra={"event": "serving"})
 
-    catalog = PublishedCatalog(sources, strict=strict, report=report)
+    catalog = PublishedCatalog(published, strict=strict, report=report)
     from skillward.server.runtime.run import (  # Last, so that a wrong source is refused without a wait.
         Service,
         run,
@@ -63,7 +68,7 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
     def service(worker: int) -> Service:
         mine = catalog
         if settings.workers > 1:  # They share the key to handles and no open file, and the first reports for all.
-            mine = PublishedCatalog(sources, strict=strict, report=None if worker else report)
+            mine = PublishedCatalog(published, strict=strict, report=None if worker else report)
             mine.secret = catalog.secret
         if not settings.sign_in:
             return Service(mine, None, None if worker else summarise)

@@ -6,11 +6,10 @@ from typing import Any, Literal
 import click
 import msgspec
 
-from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
+from skillward.cli.arguments import TakesCommand, secret_options, source_from_arguments
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import SkillwardError, UsageError
 from skillward.host.host import BaseHost
-from skillward.sources.parsing import parse_source
 
 
 @click.command(cls=TakesCommand)
@@ -21,7 +20,7 @@ from skillward.sources.parsing import parse_source
 @click.option(
     "--on-change",
     type=click.Choice(["keep", "stop"]),
-    help="Keep the approved version in service when it changes, or stop it.  [default: git keeps, a folder stops]",
+    help="Keep the approved version in service when it changes, or stop it.  [default: only a folder stops]",
 )
 @click.option("--reset", is_flag=True, help="Forget the options of an earlier `add` of this label.")
 @click.option(
@@ -41,8 +40,9 @@ async def add_command(
 ) -> None:
     """Register a server under LABEL, a name of your choice.
 
-    SOURCE is an MCP URL, a folder, git+URL[@REF], or `-- COMMAND...` for a stdio server. Secrets are given by the
-    name of an environment variable, and are never stored.
+    SOURCE is a folder, OWNER/REPO[/PATH][@REF] on GitHub, the URL of a repository or of a folder in one, a .zip, .skill
+    or .tar.gz file or URL, a site, an MCP URL, or `-- COMMAND...` for a stdio server. Secrets are given by the name
+    of an environment variable, and are never stored.
 
     Adding a label again keeps its decisions and every option that you do not give. With the same repository at
     another ref, it moves the pin.
@@ -53,9 +53,9 @@ async def add_command(
         return await _import(host, file, label)
     if label is None:
         raise UsageError("Give a LABEL and a SOURCE, or --from FILE.")
-    parsed = with_secrets(parse_source(source, command=command), **secrets)
+    parsed = await source_from_arguments(source, command, oauth=oauth, **secrets)
     again = any(server.label == label for server in host.servers())
-    added = await host.add(label, msgspec.structs.replace(parsed, oauth=oauth), on_change=on_change, reset=reset)
+    added = await host.add(label, parsed, on_change=on_change, reset=reset)
     done = f"{label} is now {added.source.address}, with its decisions kept" if again else f"Added {label}"
     tell(f"{done}. Next: skillward {'login' if oauth else 'list'} {label}")
     return None

@@ -28,7 +28,7 @@ from skillward.limits import LIMITS, Limits, check_host_limits
 from skillward.skill.inert import one_line
 from skillward.source import Source
 from skillward.sources.local_skills import is_local_skill_folder, local_skills
-from skillward.sources.parsing import parse_source
+from skillward.sources.parsing import identify_source, parse_source
 from skillward.sources.upstream import Progress
 from skillward.store.audit import chain
 from skillward.store.audit.chain import Chain, Record
@@ -96,13 +96,13 @@ class BaseHost:
         on_change: Literal["keep", "stop"] | None = None,
         reset: bool = False,
     ) -> Server:
-        """Register a `Source`, an MCP URL, a folder, `git+URL[@REF]`, or a stdio server's command as a list.
+        """Register a `Source`, any SOURCE that `skillward add` takes, or a stdio server's command as a list.
 
         Adding a label again can move a repository to another ref. Its decisions stay, and so does each option that is
         not given, unless `reset`.
         """
         if isinstance(source, str | os.PathLike):
-            source = parse_source(source)
+            source = await identify_source(source, limits=self.limits)
         elif not isinstance(source, Source):
             source = parse_source(command=source)
         await asyncio.to_thread(servers.add, self._state, label, source, on_change, reset, self.actor)

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skillward.errors import UsageError
-from skillward.source import Source
+from skillward.source import WEB_URL, Source
 from skillward.sources.parsing import check_source, parse_source
 
 _ROOT = "${LOCK_DIR}"
@@ -32,7 +32,12 @@ def local(source: Source, root: Path) -> Source:
             raise UsageError("Its command is empty or has a NUL character.")
         found = replace(parse_source(command=words), cwd=_anchored(source.cwd or ".", root, "."))
     else:
-        found = parse_source(replace(source, location=_anchored(source.location, root, ".")).address)
+        location = _anchored(source.location, root, ".")
+        if source.kind == "archive" and not (WEB_URL.match(location) or os.path.isabs(location)):
+            raise UsageError("Its archive is neither a URL nor a path that starts with / or ./.")
+        # With the prefix, an archive that this checkout lacks is a source that cannot be read, not a wrong lockfile.
+        address = replace(source, location=location).address
+        found = parse_source(f"archive+{address.removeprefix('archive+')}" if source.kind == "archive" else address)
     if found.kind != source.kind:
         raise UsageError(f"Its address is not of the kind {source.kind}.")
     found = replace(found, env=source.env, token_env=source.token_env, header_env=source.header_env, oauth=source.oauth)

@@ -1,4 +1,4 @@
-"""Folders and git repositories as an `Upstream`. They are read in process, without the SDK."""
+"""Folders, repositories, archives and sites as an `Upstream`. They are read in process, without the SDK."""
 
 import asyncio
 import time
@@ -11,6 +11,7 @@ import msgspec
 from skillward.catalog.catalog import ANYONE
 from skillward.errors import ServerFault, ServerUnreachable, UnknownSkill, UsageError
 from skillward.limits import Limits
+from skillward.rules import Rule
 from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.source import Source
@@ -31,7 +32,7 @@ class LocalUpstream:
 
     def __init__(self, source: Source, limits: Limits) -> None:
         self._source, self._limits = source, limits
-        self._ttl_ms = int(limits.fresh_max_seconds * 1000) if source.kind == "git" else 0
+        self._ttl_ms = 0 if source.kind == "folder" else int(limits.fresh_max_seconds * 1000)
         self._catalog: PublishedCatalog | None = None
         self._single: SingleSkill | None = None  # The last skill that was scanned alone.
         self._folders: dict[str, str] = {}  # By URI, where a whole scan last saw each skill.
@@ -57,7 +58,7 @@ class LocalUpstream:
             ttl_ms=self._ttl_ms,
             notes=tuple(f"{found.place}: {found.message}" for found in self.findings),
             places=places,
-            unusable={uri: ("lfs-pointer", skill.lfs_problem) for uri, skill in placement.unusable.items()},
+            unusable=_unusable(placement, scan),
             unreadable=tuple(map(as_unicode, scan.unreadable)),
         )
 
@@ -66,8 +67,8 @@ class LocalUpstream:
             self._single = single
             return msgspec.to_builtins(single.placed.offer.entry)
         snapshot = (await self._rescanned()).snapshot
-        if unusable := snapshot.placement.unusable.get(uri):
-            raise UnknownSkill("The source cannot serve this skill.", rule="lfs-pointer", detail=unusable.lfs_problem)
+        if unusable := _unusable(snapshot.placement, self._scan(snapshot)).get(uri):
+            raise UnknownSkill("The source cannot serve this skill.", rule=unusable[0], detail=unusable[1])
         placed = snapshot.placement.served.get(skill_path(uri))
         if not placed or placed.offer.listed:
             self._check_readable(uri, self._scan(snapshot))
@@ -106,7 +107,7 @@ class LocalUpstream:
         return []
 
     async def call(self, tool: dict[str, Any], arguments: dict[str, Any], progress: Progress | None) -> dict[str, Any]:
-        raise ServerFault("A folder or repository has no tools.")
+        raise ServerFault("Only an MCP server has tools.")
 
     async def changed(self) -> None:
         await asyncio.Event().wait()  # Nothing is announced, so the host goes by the cache hint.
@@ -131,7 +132,7 @@ class LocalUpstream:
     async def _rescanned(self) -> PublishedCatalog:
         started = time.monotonic()
         with self._reading():
-            catalog = self._catalog or PublishedCatalog([self._source.address], limits=self._limits)
+            catalog = self._catalog or PublishedCatalog([self._source], limits=self._limits)
             await catalog.refresh()
         if self._source.kind == "folder":  # A large one is not scanned for more than a tenth of the time.
             self._ttl_ms = int((time.monotonic() - started) * 10_000)
@@ -149,9 +150,11 @@ class LocalUpstream:
     def _check_readable(self, uri: str, scan: Scan) -> None:
         """Raise `ServerUnreachable` if what we may not read could be this skill, or a part of it."""
         if (folder := self._folders.get(uri)) is None:  # A URI comes from a skill's name, so any folder may be its own.
-            paths = scan.unexplored
+            paths = [*scan.unexplored, *scan.tree.unreadable]
         else:
             paths = [at for at in scan.unreadable if at == folder or folder in ancestors(at) or at in ancestors(folder)]
+        if paths and paths[0] in scan.tree.unreadable:
+            raise self._unreachable(f"{scan.tree.show(paths[0])} could not be downloaded")
         if paths:
             raise self._unreachable(f"{scan.tree.show(paths[0])} cannot be read; check its permissions")
 
@@ -169,6 +172,11 @@ class LocalUpstream:
         return ServerUnreachable(f"The {self._source.kind} source cannot be read.", detail=detail)
 
 
+def _unusable(placement: Placement, scan: Scan) -> dict[str, tuple[Rule, str]]:
+    refused = {f"skill://{name}/{SKILL_FILE}": why for name, why in scan.tree.unusable.items()}
+    return refused | {uri: ("lfs-pointer", skill.lfs_problem) for uri, skill in placement.unusable.items()}
+
+
 def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
     """Modes are looked up now, since a scan takes over a skill whose bytes are unchanged. Blocks."""
     tree = scan.tree
@@ -180,6 +188,7 @@ def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
             executable=tuple(sorted(file.path for file in placed.files if tree.is_executable(file.location))),
             author_head=placed.skill.author_head,
             repaired=placed.skill.files[0].patch is not None,
+            plugin=scan.marketplace.plugin_of(placed.skill),
             origin=tree.origin(placed.skill.folder),
         )
         for placed in placement.served.values()

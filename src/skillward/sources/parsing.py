@@ -1,15 +1,22 @@
 """A SOURCE as people type it, and the refusal of secrets in one."""
 
+import dataclasses
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address
 from urllib.parse import parse_qsl, urlsplit
 
-from skillward.errors import UsageError
+from msgspec.structs import replace
+
+from skillward.errors import ServerUnreachable, UsageError
+from skillward.limits import LIMITS, Limits
 from skillward.skill.inert import HIDDEN
-from skillward.source import Source
+from skillward.source import WEB_URL, Source, archive_name
+from skillward.sources.spellings import SOURCES, Spelling, is_ref, read_spelling
 
 _SECRET_NAME = r"(?:[\w.-]*[_.-])?(?:token|secret|passw(?:or)?d|(?:api|access|private|secret)[_-]?key|authorization)"
 _SECRET_PARAMETER = re.compile(rf"{_SECRET_NAME}|\w*token|key|auth|sig|signature", re.IGNORECASE)
@@ -21,35 +28,129 @@ _SECRET_ARGUMENT = re.compile(
 _KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w-]{0,200}[A-Z])[\w-]{16,}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEADER = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_MCP_PATHS = ("/mcp", "/sse")
 _REMEDY = "Put it in an environment variable, and name that with --token-env, --header-env or --env."
 
 
 def parse_source(text: str | os.PathLike[str] | None = None, *, command: Sequence[str] = ()) -> Source:
-    """An MCP URL, a folder or `git+URL[@REF]`; or else the `command` of a stdio server."""
+    """A source by its spelling alone, or else the `command` of a stdio server. Makes no request.
+
+    This is exact for every `Source.address`. For what a person typed, use `identify_source`.
+    """
     if (text is None) == (not command):
-        raise UsageError("Give one source: an MCP URL, a folder, git+URL[@REF], or -- COMMAND.")
+        raise UsageError(f"Give one source: {SOURCES}.")
     if text is None:
         if not (program := shutil.which(command[0])):
             raise UsageError(f"There is no program {command[0]!r:.80} to run.")
         # Not `resolve`: a virtual environment's Python is a symlink that must stay one.
         return Source(kind="stdio", command=(os.path.abspath(program), *command[1:]), cwd=os.getcwd())
-    text = os.fspath(text)
-    if text.lower().startswith(("http://", "https://")):
-        return Source(kind="http", location=text)
-    if text.startswith("git+"):
-        from skillward.sources.files.git import split_git_source
+    return _spelling(text).source
 
-        url, ref = split_git_source(text)
-        return Source(kind="git", location=os.path.abspath(url) if os.path.isdir(url) else url, ref=ref)
-    if "\0" in text or not os.path.isdir(folder := os.path.expanduser(text)):
-        found = "That URL's scheme is not supported" if "://" in text else f"There is no folder {text!r}"
-        raise UsageError(f"{found}. A source is an http(s) URL, a folder, git+URL[@REF], or -- COMMAND.")
-    return Source(kind="folder", location=os.path.realpath(folder))
+
+async def identify_source(
+    text: str | os.PathLike[str], *, probe: bool = True, confirm: bool = True, limits: Limits = LIMITS
+) -> Source:
+    """`parse_source`, with a request where the spelling has two readings. Raises `UsageError`.
+
+    Args:
+        probe: Ask whether a bare URL is a site. Pass False if the caller has credentials for an MCP server there.
+        confirm: Ask whether `OWNER/REPO` exists, so that a mistyped folder is refused here and not at the first fetch.
+    """
+    source, doubt = spelling = _spelling(text)
+    if doubt is None or (doubt == "site" and not probe) or (doubt == "mistyped-folder" and not confirm):
+        return source
+    import anyio
+
+    from skillward.sources.files.threads import in_thread
+
+    if doubt != "site":
+        return await in_thread(partial(_settle_repository, os.fspath(text), spelling, limits))
+    if "?" not in source.location and not urlsplit(_checked(source).location).path.rstrip("/").endswith(_MCP_PATHS):
+        site = parse_source(f"site+{source.location}")
+        with anyio.move_on_after(limits.probe_seconds):
+            return site if await in_thread(partial(_has_index, site, limits)) else source
+    return source
+
+
+def published_source(text: str | os.PathLike[str]) -> Source | str:
+    """What to serve: a folder's path as it was given, or another source. Blocks, and raises `UsageError`.
+
+    An MCP server cannot be served, so a bare URL is a site.
+    """
+    if os.path.isdir(text):
+        return os.fspath(text)
+    source, doubt = spelling = _spelling(text)
+    if source.kind == "http":
+        if doubt != "site" or source.location.rstrip("/").endswith(_MCP_PATHS):
+            raise UsageError("An MCP server cannot be published. Use `skillward add` and `skillward gateway` for it.")
+        return parse_source(f"site+{source.location}")
+    return _settle_repository(os.fspath(text), spelling, LIMITS, lambda: None) if doubt else source
+
+
+def suggested_label(source: Source) -> str:
+    """A legal label that a person would recognise, the same at every ref and for every spelling."""
+    if source.kind == "git":
+        host, *names = str(source.publisher[1]).split("/")
+        words = [*names[-2 if host.strip(".") else -1 :], (source.subdirectory or "").rpartition("/")[2]]
+    elif source.kind == "archive":
+        words = [archive_name(source.location)]
+    elif source.kind in ("folder", "stdio"):
+        words = [os.path.basename(source.location or source.command[0])]
+    else:
+        url = urlsplit(str(source.publisher[1]))
+        words = [(url.hostname or "").removeprefix("www."), *url.path.split("/")]
+        words = [word for word in words if word not in ("mcp", "sse", "index.json")]
+    from skillward.skill.repair import name_for  # Imports the YAML parser.
+
+    return name_for(" ".join(words))
+
+
+def _spelling(text: str | os.PathLike[str]) -> Spelling:
+    if not isinstance(text, str):  # A path object is never OWNER/REPO or a URL.
+        text = os.path.abspath(os.path.expanduser(text))
+    return read_spelling(text)
+
+
+def _checked(source: Source) -> Source:
+    check_source(source)
+    return source
+
+
+def _settle_repository(text: str, spelling: Spelling, limits: Limits, checkpoint: Callable[[], None]) -> Source:
+    from skillward.sources.files.git import ref_names
+
+    source = _checked(spelling.source)
+    try:
+        refs = ref_names(source, limits, checkpoint)
+    except ServerUnreachable as error:
+        if spelling.doubt == "longer-ref":  # Few refs have a slash, and the fetch will report the failure.
+            return source
+        message = f"There is no folder {text!r}, and the GitHub repository {source.location} could not be read."
+        raise UsageError(f"{message} Check the spelling and your access.", detail=error.detail or str(error)) from None
+    if spelling.doubt == "longer-ref":
+        names = f"{source.ref}/{source.subdirectory}".split("/")
+        for length in range(len(names), 0, -1):
+            if (ref := "/".join(names[:length])) in refs and is_ref(ref):
+                return replace(source, ref=ref, subdirectory="/".join(names[length:]) or None)
+    return source
+
+
+def _has_index(site: Source, limits: Limits, checkpoint: Callable[[], None]) -> bool:
+    from skillward.sources.files.download import Downloader, DownloadFailed
+    from skillward.sources.files.site_index import read_index
+
+    hurried = dataclasses.replace(limits, download_seconds=limits.probe_seconds)
+    with suppress(DownloadFailed), Downloader(site.location, hurried, checkpoint) as downloader:
+        read_index(site.location, downloader, limits)
+        return True
+    return False
 
 
 def check_source(source: Source) -> None:
     """Refuse a source that holds a secret, or would leak one. No message repeats it."""
-    if HIDDEN.search(source.location) or re.search("[\ud800-\udfff]", f"{source.address}{source.cwd}"):
+    if HIDDEN.search(f"{source.location}{source.subdirectory}") or re.search(
+        "[\ud800-\udfff]", f"{source.address}{source.cwd}"
+    ):
         raise UsageError("The source has control characters, or bytes that are not UTF-8.")
     signs_in = bool(source.token_env or source.header_env or source.oauth)
     if signs_in and source.kind != "http":
@@ -62,22 +163,30 @@ def check_source(source: Source) -> None:
     if not all(map(_HEADER.fullmatch, source.header_env)):
         raise UsageError("Expected a header as NAME=VARIABLE, such as X-Api-Key=DOCS_KEY.")
     words = "\0".join(source.command)
-    if _SECRET_ARGUMENT.search(words) or (source.kind != "folder" and _KNOWN_TOKEN.search(source.address)):
+    is_path = source.kind == "folder" or (source.kind == "archive" and not WEB_URL.match(source.location))
+    if _SECRET_ARGUMENT.search(words) or (not is_path and _KNOWN_TOKEN.search(source.address)):
         raise UsageError(f"The source holds what looks like a credential, which would be stored. {_REMEDY}")
-    if source.kind in ("http", "git"):
+    if source.kind != "stdio" and not is_path:
         _check_url(source, signs_in)
+    if (source.subdirectory and source.kind != "git") or (source.ref and source.kind not in ("git", "archive")):
+        raise UsageError("Only a repository has a subdirectory, and only a repository or an archive has a ref.")
+    if source.kind == "git" and (source.ref or source.subdirectory):
+        found = read_spelling(replace(source, location="/").address).source
+        if (found.ref, found.subdirectory) != (source.ref, source.subdirectory):
+            raise UsageError("A subdirectory is a folder's path inside the repository, as in skills/pdf.")
 
 
 def _check_url(source: Source, signs_in: bool) -> None:
     try:
         url = urlsplit(source.location)
-        if source.kind == "http" and (not url.hostname or url.port == 0):
+        if source.kind != "git" and (not url.hostname or url.port == 0):
             raise ValueError
     except ValueError:
         raise UsageError("The URL has no valid host and port.") from None
     user = url.password or (url.username and url.scheme in ("http", "https"))
     if user or any(_SECRET_PARAMETER.fullmatch(key) for key, _ in parse_qsl(url.query)):
-        remedy = _REMEDY if source.kind == "http" else "Use a git credential helper or an SSH key."
+        remedies = {"http": _REMEDY, "git": "Use a git credential helper or an SSH key."}
+        remedy = remedies.get(source.kind, "Download the skills, and name the file or folder.")
         raise UsageError(f"The URL holds a credential, which would be stored. {remedy}")
     if signs_in and url.scheme == "http" and not _is_loopback(url.hostname or ""):
         raise UsageError("Credentials would cross the network unencrypted. Use the server's https:// URL.")

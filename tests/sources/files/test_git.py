@@ -10,7 +10,6 @@ from skillward.catalog.catalog import ANYONE
 from skillward.errors import ServerUnreachable, UsageError
 from skillward.limits import Limits
 from skillward.sources.files.catalog import PublishedCatalog
-from skillward.sources.files.git import split_git_source
 from skillward.sources.local import LocalUpstream
 from skillward.sources.parsing import parse_source
 from tests.support.processes import eventually
@@ -40,7 +39,8 @@ def no_temporary_file_is_left(tmp_path_factory, monkeypatch):
     ],
 )
 def test_a_source_splits_into_url_and_ref(url, ref):
-    assert split_git_source(f"git+{url}" + (f"@{ref}" if ref else "")) == (url, ref)
+    source = parse_source(f"git+{url}" + (f"@{ref}" if ref else ""))
+    assert (source.location, source.ref) == (url, ref)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_source_splits_into_url_and_ref(url, ref):
 )
 def test_a_source_that_git_could_take_for_something_else_is_refused(text):
     with pytest.raises(UsageError) as caught:
-        split_git_source(f"git+{text}")
+        parse_source(f"git+{text}")
     assert "hunter2" not in str(caught.value)
 
 

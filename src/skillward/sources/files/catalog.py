@@ -1,4 +1,4 @@
-"""Folders, git repositories and dynamic skills as one catalog.
+"""Folders, repositories, archives, sites and dynamic skills as one catalog.
 
 Manifests are in memory and bodies are read on demand. Bytes go out only if they have the digest that the offer
 lists, so an edit or a swapped symlink between a scan and a read can fail a read, but never alter one.
@@ -6,11 +6,10 @@ lists, so an edit or a swapped symlink between a scan and a read can fail a read
 
 import asyncio
 import os
-import threading
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
-from pathlib import Path
+from functools import partial
 
 import anyio
 
@@ -25,13 +24,14 @@ from skillward.skill.uri import SKILL_FILE, encode_path
 from skillward.sources.files.disk import ReadFailed
 from skillward.sources.files.dynamic import DynamicSkill
 from skillward.sources.files.placement import Namespace, Placement, make_offer
-from skillward.sources.files.scans import Snapshot, Sources, matters
+from skillward.sources.files.scans import Poll, Published, Snapshot, Sources, matters
 from skillward.sources.files.skill_files import FoundFile
+from skillward.sources.files.threads import in_thread
 from skillward.sources.files.tree import Tree
 from skillward.sources.files.watch import Watcher, watcher_for
 
 _INLINE_BYTES = 256 * KIB  # A smaller file is read and hashed sooner than a thread would take it up.
-_RETRY_SECONDS = 30  # Between tries of a repository or a dynamic skill that failed.
+_RETRY_SECONDS = 30  # Between tries of a dynamic skill that failed.
 _GIT_FILES_SECONDS = 0.4  # Between looks at git's own files and at the ignore files above a folder.
 _REREAD_SECONDS = 1  # The shortest pause before a folder that we failed to read is scanned again.
 _POLLING = Finding(
@@ -43,7 +43,7 @@ _POLLING = Finding(
 
 
 class PublishedCatalog(Catalog):
-    """A source is one skill's folder, any tree of them, or `git+URL[@REF]`.
+    """A source is one skill's folder, any tree of them, a repository, an archive or a site.
 
     A source that fails costs only its own skills, and is one of the `findings`. One that we fail to read keeps the
     skills of its last scan. `report` is called on the event loop, once for each new finding.
@@ -54,7 +54,7 @@ class PublishedCatalog(Catalog):
 
     def __init__(
         self,
-        sources: Sequence[str | Path],
+        sources: Sequence[Published],
         *,
         strict: bool = False,
         unlisted: Collection[str] = (),
@@ -68,7 +68,7 @@ class PublishedCatalog(Catalog):
                 raise UsageError(f"The dynamic skill {skill.path!r} is at, in or around the path of another.")
         self.secret = os.fsencode(os.environ.get("SKILLWARD_HANDLE_KEY", "")) or os.urandom(32)
         self.findings: list[Finding] = []
-        self._unlisted, self._report = frozenset(unlisted), report
+        self._unlisted, self._report, self._limits = frozenset(unlisted), report, limits
         self._sources = Sources(
             sources, strict=strict, reserved=[s.path for s in dynamic], unlisted=self._unlisted, limits=limits
         )
@@ -106,7 +106,7 @@ class PublishedCatalog(Catalog):
                 await task
 
     async def refresh(self) -> None:
-        """Rescan every folder and fetch every repository now. Raises `ServerUnreachable` if one cannot be had."""
+        """Rescan every folder and fetch every other source now. Raises `ServerUnreachable` if one cannot be had."""
         async with self._updating:
             await self._update(None, fetch=True)
             for failure in self._snapshot.failures:
@@ -176,6 +176,7 @@ class PublishedCatalog(Catalog):
                     await self._update(None, fetch=not self._view)
             async with anyio.create_task_group() as group, aclosing(watcher.batches()) as batches:
                 group.start_soon(self._retry)
+                group.start_soon(self._follow)
                 group.start_soon(self._reread)
                 group.start_soon(self._follow_git_files)
                 async for changed in batches:
@@ -186,9 +187,18 @@ class PublishedCatalog(Catalog):
     async def _retry(self) -> None:
         while True:
             await anyio.sleep(_RETRY_SECONDS)
-            if self._snapshot.failures or any(isinstance(made, Finding) for made in self._generated.values()):
+            if any(isinstance(made, Finding) for made in self._generated.values()):
                 async with self._updating:
-                    await self._update((), fetch=True)
+                    await self._describe_all()
+                    self._publish()
+
+    async def _follow(self) -> None:
+        """Follow each branch, archive and site, and try again whatever failed."""
+        while True:
+            await anyio.sleep(self._limits.follow_seconds)
+            if (polls := await in_thread(self._sources.poll)) or self._snapshot.failures:
+                async with self._updating:
+                    await self._update((), polls=polls)
 
     async def _reread(self) -> None:
         """Scan again what we failed to read, in at most a fifth of the time."""
@@ -208,23 +218,12 @@ class PublishedCatalog(Catalog):
                 async with self._updating:
                     await self._update(changed)
 
-    async def _update(self, changed: Collection[str] | None, *, fetch: bool = False) -> View:
+    async def _update(
+        self, changed: Collection[str] | None, *, fetch: bool = False, polls: Sequence[Poll] = ()
+    ) -> View:
         if fetch:
-            async with anyio.create_task_group() as group:
-                for skill in self._dynamic.values():
-                    group.start_soon(self._describe, skill)
-        abandoned = threading.Event()
-
-        def checkpoint() -> None:
-            if abandoned.is_set():  # anyio's own check misses a cancellation by asyncio, as on Ctrl-C.
-                raise asyncio.CancelledError
-
-        try:
-            self._snapshot = await anyio.to_thread.run_sync(
-                self._sources.update, changed, fetch, checkpoint, abandon_on_cancel=True
-            )
-        finally:
-            abandoned.set()
+            await self._describe_all()
+        self._snapshot = await in_thread(partial(self._sources.update, changed, fetch, polls=polls))
         return self._publish()
 
     def _publish(self) -> View:
@@ -250,6 +249,11 @@ class PublishedCatalog(Catalog):
             if self._report and finding not in known:
                 self._report(finding)
         return view
+
+    async def _describe_all(self) -> None:
+        async with anyio.create_task_group() as group:
+            for skill in self._dynamic.values():
+                group.start_soon(self._describe, skill)
 
     async def _describe(self, skill: DynamicSkill) -> None:
         made: Offer | Finding

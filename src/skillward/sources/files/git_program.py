@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -79,6 +80,17 @@ def watchdog(folder: str) -> Iterator[Callable[[int | None], object]]:
             process.kill()
 
 
+@contextmanager
+def _as_file(data: bytes | None) -> Iterator[IO[bytes] | int]:
+    if data is None:
+        yield DEVNULL
+        return
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        yield file
+
+
 class Git:
     """Runs git in one folder, with one time limit over all its commands. Methods raise `GitFailed`."""
 
@@ -95,21 +107,21 @@ class Git:
         self.environment = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
         self.environment |= _ENVIRONMENT
 
-    def output(self, *arguments: str) -> bytes:
+    def output(self, *arguments: str, stdin: bytes | None = None) -> bytes:
         with tempfile.TemporaryFile() as into:
-            self.run(*arguments, into=into, limit=self.limits.repository_paths_bytes)
+            self.run(*arguments, into=into, limit=self.limits.repository_paths_bytes, stdin=stdin)
             into.seek(0)
             return into.read()
 
-    def run(self, *arguments: str, into: IO[bytes], limit: int, stdin: IO[bytes] | None = None) -> None:
+    def run(self, *arguments: str, into: IO[bytes], limit: int, stdin: bytes | None = None) -> None:
         command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *self.options, *arguments]
-        with tempfile.TemporaryFile() as errors:
+        with tempfile.TemporaryFile() as errors, _as_file(stdin) as given:
             try:
                 process = subprocess.Popen(
                     command,
                     cwd=self._folder,
                     env=self.environment,
-                    stdin=stdin or DEVNULL,
+                    stdin=given,
                     stdout=into,
                     stderr=errors,
                     start_new_session=True,  # Without a terminal ssh cannot prompt, and its helpers end with it.
@@ -119,8 +131,11 @@ class Git:
                 raise GitFailed(f"the git program did not start ({error.strerror}){advice}") from None
             try:
                 self._running(process.pid)
+                # `wait` with a timeout sleeps between polls, whereas a thread is joined the moment that git ends.
+                waiter = threading.Thread(target=process.wait, daemon=True)
+                waiter.start()
                 while True:
-                    has_ended = process.poll() is not None
+                    has_ended = not waiter.is_alive()
                     if sum(os.fstat(file.fileno()).st_size for file in (into, errors)) > limit:
                         raise GitFailed(f"git wrote over {limit:,} bytes")
                     if has_ended:
@@ -128,11 +143,11 @@ class Git:
                     self._checkpoint()
                     if time.monotonic() > self._deadline:
                         raise GitFailed(f"git took over {self.limits.git_seconds:g} s")
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(0.05)
+                    waiter.join(0.05)
             finally:
                 if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
                     process.wait()
                 self._running(None)
             if process.returncode:

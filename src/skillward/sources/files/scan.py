@@ -14,6 +14,7 @@ from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.files.aliases import find_aliases
 from skillward.sources.files.disk import ReadFailed, kind_of
+from skillward.sources.files.marketplace import Marketplace
 from skillward.sources.files.skill_files import FoundSkill
 from skillward.sources.files.tree import DiskTree, Tree
 from skillward.sources.files.walk import Changes, Node, Walk, ancestors, mark
@@ -43,14 +44,17 @@ class Scan:
         self.unexplored = [path for node in nodes for path in node.unreadable]
         """The unreadable paths that may hide a whole skill."""
         self.unexplored += [path for skill in self.by_folder.values() if not skill.files for path in skill.unreadable]
-        self.unreadable = sorted({*self.unexplored, *(p for s in self.with_uri for p in s.unreadable)})
+        self.unreadable = sorted(
+            {*tree.unreadable, *self.unexplored, *(p for s in self.with_uri for p in s.unreadable)}
+        )
         self.links = [link for node in nodes for link in node.links]
         self.moves: dict[str, str] = {}
         """For each folder that differs from its skill's name, what takes the place of its last segment."""
         repeats = {tree.show(folder) for folder in self.aliases}
         findings = [found for node in nodes for found in node.findings if repeats.isdisjoint(ancestors(found.file))]
         findings += [finding for skill in self.found.values() for finding in skill.findings]
-        findings += self._plan_moves()
+        self.marketplace = Marketplace(tree, self.by_folder)
+        findings += [*self._plan_moves(), *tree.findings, *self.marketplace.findings]
         self.findings = sorted(dict.fromkeys(findings), key=lambda f: (f.file, f.line or 0, f.rule))
 
     def read(self, skill: FoundSkill, path: str = SKILL_FILE) -> bytes | None:

@@ -1,4 +1,4 @@
-"""The latest scan of each folder and repository, and the skills that they make together. Everything here blocks."""
+"""The latest scan of each source, and the skills that they make together. Everything here blocks."""
 
 import os
 import threading
@@ -9,13 +9,18 @@ from typing import NamedTuple
 from skillward.errors import ServerUnreachable
 from skillward.limits import Limits
 from skillward.skill.findings import Finding
+from skillward.source import Source
 from skillward.sources.files.checkout import Checkout
 from skillward.sources.files.disk import ReadFailed, real_path
-from skillward.sources.files.git import GitTree, split_git_source
+from skillward.sources.files.fetching import fetch_tree
 from skillward.sources.files.git_program import without_credentials
 from skillward.sources.files.placement import Placement, place
 from skillward.sources.files.scan import Scan, existing_folder, scan_tree
 from skillward.sources.files.tree import DiskTree
+from skillward.sources.spellings import read_spelling
+
+Published = Source | str | os.PathLike[str]
+"""A folder's path, `git+URL[@REF]`, or any `Source` that is not an MCP server."""
 
 
 class Snapshot(NamedTuple):
@@ -26,10 +31,31 @@ class Snapshot(NamedTuple):
     failures: list[ServerUnreachable]
 
 
+class _Folder(NamedTuple):
+    shown: str
+    path: str
+    """Absolute."""
+
+
+class Poll(NamedTuple):
+    """News of one repository, archive or site."""
+
+    number: int
+    before: Scan | None
+    after: Scan | ServerUnreachable
+
+
+def folder_or_fetched(source: Published) -> str | Source:
+    """A folder's path as it was named, or a source that has to be fetched."""
+    if isinstance(source, Source):
+        return source.location if source.kind == "folder" else source
+    return read_spelling(source).source if isinstance(source, str) and source.startswith("git+") else os.fspath(source)
+
+
 class Sources:
     def __init__(
         self,
-        sources: Sequence[str | os.PathLike[str]],
+        sources: Sequence[Published],
         *,
         strict: bool,
         reserved: Collection[str],
@@ -37,17 +63,15 @@ class Sources:
         limits: Limits,
     ) -> None:
         self._strict, self._reserved, self._unlisted, self._limits = strict, reserved, unlisted, limits
-        unique: dict[str, tuple[str, str | None]] = {}
-        for source in sources:
-            if isinstance(source, str) and source.startswith("git+"):
-                split_git_source(source)
-                unique.setdefault(source, (source, None))
+        unique: dict[object, _Folder | Source] = {}
+        for source in map(folder_or_fetched, sources):
+            if isinstance(source, Source):
+                unique.setdefault(source.identity, source)
             else:
                 folder = existing_folder(source)
-                unique.setdefault(real_path(folder), (os.fspath(source), folder))
+                unique.setdefault(real_path(folder), _Folder(source, folder))
         self._sources = list(unique.values())
-        """Each as it was named, with its absolute path if it is a folder."""
-        self.folders = [folder for _, folder in self._sources if folder]
+        self.folders = [source.path for source in self._sources if isinstance(source, _Folder)]
         self.observe: Callable[[str], None] = lambda folder: None
         """Told of each folder on disk before it is listed."""
         self._scans: list[Scan | None] = [None] * len(self._sources)
@@ -55,38 +79,39 @@ class Sources:
         self._placement = Placement({}, {}, {}, [])
         self._lock = threading.Lock()  # A cancelled caller's thread may still be at work.
 
-    def update(self, changed: Collection[str] | None, fetch: bool, checkpoint: Callable[[], None]) -> Snapshot:
-        """Rescan the `changed` locations, or every folder for None. With `fetch`, or if it was never tried, fetch git.
+    def update(
+        self, changed: Collection[str] | None, fetch: bool, checkpoint: Callable[[], None], polls: Sequence[Poll] = ()
+    ) -> Snapshot:
+        """Rescan the `changed` locations, or every folder for None. Fetch the others with `fetch`, or if never tried.
 
         A source that we fail to read keeps its last scan, and is scanned whole the next time.
         """
         with self._lock:
-            for number, (source, folder) in enumerate(self._sources):
-                before = self._scans[number]
-                try:
-                    if folder:
-                        places = None if number in self._failures else changed
-                        self._scans[number] = self._scan_folder(source, folder, before, places, checkpoint)
-                    elif fetch or not (before or number in self._failures):
-                        self._scans[number] = self._scan_git(source, before, checkpoint)
-                    else:
-                        continue
-                    self._failures.pop(number, None)
-                except OSError as error:  # Even an import needs a descriptor.
-                    self._failures[number] = ReadFailed.because_of(error)
-                except MemoryError:
-                    self._failures[number] = ReadFailed("Cannot allocate memory")
-                except ServerUnreachable as error:
-                    self._failures[number] = error
-                    if folder and not isinstance(error, ReadFailed):  # The folder is gone.
-                        self._scans[number] = None
+            for number, before, after in polls:
+                if self._scans[number] is before:  # Else it was fetched again since.
+                    self._record(number, after)
+            for number, source in enumerate(self._sources):
+                if isinstance(source, _Folder):
+                    self._record(number, self._scan(number, None if number in self._failures else changed, checkpoint))
+                elif fetch or not (self._scans[number] or number in self._failures):
+                    self._record(number, self._scan(number, None, checkpoint))
             self._placement = place(self._scans, self._reserved, self._unlisted, self._placement.served)
             findings = [finding for scan in self._scans if scan for finding in scan.findings] + self._placement.findings
             for number, failure in self._failures.items():
-                source, folder = self._sources[number]
-                file = source if folder else without_credentials(source)
+                source = self._sources[number]
+                file = source.shown if isinstance(source, _Folder) else without_credentials(source.address)
                 findings.append(Finding(rule=failure.rule, severity="error", message=failure.for_people(), file=file))
             return Snapshot(self._placement, tuple(self._scans), findings, list(self._failures.values()))
+
+    def poll(self, checkpoint: Callable[[], None]) -> list[Poll]:
+        """Fetch what is not a folder, for `update`. This takes no lock, so a slow server delays no edit on disk."""
+        polls = []
+        for number, source in enumerate(self._sources):
+            if isinstance(source, Source):
+                before, after = self._scans[number], self._scan(number, None, checkpoint)
+                if after is not before or number in self._failures:
+                    polls.append(Poll(number, before, after))
+        return polls
 
     def changed_git_files(self) -> set[str]:
         """The changed ones among git's own files and the ignore files above the folders, which no watcher covers."""
@@ -97,9 +122,33 @@ class Sources:
                     changed |= scan.tree.checkout.changed_files()
         return changed
 
-    def _scan_git(self, source: str, before: Scan | None, checkpoint: Callable[[], None]) -> Scan:
-        known = before.tree if before and isinstance(before.tree, GitTree) else None
-        tree = GitTree.fetch(source, known, checkpoint, self._limits)
+    def _record(self, number: int, outcome: Scan | ServerUnreachable) -> None:
+        if isinstance(outcome, Scan):
+            self._scans[number] = outcome
+            self._failures.pop(number, None)
+            return
+        self._failures[number] = outcome
+        if isinstance(self._sources[number], _Folder) and not isinstance(outcome, ReadFailed):  # The folder is gone.
+            self._scans[number] = None
+
+    def _scan(
+        self, number: int, changed: Collection[str] | None, checkpoint: Callable[[], None]
+    ) -> Scan | ServerUnreachable:
+        source, before = self._sources[number], self._scans[number]
+        try:
+            if isinstance(source, _Folder):
+                return self._scan_folder(source.shown, source.path, before, changed, checkpoint)
+            return self._scan_fetched(source, before, checkpoint)
+        except OSError as error:  # Even an import needs a descriptor.
+            return ReadFailed.because_of(error)
+        except MemoryError:
+            return ReadFailed("Cannot allocate memory")
+        except ServerUnreachable as error:
+            return error
+
+    def _scan_fetched(self, source: Source, before: Scan | None, checkpoint: Callable[[], None]) -> Scan:
+        known = before.tree if before else None
+        tree = fetch_tree(source, known, checkpoint, self._limits)
         if before and tree is known:
             return before
         return scan_tree(tree, strict=self._strict, before=before, checkpoint=checkpoint)

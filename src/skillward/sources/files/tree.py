@@ -6,12 +6,14 @@ A *location* names a file within its tree with every symlink resolved. Nothing o
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal
 
 from skillward.errors import ServerUnreachable
 from skillward.limits import LIMITS, Limits
+from skillward.rules import Rule
 from skillward.skill.entry import digest_of
+from skillward.skill.findings import Finding
 from skillward.skill.litter import is_litter
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.files import disk
@@ -32,6 +34,14 @@ class Tree(ABC):
     """The root folder's own name."""
     shown: str
     """The root as messages name it."""
+    outside = ("is outside the served folders", "copy the target in, or serve its folder too")
+    """What to say of the target of a symlink that leaves the tree, and the fix."""
+    findings: Sequence[Finding] = ()
+    """What went wrong while the tree was fetched."""
+    unreadable: Sequence[str] = ()
+    """The folders that could not be fetched this time."""
+    unusable: Mapping[str, tuple[Rule, str]] = {}
+    """By name, the rule and the cause for each skill that was offered, and refused as it was fetched."""
 
     @abstractmethod
     def entries(self, folder: str) -> dict[str, Kind]:

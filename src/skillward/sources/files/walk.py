@@ -221,8 +221,9 @@ class Walk:
                 return None
             kind, scope = None, "outside"
         if isinstance(scope, str):
-            cause = "is outside the served folders" if scope == "outside" else "is private, litter or ignored by git"
-            self._leave("symlink-outside", path, f"its target {cause}", "copy the target in, or serve its folder too")
+            cause, fix = self._tree.outside
+            cause = cause if scope == "outside" else "is private, litter or ignored by git"
+            self._leave("symlink-outside", path, f"its target {cause}", fix)
             self._withheld += [path] if scope == "private" else []
         elif kind == "file":
             return target

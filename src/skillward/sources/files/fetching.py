@@ -1,0 +1,25 @@
+"""The tree of a source that has to be fetched. Each kind's module is imported only for a source of that kind."""
+
+from collections.abc import Callable
+
+from skillward.limits import LIMITS, Limits
+from skillward.source import Source
+from skillward.sources.files.tree import Tree
+
+
+def fetch_tree(source: Source, known: Tree | None, checkpoint: Callable[[], None], limits: Limits = LIMITS) -> Tree:
+    """A repository, archive or site as it is now, which is `known` if it has not changed.
+
+    Blocks, and raises `ServerUnreachable`. `checkpoint` is called often, and may raise.
+    """
+    if source.kind == "git":
+        from skillward.sources.files.git import GitTree
+
+        return GitTree.fetch(source, known, checkpoint, limits)
+    if source.kind == "archive":
+        from skillward.sources.files.archive import ArchiveTree
+
+        return ArchiveTree.fetch(source, known, checkpoint, limits)
+    from skillward.sources.files.site import SiteTree
+
+    return SiteTree.fetch(source, known, checkpoint, limits)

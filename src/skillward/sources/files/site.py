@@ -1,0 +1,230 @@
+"""A site's skills as a tree, each in the folder of its name. One bad download costs no other skill."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote, urljoin
+
+import msgspec
+
+from skillward.errors import ServerUnreachable
+from skillward.limits import LIMITS, Limits
+from skillward.rules import Rule
+from skillward.skill.entry import digest_json, digest_of
+from skillward.skill.findings import Finding
+from skillward.skill.litter import is_litter
+from skillward.skill.rules import is_name
+from skillward.skill.uri import SKILL_FILE
+from skillward.source import WEB_URL, Source
+from skillward.sources.files.download import Downloader, DownloadFailed, DownloadRefused, Unchanged
+from skillward.sources.files.git_program import without_credentials
+from skillward.sources.files.site_index import Index, read_index
+from skillward.sources.files.spooled import Blob, Member, Spool, SpooledTree
+from skillward.sources.files.threads import side_by_side
+from skillward.sources.files.tree import Tree
+from skillward.sources.files.unpack import ArchiveRefused, Paths, path_names, unpack
+
+_AT_ONCE = 8
+_ARCHIVE_BYTES = 2 * LIMITS.skill_bytes  # One skill with its headers and litter, packed or unpacked.
+
+
+class _Item(msgspec.Struct):
+    """An item of discovery 0.2.0."""
+
+    type: Literal["skill-md", "archive"]
+    url: str
+    digest: str
+
+
+class _OldItem(msgspec.Struct):
+    """An item of discovery 0.1.0."""
+
+    files: list[str]
+
+
+class _Download(NamedTuple):
+    digest: str
+    members: dict[str, Member]
+    item: _Item | None = None
+    etags: dict[str, str | None] | None = None
+    """By path, for 0.1.0."""
+
+
+class _Unusable(Exception):
+    def __init__(self, rule: Rule, cause: str) -> None:
+        super().__init__(cause)
+        self.rule = rule
+
+
+class SiteTree(SpooledTree):
+    def __init__(self, source: Source, index: Index) -> None:
+        """An empty tree. `fetch` fills one."""
+        url = WEB_URL.match(source.location)
+        super().__init__(url["host"] if url else "", without_credentials(source.location), Spool())
+        self.index = index
+        self.downloads: dict[str, _Download] = {}
+        self.findings: list[Finding] = []
+        self.unreadable: list[str] = []
+        self.unusable: dict[str, tuple[Rule, str]] = {}
+
+    @classmethod
+    def fetch(cls, source: Source, known: Tree | None, checkpoint: Callable[[], None], limits: Limits) -> "SiteTree":
+        """The site as it is now, which is `known` if nothing has changed. Raises `ServerUnreachable`."""
+        known = known if isinstance(known, SiteTree) else None
+        try:
+            with Downloader(source.location, limits, checkpoint) as downloader:
+                index = read_index(source.location, downloader, limits)
+                if not index.is_supported:
+                    raise DownloadFailed(f"its index has the unknown $schema {index.schema!r:.120}")
+                if len(index.items) > limits.site_skills:
+                    raise DownloadFailed(f"its index lists over {limits.site_skills:,} skills")
+                if known and known.index == index and known._is_pinned_whole():
+                    return known
+                tree = cls(source, index)
+                tree._fill(_Fetcher(tree, known, downloader, limits, checkpoint))
+                return tree
+        except DownloadFailed as cause:
+            message = f"Could not fetch {without_credentials(source.location)}: {cause}."
+            raise ServerUnreachable(message, rule="source-unreachable") from None
+
+    def origin(self, folder: str) -> str:
+        return self.downloads[folder.partition("/")[0]].digest
+
+    def _is_pinned_whole(self) -> bool:
+        """Whether the index alone says what every skill holds."""
+        return not (self.unreadable or self.unusable) and all(each.item for each in self.downloads.values())
+
+    def _fill(self, fetcher: "_Fetcher") -> None:
+        named = []
+        for number, item in enumerate(self.index.items, 1):
+            if isinstance(item, dict) and is_name(item.get("name")):
+                named.append(item)
+            else:
+                self._note("entry-malformed", "", f"item {number} of the index has no legal name, and is left out")
+        counts, items = Counter(item["name"] for item in named), {item["name"]: item for item in named}
+        jobs = [partial(fetcher.skill, name, item, counts[name]) for name, item in items.items()]
+        with side_by_side(jobs, _AT_ONCE) as outcomes:
+            for name, outcome in zip(items, outcomes, strict=True):
+                self.add(name, "folder")  # Even if it stays empty, so that no other download can take its name.
+                try:
+                    self._keep(name, outcome.result())
+                except _Unusable as cause:
+                    self.unusable[name] = cause.rule, str(cause)
+                    self._note(cause.rule, name, f"{cause}; the skill is left out")
+                except DownloadFailed as cause:
+                    self.unreadable.append(name)
+                    self._note("download-failed", name, f"it could not be downloaded: {cause}")
+                    if last := fetcher.last(name):
+                        self._keep(name, last)
+                fetcher.check_size()
+
+    def _keep(self, name: str, download: _Download) -> None:
+        self.downloads[name] = download
+        for path, member in download.members.items():
+            self.add(f"{name}/{path}", *member)
+
+    def _note(self, rule: str, name: str, message: str) -> None:
+        self.findings.append(Finding(rule=rule, severity="error", message=message, file=self.show(name)))
+
+
+class _Fetcher:
+    """Downloads skills into a tree's spool. What `known` already has is copied from there."""
+
+    def __init__(
+        self,
+        tree: SiteTree,
+        known: SiteTree | None,
+        downloader: Downloader,
+        limits: Limits,
+        checkpoint: Callable[[], None],
+    ) -> None:
+        self._index, self._spool, self._known = tree.index, tree.spool, known
+        self._downloader, self._limits, self._checkpoint = downloader, limits, checkpoint
+
+    def skill(self, name: str, raw: dict[str, Any], times_listed: int) -> _Download:
+        """Raises `_Unusable` or `DownloadFailed`."""
+        self.check_size()
+        if times_listed > 1:
+            raise _Unusable("uri-repeated", f"the index lists it {times_listed} times")
+        before = self._known.downloads.get(name) if self._known else None
+        try:
+            if self._index.schema is None and "files" in raw:
+                download = self._files(name, msgspec.convert(raw, _OldItem), before)
+            else:
+                download = self._pinned(msgspec.convert(raw, _Item), before)
+        except msgspec.ValidationError as error:
+            raise _Unusable("entry-malformed", f"its item in the index is malformed ({error!s:.120})") from None
+        except (DownloadRefused, ArchiveRefused) as cause:
+            raise _Unusable("download-refused", f"its download is refused: {cause}") from None
+        if not any(path.lower() == "skill.md" and each.kind != "folder" for path, each in download.members.items()):
+            raise _Unusable("download-refused", f"its download has no {SKILL_FILE} at its root")
+        return download
+
+    def last(self, name: str) -> _Download | None:
+        before = self._known.downloads.get(name) if self._known else None
+        return before and self._copied(before)
+
+    def check_size(self) -> None:
+        if self._spool.size > self._limits.unpacked_bytes:
+            raise DownloadFailed(f"its skills take over {self._limits.unpacked_bytes:,} bytes")
+
+    def _pinned(self, item: _Item, before: _Download | None) -> _Download:
+        if not re.fullmatch("sha256:[0-9a-fA-F]{64}", item.digest):
+            raise _Unusable("entry-malformed", "its digest in the index is not sha256: and 64 hexadecimal digits")
+        if before and before.item and (before.item.type, before.digest) == (item.type, item.digest.lower()):
+            return self._copied(before)
+        body = io.BytesIO()
+        limit = LIMITS.skill_bytes if item.type == "skill-md" else min(_ARCHIVE_BYTES, self._limits.archive_bytes)
+        self._downloader.get(self._resolve(item.url), body, limit)
+        if (digest := digest_of(body.getvalue())) != item.digest.lower():
+            raise _Unusable("digest-mismatch", f"its download has the digest {digest}, but the index has {item.digest}")
+        if item.type == "skill-md":
+            return _Download(digest, {SKILL_FILE: self._file(body.getvalue())}, item)
+        limits = replace(
+            self._limits,
+            unpacked_bytes=min(_ARCHIVE_BYTES, self._limits.unpacked_bytes),
+            archive_entries=min(4 * LIMITS.skill_files, self._limits.archive_entries),
+        )
+        return _Download(digest, unpack(body, self._spool, limits, self._checkpoint).members, item)
+
+    def _files(self, name: str, item: _OldItem, before: _Download | None) -> _Download:
+        if len(item.files) > LIMITS.skill_files:
+            raise DownloadRefused(f"it has over {LIMITS.skill_files} files")
+        wanted = [names for names in map(path_names, item.files) if names and not any(map(is_litter, names))]
+        paths, digests, etags, room = Paths(), {}, {}, LIMITS.skill_bytes
+        for names in wanted:
+            path, body = "/".join(names), io.BytesIO()
+            etag = before.etags.get(path) if before and before.etags else None
+            try:
+                etag = self._downloader.get(self._resolve(f"{name}/{quote(path)}"), body, LIMITS.skill_bytes, etag)[1]
+                data = body.getvalue()
+            except Unchanged:
+                assert self._known
+                data = self._known.read(f"/{name}/{path}")[0]
+            if (room := room - len(data)) < 0:
+                raise DownloadRefused(f"it takes over {LIMITS.skill_bytes:,} bytes")
+            paths.put(names, self._file(data))
+            digests[path], etags[path] = digest_of(data), etag
+        return _Download(digest_json(digests), paths.members, etags=etags)
+
+    def _resolve(self, url: str) -> str:
+        try:
+            return urljoin(self._index.url, url)
+        except ValueError:
+            raise DownloadRefused("its URL is malformed") from None
+
+    def _file(self, data: bytes) -> Member:
+        return Member("file", Blob(self._spool.add(data), len(data)))
+
+    def _copied(self, download: _Download) -> _Download:
+        assert self._known
+        members = dict(download.members)
+        for path, (kind, blob) in download.members.items():
+            if blob and blob.size <= LIMITS.skill_bytes:
+                offset = self._spool.add(self._known.spool.read(blob.offset, blob.size))
+                members[path] = Member(kind, blob._replace(offset=offset))
+        return download._replace(members=members)
