@@ -75,6 +75,14 @@ async def test_an_old_commit_gives_what_its_branch_gave(repository, protocol, fi
         assert (now.items, now.places) == (then.items, then.places)
 
 
+async def test_a_file_that_a_commit_deletes_is_gone_from_the_next_listing(repository):
+    upstream = local("acme/skills/docs")
+    assert files_in(await upstream.listing()) == {"pdf/a.md"}
+    (repository / "docs/pdf/a.md").unlink()
+    commit(repository)
+    assert files_in(await upstream.listing()) == set()
+
+
 async def test_a_commit_is_not_fetched_again(repository):
     upstream = local(f"acme/skills@{git(repository, 'rev-parse', 'HEAD')}")
     before = await upstream.listing()

@@ -120,7 +120,7 @@ class SpooledTree(Tree):
         return self.spool.read(blob.offset, blob.size), blob.stamp
 
     def stamp(self, location: str) -> int:
-        return self._blobs[location].stamp
+        return blob.stamp if (blob := self._blobs.get(location)) else 0
 
     def is_executable(self, location: str) -> bool:
         return self._blobs[location].executable
