@@ -1,10 +1,10 @@
 """`install` and `uninstall`: what is asked, what is approved, and what lands on disk."""
 
 import hashlib
-from pathlib import Path
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 

@@ -19,6 +19,7 @@ from skillward.install.project import Project
 from skillward.install.reconcile import parent_folders
 from skillward.install.siblings import Neighbourhood
 from skillward.install.syncing import opened
+from skillward.sources.parsing import identify_source
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Grant
 
@@ -83,6 +84,7 @@ async def _reach(host: BaseHost, text: str, project: Project | None, progress: P
     elif failure or not skills:
         if target.is_new:
             await host.remove(target.label)
+            await identify_source(text, probe=False)  # Raises for what may be a mistyped folder, with both readings.
         raise failure or UnknownSkill(f"{text} has no skills: no folder in it has a SKILL.md.")
     return target
 

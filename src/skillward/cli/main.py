@@ -21,7 +21,7 @@ COMMANDS = {
         "inventory": ("inventory", "List every skill that your coding agents would load."),
     },
     "Publish": {
-        "serve": ("serve", "Publish folders or git repositories of skills over MCP."),
+        "serve": ("serve", "Publish folders, repositories or archives of skills over MCP."),
         "check": ("check", "Find what breaks a skill, a server or a JSON document."),
         "diff": ("diff", "Compare two folders, servers, listings or indexes."),
         "import-card": ("import_card", "Turn an A2A Agent Card and a prompt into a skill."),

@@ -13,8 +13,8 @@ from skillward.install.project import Project, free_label
 from skillward.review.causes import some_of
 from skillward.skill.rules import NAME_CHARS
 from skillward.skill.uri import root_of
-from skillward.sources.parsing import identify_source, suggested_label
 from skillward.sources.kinds import KINDS
+from skillward.sources.parsing import identify_source, suggested_label
 from skillward.trust.copies import mcp_refusal
 
 

@@ -1,9 +1,9 @@
 """Install, uninstall and sync: each changes what a scope wants, and then makes the disk equal it."""
 
-from pathlib import Path
 import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
 from skillward.errors import SkillwardError, StoreError, UnknownSkill, UsageError
 from skillward.host.host import BaseHost

@@ -4,8 +4,6 @@ Every byte comes through `Host.read`, so it is approved, verified and recorded. 
 is put in place, and a copy is replaced only while it is just what its record says.
 """
 
-from skillward.install.writer import write_files
-from skillward.review.causes import some_of
 import asyncio
 import os
 import tempfile
@@ -26,9 +24,11 @@ from skillward.host.skills import Skill
 from skillward.install.lock_sources import portable
 from skillward.install.lockfile import render
 from skillward.install.vendor_paths import InTheWay, Layout, digests, plain, refuse_symlinks
+from skillward.install.writer import write_files
+from skillward.review.causes import some_of
 from skillward.skill.uri import SKILL_FILE, decode_path, skill_path
 from skillward.sources.local_skills import is_local_skill_folder
-from skillward.trust.admission import Admitted, check_copy
+from skillward.trust.admission import Admitted
 
 _RECORD = ".origin.json"
 

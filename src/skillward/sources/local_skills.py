@@ -1,6 +1,5 @@
 """The skills that agents find on this machine. Their names are read to report collisions."""
 
-from skillward.sources.agents import AGENTS
 import os
 from collections import defaultdict
 from contextlib import suppress
@@ -10,9 +9,16 @@ from pathlib import Path
 from skillward.limits import LIMITS
 from skillward.skill import frontmatter
 from skillward.skill.uri import SKILL_FILE
+from skillward.sources.agents import AGENTS
 
 # Some agents that Skillward does not install for have folders too.
-_OTHERS = (".agent/skills", ".copilot/skills", ".config/agents/skills", ".config/goose/skills", ".config/opencode/skills")
+_OTHERS = (
+    ".agent/skills",
+    ".copilot/skills",
+    ".config/agents/skills",
+    ".config/goose/skills",
+    ".config/opencode/skills",
+)
 _FOLDERS = sorted({*_OTHERS, *(folder for agent in AGENTS.values() for folder in agent.project_folders())})
 _ENDINGS = {tuple(folder.split("/")[-2:]) for folder in _FOLDERS}
 
