@@ -31,10 +31,8 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, as_json
             await host.note_listed(found)
         if failure:
             code = max(code, failure.exit_code)
-            tell(
-                f"{finished}: {failure.for_people().rstrip('.')}.{' Its skills are listed as last seen.' * bool(found)}",
-                fg="red",
-            )
+            cause = failure.for_people().rstrip(".")
+            tell(f"{finished}: {cause}.{' Its skills are listed as last seen.' * bool(found)}", fg="red")
         else:
             _tell_notes(finished, host.server(finished).contact.notes, empty=not known)
     if as_json:
