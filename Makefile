@@ -5,14 +5,18 @@ NODE_TOOLS := tests/judges/node_modules tests/console/node_modules
 TEST_TOOLS := a2a-sdk|agent-framework-openai|build|fastmcp|hatchling|hypothesis|import-linter|mypy|openai|playwright
 TEST_TOOLS := $(TEST_TOOLS)|pytest[a-z-]*|ruff|tenacity|typer|types-pyyaml
 
-.PHONY: demo test test-lowest lint bench
+.PHONY: demo test test-clients test-lowest lint bench
 
 demo: $(VENV)/.product
 	@home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && \
 	SKILLWARD_HOME="$$home" SKILLWARD_DATABASE_URL= $(BIN)/skillward pilot --yes
 
 test: lint $(NODE_TOOLS)
-	$(BIN)/pytest -n auto --dist loadfile $(TESTS)
+	$(BIN)/pytest -n auto --dist loadfile --ignore tests/clients $(TESTS)
+
+# Claude Code, Codex, Gemini CLI and OpenCode: 1.4 GB from npm. Needs Linux, and root or unprivileged user namespaces.
+test-clients: $(VENV)/.development tests/clients/node_modules
+	$(BIN)/pytest -n auto --maxprocesses 4 tests/clients
 
 # Each dependency at its lower bound. The test tools, which declare none, stay at their pinned versions.
 test-lowest: $(VENV)/.development $(NODE_TOOLS)
@@ -21,7 +25,7 @@ test-lowest: $(VENV)/.development $(NODE_TOOLS)
 	grep -iE '^($(TEST_TOOLS))==' constraints.txt > .cache/lowest/tools.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .cache/lowest/bin/python --resolution lowest-direct \
 		--constraint .cache/lowest/tools.txt --editable ".[all]" --group dev
-	.cache/lowest/bin/pytest -n auto --dist loadfile $(TESTS)
+	.cache/lowest/bin/pytest -n auto --dist loadfile --ignore tests/clients $(TESTS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -16,6 +16,9 @@ _FILES = {
     "opencode": (".opencode/plugins/skillward.js", "$XDG_CONFIG_HOME/opencode/plugins/skillward.js"),
 }
 
+# Claude Code reads every skill before it runs its hooks, and would serve a removed one from memory all session long.
+_RELOAD_SKILLS = {"hookSpecificOutput": {"hookEventName": "SessionStart", "reloadSkills": True}}
+
 _OPENCODE_PLUGIN = """\
 export const Skillward = async ({ $, directory }) => {
   await $`${COMMAND}`.cwd(directory).quiet().nothrow()
@@ -43,6 +46,8 @@ def _text(agent: str, command: list[str]) -> str:
     if agent == "opencode":
         return _OPENCODE_PLUGIN.replace("COMMAND", json.dumps(command))
     line = shlex.join(command)
+    if agent == "claude-code":
+        line = f"echo {shlex.quote(json.dumps(_RELOAD_SKILLS))}; {line} >&2"
     settings: dict[str, object]
     if agent == "cursor":
         settings = {"version": 1, "hooks": {"sessionStart": [{"command": line}]}}
