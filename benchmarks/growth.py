@@ -24,9 +24,16 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def cost(words: Sequence[str], proof: str, environment: dict[str, str], *, exits: Sequence[int] = (0,)) -> Cost:
-    """Run a command, whose output must hold `proof`."""
-    command = [sys.executable, "-S", "-c", _STOPWATCH, *words]
+def cost(
+    words: Sequence[str],
+    proof: str,
+    environment: dict[str, str],
+    *,
+    exits: Sequence[int] = (0,),
+    under: Sequence[str] = (),
+) -> Cost:
+    """Run a command, whose output must hold `proof`. `under` is a launcher, whose own cost is left out."""
+    command = [*under, sys.executable, "-S", "-c", _STOPWATCH, *words]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, input="", timeout=600)
     *_, seconds, kibibytes, code = done.stderr.split()
     if int(code) not in exits or proof not in done.stdout + done.stderr:

@@ -4,6 +4,7 @@ Each is set up for speed as its own manual allows: uvloop, httptools, JSON respo
 """
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ PYTHON_PACKAGES = [
     "pyyaml",
 ]
 NODE_PACKAGES = ["@modelcontextprotocol/server@2.6.0", "@modelcontextprotocol/node@2.1.2"]
+INSTALLER_PACKAGES = ["skills@1.7.4", f"node-linux-{'arm64' if platform.machine() == 'aarch64' else 'x64'}@24.23.0"]
 SERVERS = (OURS, "mcp", "fastmcp", "agentskills", "typescript")
 
 _SCRIPTS = Path(__file__).parent / "servers"
@@ -63,10 +65,20 @@ def python() -> str:
 
 @cache
 def node_folder() -> Path:
-    def install(folder: Path) -> None:
-        _run([program("npm"), "install", "--silent", "--ignore-scripts", "--prefix", str(folder), *NODE_PACKAGES])
+    return _from_npm("node", NODE_PACKAGES)
 
-    return _installed("node", NODE_PACKAGES, install)
+
+def installer() -> list[str]:
+    """The command that `npx skills` ends up running, on the Node that it needs."""
+    programs = _from_npm("installer", INSTALLER_PACKAGES) / "node_modules" / ".bin"
+    return [str(programs / "node"), str(programs / "skills")]
+
+
+def _from_npm(name: str, packages: list[str]) -> Path:
+    def install(folder: Path) -> None:
+        _run([program("npm"), "install", "--silent", "--ignore-scripts", "--prefix", str(folder), *packages])
+
+    return _installed(name, packages, install)
 
 
 def _installed(name: str, packages: list[str], install: Callable[[Path], None]) -> Path:
