@@ -15,6 +15,7 @@ from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.review.causes import what_differs
+from skillward.skill.inert import one_line
 from skillward.sources.kinds import open_upstream
 from skillward.sources.upstream import Upstream
 from skillward.store import held
@@ -61,8 +62,16 @@ class Restorer:
             failures |= await self._restore_from(server, commit, group)
         return failures
 
-    def adopt_denials(self, server: ServerRecord, denials: Sequence[Denial]) -> None:
-        """Blocks."""
+    async def adopt_denials(self, server: ServerRecord, given: Sequence[tuple[str, Version, str]], actor: str) -> None:
+        """Each comes with the id that it has everywhere, its version and its reason."""
+        denials = [
+            Denial(id=key, label=server.label, version=version, by=actor, at=now(), reason=one_line(why), adopted=True)
+            for key, version, why in given
+        ]
+        if denials:
+            await asyncio.to_thread(self._deny, server, denials)
+
+    def _deny(self, server: ServerRecord, denials: Sequence[Denial]) -> None:
         with self._state.store.changing() as change:
             records = change.before.skills.get(server.id, {})
             new = [denial for denial in denials if denial.id not in change.before.denials.by_id]
@@ -144,7 +153,9 @@ class Restorer:
                     rows |= {(record.key, file.file.digest): file.data for file in files if file.file}
                     detail = {"grants": [*given.grants], "reason": given.reason, "unattended": given.unattended}
                     about = audit_record(Skill(standing, self._state.held), "approve", given.actor, "approved", detail)
-                    change.record([replace(about, fingerprint=version.fingerprint, detail=detail | {"inspected": False})])
+                    change.record(
+                        [replace(about, fingerprint=version.fingerprint, detail=detail | {"inspected": False})]
+                    )
             change.put_skills(records)
             held.put(change.connection, [(*which, data) for which, data in rows.items()])
         return failures

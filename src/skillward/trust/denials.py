@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 from skillward.skill.entry import digest_json
-from skillward.skill.uri import SKILL_FILE, root_of
+from skillward.skill.uri import SKILL_FILE, id_path, root_of
 from skillward.trust.records import Denial, Version
 
 Mark = tuple[str, ...]
@@ -28,11 +28,20 @@ class Denials:
     def of_fingerprint(self, fingerprint: str) -> list[Denial]:
         return self._find([("fingerprint", fingerprint)])
 
+    def outlast(self, skill_id: str, fingerprint: str) -> bool:
+        """Whether one stops a skill whose server has been removed."""
+        label, _, path = skill_id.partition(":")
+        return bool(self._find([("path", label, path), ("fingerprint", fingerprint)]))
+
     def of_content(self, version: Version) -> list[Denial]:
         """Those of the very same files, under any path, label or ref."""
         if version.rule or not self._find(_skill_file(version)):  # As for nearly every skill, so it must be quick.
             return []
         return self._find([_content(version)])
+
+    def of_skill_file(self, version: Version) -> list[Denial]:
+        """Those still in force whose `SKILL.md` this has, whatever lies beside it."""
+        return [denial for denial in self._find(_skill_file(version)) if denial.binds_id] or self.of_content(version)
 
     def resembled_by(self, label: str, version: Version, *, unlike: Version | None = None) -> list[Denial]:
         """Those with the same body or in the same folder, once for each likeness that `unlike` does not share."""
@@ -80,6 +89,7 @@ def _marks(denial: Denial) -> Iterator[Mark]:
     yield from _likenesses(label, version)
     if denial.binds_id:
         yield from (("id", label, uri) for uri in _uris(version))
+        yield from (("path", label, id_path(uri)) for uri in _uris(version))
         yield from (("below", label, above) for folder in _folders(denial) for above in folders_above(folder[:-1]))
 
 
