@@ -90,7 +90,7 @@ class Corpus:
         machine = self._latest[contender] = Machine(self._bench.scratch, self._checkout)
         if contender == OURS:
             machine.run([*SKILLWARD, "list"])  # Creates the home and its database.
-            words = [*SKILLWARD, "install", source, *_OUR_OPTIONS]
+            words = [*SKILLWARD, "install", f"git+{source}" if source == _REMOTE else source, *_OUR_OPTIONS]
         else:
             machine.run([*peers.installer(), "list"])  # Fills Node's compile cache, as any earlier use would have.
             words = [*peers.installer(), "add", source, *_RIVAL_OPTIONS]

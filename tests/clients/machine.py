@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shlex
 import signal
 import subprocess
 import sys
@@ -61,6 +62,9 @@ class Machine:
             folder.mkdir(parents=True)
         for program in ("git", "bash"):
             (self.programs / program).symlink_to(require(program))
+        (self.programs / "python3").symlink_to(os.path.realpath(sys.executable))
+        (self.programs / "skillward").write_text(f'#!/bin/sh\nexec {shlex.join(SKILLWARD)} "$@"\n', "utf-8")
+        (self.programs / "skillward").chmod(0o755)
         self.env = {
             "HOME": str(self.home),
             "TMPDIR": str(root / "tmp"),
@@ -101,7 +105,7 @@ class Machine:
         return self.run("git", *args)
 
     def skillward(self, *args, code=0):
-        output = self.run(*SKILLWARD, *args, code=code)
+        output = self.run("skillward", *args, code=code)
         assert "Traceback" not in output, output
         return output
 

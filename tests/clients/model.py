@@ -126,6 +126,9 @@ APIS = {
 
 
 class Handler(BaseHTTPRequestHandler):
+    def log_request(self, *args):
+        """Only errors are worth a line among the client's output."""
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         api = next((api for ending, api in APIS.items() if self.path.partition("?")[0].endswith(ending)), None)
