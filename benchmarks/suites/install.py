@@ -59,8 +59,8 @@ class Machine:
             "PYTHONPATH": str(Path(skillward.__file__).parents[1]),
         }
 
-    def run(self, words: Sequence[str], exits: Sequence[int] = (0,)) -> Cost:
-        return cost(words, "", self._environment, exits=exits, under=[*_new_namespace(), f"--wd={self.project}"])
+    def run(self, words: Sequence[str], proof: str = "", exits: Sequence[int] = (0,)) -> Cost:
+        return cost(words, proof, self._environment, exits=exits, under=[*_new_namespace(), f"--wd={self.project}"])
 
 
 class Corpus:
@@ -97,7 +97,7 @@ class Corpus:
             machine.run([*peers.installer(), "list"])  # Fills Node's compile cache, as any earlier use would have.
             words = [*peers.installer(), "add", source, *_RIVAL_OPTIONS]
         os.sync()  # Otherwise a contender that flushes its own writes would pay for the last turn's too.
-        spent = machine.run(words, exits=(0, 1))  # Leaving a skill out is a failure, so the files decide.
+        spent = machine.run(words, "Installed", exits=(0, 1))  # Leaving a skill out is a failure, so the files decide.
         for folder in _FOLDERS:
             skills = [file.parent for file in (machine.project / folder).glob("*/SKILL.md")]
             if len(skills) < _SHARE * len(self._skills) or _size(skills) < _SHARE * self._bytes:
