@@ -13,8 +13,8 @@ from skillward.install.project import Project, free_label
 from skillward.review.causes import some_of
 from skillward.skill.rules import NAME_CHARS
 from skillward.skill.uri import root_of
-from skillward.sources.parsing import identify_source, suggested_label
 from skillward.sources.kinds import KINDS
+from skillward.sources.parsing import identify_source, suggested_label
 from skillward.trust.copies import mcp_refusal
 
 
@@ -32,7 +32,7 @@ async def target(host: BaseHost, text: str, project: Project | None) -> Target:
     if label in servers and not path.startswith("//"):
         found = Target(label, text if path else None)
     else:
-        source = await identify_source(text)
+        source = await identify_source(text, confirm=False)  # The fetch follows at once.
         if KINDS[source.kind].mcp:
             raise mcp_refusal(source.address)
         same = [label for label, server in servers.items() if server.source.identity == source.identity]

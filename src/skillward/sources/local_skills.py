@@ -1,4 +1,4 @@
-"""The skills that agents find on this machine. We read their names to report collisions, and never write there."""
+"""The skills that agents find on this machine. Their names are read to report collisions."""
 
 import os
 from collections import defaultdict
@@ -9,24 +9,17 @@ from pathlib import Path
 from skillward.limits import LIMITS
 from skillward.skill import frontmatter
 from skillward.skill.uri import SKILL_FILE
+from skillward.sources.agents import AGENTS
 
-_AGENTS = (
-    "agents",
-    "agent",
-    "claude",
-    "codex",
-    "copilot",
-    "cursor",
-    "gemini",
-    "github",
-    "goose",
-    "opencode",
-    "windsurf",
+# Some agents that Skillward does not install for have folders too.
+_OTHERS = (
+    ".agent/skills",
+    ".copilot/skills",
+    ".config/agents/skills",
+    ".config/goose/skills",
+    ".config/opencode/skills",
 )
-_FOLDERS = [
-    *(f".{agent}/skills" for agent in _AGENTS),
-    *(f".config/{a}/skills" for a in ("agents", "goose", "opencode")),
-]
+_FOLDERS = sorted({*_OTHERS, *(folder for agent in AGENTS.values() for folder in agent.project_folders())})
 _ENDINGS = {tuple(folder.split("/")[-2:]) for folder in _FOLDERS}
 
 
