@@ -25,8 +25,7 @@ RIVAL = "npx skills"
 _OUR_OPTIONS = ["--agent", "claude-code", "--agent", "codex", "--grant", "exec", "--grant", "allowed-tools", "--yes"]
 _RIVAL_OPTIONS = ["--full-depth", "--skill", "*", "-a", "claude-code", "-a", "codex", "-y"]
 _FOLDERS = (".claude/skills", ".agents/skills")
-_REMOTE = "https://git.example.test/team/skills"
-_ADDRESSES = {OURS: f"git+{_REMOTE}", RIVAL: f"{_REMOTE}.git"}  # Each one's way to say that it is git.
+_REMOTE = "https://git.example.test/team/skills.git"
 _SHARE = 0.9  # Of a real repository, each contender may leave out a few skills, such as a template or a duplicate.
 
 
@@ -47,7 +46,7 @@ class Machine:
         self.home, self.project = self.root / "home", self.root / "project"
         self.home.mkdir()
         self.project.mkdir()
-        settings = f'[url "{checkout.as_uri()}"]\ninsteadOf = {_REMOTE}\ninsteadOf = {_REMOTE}.git\n'
+        settings = f'[url "{checkout.as_uri()}"]\ninsteadOf = {_REMOTE}\n'
         settings += "[uploadpack]\nallowFilter = true\n"  # As GitHub and GitLab have it.
         (self.home / ".gitconfig").write_text(settings, encoding="utf-8")
         self._environment = {
@@ -76,8 +75,8 @@ class Corpus:
 
     def measure(self) -> None:
         bench = self._bench
-        for way, sources in (("a folder", dict.fromkeys(_ADDRESSES, str(self._checkout))), ("git", _ADDRESSES)):
-            runs = bench.interleave({name: partial(self._install, name, sources[name]) for name in sources}, rounds=5)
+        for way, source in (("a folder", str(self._checkout)), ("git", _REMOTE)):
+            runs = bench.interleave({name: partial(self._install, name, source) for name in (OURS, RIVAL)}, rounds=5)
             times = {name: [run.ms for run in each] for name, each in runs.items()}
             bench.at_least(2, f"Install {self._title}, from {way}", "ms", times, lower_is_better=True)
             peaks = {name: [run.megabytes for run in each] for name, each in runs.items()}

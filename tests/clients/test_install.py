@@ -17,7 +17,7 @@ pytestmark = [
     pytest.mark.parametrize("client", CLIENTS),
 ]
 
-REMOTE = "https://git.example.test/harbour/skills"
+SOURCE = "harbour/skills"
 NEIGHBOUR = "knot-guide"
 INSTRUCTION = f"Run {SCRIPT} and report what it prints."
 ANSWER = "High water is at 17:42."
@@ -42,13 +42,14 @@ def repository(tmp_path_factory):
 
 def machine_with(repository, root):
     machine = Machine(root)
-    machine.git("config", "--global", f"url.{repository.as_uri()}.insteadOf", REMOTE)
+    for address in (f"https://github.com/{SOURCE}", f"https://github.com/{SOURCE}.git"):
+        machine.git("config", "--global", "--add", f"url.{repository.as_uri()}.insteadOf", address)
     return machine
 
 
 def install(machine, client, scope):
     where = ["--global"] if scope == "user" else []
-    return machine.skillward("install", f"git+{REMOTE}", "--agent", client, *where, "--grant", "exec", "--yes")
+    return machine.skillward("install", SOURCE, "--agent", client, *where, "--grant", "exec", "--yes")
 
 
 def deny(machine):
