@@ -17,7 +17,7 @@ from skillward.host.skills import Skill
 from skillward.install import choosing
 from skillward.install.project import Project
 from skillward.install.reconcile import parent_folders
-from skillward.install.siblings import Neighbourhood
+from skillward.install.siblings import Neighbourhood, Sibling
 from skillward.install.syncing import opened
 from skillward.sources.parsing import identify_source
 from skillward.trust.grants import GRANTS
@@ -129,11 +129,13 @@ async def _with_siblings(
     host: BaseHost, admitting: Admitting, ready: list[Skill], considered: set[str]
 ) -> tuple[list[Skill], dict[str, set[str]]]:
     """Offer the skills that these link to or name. Also returns, by id, other folder names that links need."""
-    ready, also_as, around = list(ready), defaultdict(set), dict[str, Neighbourhood]()
-    for skill in ready:  # It grows, so that a sibling's siblings are offered too.
-        if skill.server not in around:
-            around[skill.server] = Neighbourhood(host.last_registry.skills(skill.server), considered)
-        for other, linked_as in await around[skill.server].siblings(skill, host):
+    ready, also_as, done = list(ready), defaultdict(set), 0
+    while batch := ready[done:]:  # A sibling's siblings are offered too.
+        done, siblings = len(ready), list[Sibling]()
+        for label in dict.fromkeys(skill.server for skill in batch):
+            around = Neighbourhood(host.last_registry.skills(label), considered)
+            siblings += await around.siblings([skill for skill in batch if skill.server == label], host)
+        for skill, other, linked_as in siblings:
             if linked_as and linked_as != other.name:
                 also_as[other.id].add(linked_as)
             if other.id in considered:

@@ -1,7 +1,7 @@
 """The way out to disk: a whole skill, admitted and verified, for an installed copy or a working folder."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from skillward.host.audit_records import audit_record
@@ -28,11 +28,25 @@ class Copier:
             digests[SKILL_FILE] = digest_of(bytes_for_copy(admitted, await self._contents.fetch(skill, SKILL_FILE)))
         return digests
 
-    async def files(self, skill: Skill) -> dict[str, bytes]:
+    async def paths_with(self, skills: Sequence[Skill], text: bytes) -> dict[str, set[str]]:
+        """By id, the held files that have `text` in them. The database looks, which is quicker than reading them."""
+
+        def search() -> dict[str, set[str]]:
+            with self._state.store.database.reading() as connection:
+                return held.containing(connection, [skill.standing.record.key for skill in skills], text)
+
+        found = await asyncio.to_thread(search)
+        return {
+            skill.id: {path for path, digest in skill.standing.version.digests().items() if digest in digests}
+            for skill in skills
+            if (digests := found.get(skill.standing.record.key))
+        }
+
+    async def files(self, skill: Skill, only: Container[str] | None = None) -> dict[str, bytes]:
         """Every file by path. Nothing may come within an agent's reach before `record` has returned."""
         admitted: Admitted = self._state.registry().admit_copy(skill)
         entry, database, key = skill.entry, self._state.store.database, skill.standing.record.key
-        listed = entry.by_path()
+        listed = {path: file for path, file in entry.by_path().items() if only is None or path in only}
 
         def read_held() -> list[Verified]:
             found = ((path, file, held.get(database, key, file)) for path, file in listed.items())

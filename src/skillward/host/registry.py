@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from skillward.errors import SkillUnusable, SkillwardError, UnknownSkill, UsageError
 from skillward.host.skills import HeldBytes, Skill
@@ -25,6 +26,7 @@ class Registry:
         self.servers = {server.label: server for server in snapshot.servers.values()}
         self._limits, self._held = limits, held
         self._skills: dict[str, Skill] = {}
+        self._copies: WeakKeyDictionary[Skill, Admitted] = WeakKeyDictionary()
         self._paths: dict[str, dict[str, str]] = {}
         self._names: dict[str, dict[str, list[str]]] = {}
 
@@ -115,10 +117,12 @@ class Registry:
 
     def admit_copy(self, held: Skill) -> Admitted:
         """Raises unless this approved version may be put on disk, whole."""
-        now = self.latest(held)
-        admitted = self._admit(held, self.of_version(now, held.fingerprint) or now)
-        check_copy(admitted, [inner.standing for inner in self.nested_in(held)])
-        return admitted
+        if held not in self._copies:
+            now = self.latest(held)
+            admitted = self._admit(held, self.of_version(now, held.fingerprint) or now)
+            check_copy(admitted, [inner.standing for inner in self.nested_in(held)])
+            self._copies[held] = admitted
+        return self._copies[held]
 
     def why_no_copy(self, skill_id: str, fingerprint: str) -> str | None:
         """Why a copy of this version has to go, or None if it may stay."""

@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,7 +13,7 @@ from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.skill.uri import SKILL_FILE
 
-_UPWARD = re.compile(r"(?<![\w.])(?:\.\./){1,8}[\w.%-]{1,255}(?:/[\w.%-]{1,255}){0,16}")
+_UPWARD = re.compile(r"\.\./(?<![\w.]\.\./)(?:\.\./){0,7}[\w.%-]{1,255}(?:/[\w.%-]{1,255}){0,16}")
 _NAME = r"[a-z0-9]+(?:-[a-z0-9]+){0,16}"
 _QUOTE = r"[`*\"']{0,3}"
 # A plain word is a name only where the text calls it a skill, or spells it as clients do.
@@ -23,6 +24,7 @@ _NAMED = re.compile(
 
 
 class Sibling(NamedTuple):
+    of: Skill
     skill: Skill
     linked_as: str | None
     """The name of its folder in a link. None if it is only named."""
@@ -46,32 +48,33 @@ class Neighbourhood:
             if skill.id not in chosen or posixpath.basename(folder) != skill.name
         }
 
-    async def siblings(self, skill: Skill, host: BaseHost) -> list[Sibling]:
-        if not self._by_folder and not self._by_name:
-            return []
-        try:
-            files = await host.copier.files(skill)
-        except SkillwardError:  # Installing it will tell why.
-            return []
-        return sorted(self._mentioned(skill, files), key=lambda sibling: sibling.linked_as is None)
+    async def siblings(self, skills: Sequence[Skill], host: BaseHost) -> list[Sibling]:
+        """Those that are linked to come first."""
+        linking, found = await host.copier.paths_with(skills, b"../") if self._by_folder else {}, list[Sibling]()
+        for skill in skills:
+            if paths := linking.get(skill.id, set()) | ({SKILL_FILE} if self._by_name else set()):
+                with suppress(SkillwardError):  # Installing it will tell why.
+                    found += self._mentioned(skill, await host.copier.files(skill, paths))
+        return sorted(found, key=lambda sibling: sibling.linked_as is None)
 
     def _mentioned(self, skill: Skill, files: Mapping[str, bytes]) -> Iterator[Sibling]:
         own = _folder(skill) or ""
         parent = posixpath.dirname(own)
         for path, data in files.items():
-            has_links, has_names = b"../" in data, path == SKILL_FILE and self._by_name
-            text = data.decode(errors="replace") if has_links or has_names else ""
-            for link in dict.fromkeys(_UPWARD.findall(text)) if has_links else ():
+            text, has_names = data.decode(errors="replace"), path == SKILL_FILE and self._by_name
+            for link in dict.fromkeys(_UPWARD.findall(text)):
                 # In prose a path is often meant from the skill's root, whichever file it stands in.
                 for base in {posixpath.dirname(f"{own}/{path}"), own}:
                     target = posixpath.normpath(f"{base}/{unquote(link)}".lstrip("/"))
                     name = target.removeprefix(f"{parent}/" if parent else "").partition("/")[0].rstrip(".")
                     other = self._by_folder.get(posixpath.join(parent, name))
                     if other and other.id != skill.id and f"{target}/".startswith(posixpath.join(parent, name)):
-                        yield Sibling(other, name)
+                        yield Sibling(skill, other, name)
             for name in dict.fromkeys("".join(groups) for groups in _NAMED.findall(text)) if has_names else ():
                 if name != skill.name and (named := self._by_name.get(name)):
-                    yield Sibling(min(named, key=lambda other: posixpath.dirname(_folder(other) or "") != parent), None)
+                    yield Sibling(
+                        skill, min(named, key=lambda other: posixpath.dirname(_folder(other) or "") != parent), None
+                    )
 
 
 def _folder(skill: Skill) -> str | None:

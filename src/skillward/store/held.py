@@ -34,14 +34,21 @@ def put(connection: sa.Connection, rows: list[tuple[str, str, bytes]]) -> None:
         connection.exec_driver_sql(_PUT if connection.dialect.name == "sqlite" else _PUT.replace("?", "%s"), rows)
 
 
-def digests(connection: sa.Connection, keys: Collection[str]) -> dict[str, set[str]]:
+def digests(connection: sa.Connection, keys: Collection[str], *where: sa.ColumnElement[bool]) -> dict[str, set[str]]:
     """What is held for each of these skills."""
     found, wanted = defaultdict(set), list(keys)
     for start in range(0, len(wanted), _KEYS_AT_ONCE):
         chosen = held.c.skill_key.in_(wanted[start : start + _KEYS_AT_ONCE])
-        for key, digest in connection.execute(sa.select(held.c.skill_key, held.c.digest).where(chosen)):
+        for key, digest in connection.execute(sa.select(held.c.skill_key, held.c.digest).where(chosen, *where)):
             found[key].add(digest)
     return found
+
+
+def containing(connection: sa.Connection, keys: Collection[str], text: bytes) -> dict[str, set[str]]:
+    """`digests`, for the files that have `text` in them."""
+    if connection.dialect.name == "sqlite":
+        return digests(connection, keys, sa.func.instr(held.c.data, text) > 0)
+    return digests(connection, keys, sa.func.pg_catalog.position(held.c.data, sa.literal(text, sa.LargeBinary)) > 0)
 
 
 def is_whole(version: Version, present: Collection[str]) -> bool:
