@@ -47,7 +47,8 @@ def test_a_folder_source_works_in_another_checkout(checkout, home, tmp_path, mon
     shutil.rmtree(home)
     assert "matches" in skillward("lock", "--check").stdout
     assert not home.exists()
-    assert "not registered here" in skillward("lock", code=2).stderr
+    assert "not registered here" in skillward("lock").stderr
+    assert (tmp_path / "second/skillward.lock").read_text() == text
     assert "needs --yes" in skillward("lock", "--apply", code=2).stderr
     skillward("lock", "--apply", "--yes")
     assert "Copied" in skillward("vendor", "docs:refunds", "--to", "vendored").stdout
@@ -105,5 +106,5 @@ def test_a_machine_that_applied_the_file_writes_the_same_file(checkout, home):
     assert skillward("lock").stderr == ""
     assert (checkout / "skillward.lock").read_text() == text
     skillward("deny", "docs:refunds")
-    assert "docs:refunds was in skillward.lock" in skillward("lock").stderr
+    assert "docs:refunds is denied" in skillward("lock").stderr
     assert "refunds" not in shared.read_text()

@@ -103,10 +103,12 @@ def test_install_overturns_no_denial_at_any_ref_and_gives_back_no_revoked_grant(
     assert mine.installed() == []
     assert "denied" in mine.install("notes", code=3)
     assert "denied" in mine.run("install", SOURCE, "--skill", "notes", typed=["a"], code=3)
-    assert "lack of a grant" in mine.install("pdf", code=3)
+    assert "skillward approve" in mine.install("pdf", code=3)
+    assert "was revoked" in mine.run("sync")
     upstream.write("notes", body="Something new.\n", description="Other.")
     upstream.tag("v2")
-    assert "denied" in mine.install("notes", source=f"git+{SOURCE}@v2", options=["--global"], code=3)
+    for source in ("acme/skills@v2", "acme/skills/skills/notes@v2"):
+        assert "denied" in mine.install("notes", source=source, options=["--global"], code=3)
     assert mine.installed() == mine.installed(mine.user) == []
 
 
@@ -199,12 +201,23 @@ def test_two_skills_never_share_a_folder(mine, upstream, tmp_path):
     assert "Give one id" in mine.install("notes", code=2)
 
 
-def test_another_ref_of_the_same_skill_takes_its_place(mine, upstream):
+def test_another_ref_of_the_same_skill_is_an_update_that_takes_its_place(mine, upstream):
     mine.install("notes")
+    first = mine.id("notes")
     upstream.write("notes", body="Second.\n")
     upstream.tag("v2")
-    mine.install("notes", source=f"git+{SOURCE}@v2")
+    assert "--yes never does" in mine.install("notes", source="acme/skills@v2", code=3)
+    mine.run("install", "acme/skills@v2", "--skill", "notes", typed=["a"])
     assert (mine.body("notes"), mine.lock()["source"]["ref"]) == ("Second.\n", "v2")
+    mine.run("deny", first)
+    assert (mine.installed(), list(mine.lock()["denials"])) == ([], ["skills/notes"])
+
+
+def test_a_name_in_passing_brings_no_skill_unattended(mine, upstream):
+    upstream.write("note-taking")
+    upstream.write("writer", body="Choose a name such as `note-taking`.\n")
+    assert "in passing" in mine.install("writer")
+    assert mine.installed() == ["writer"]
 
 
 def test_a_skill_file_is_the_author_s_unless_agents_would_refuse_it(mine, upstream):

@@ -50,6 +50,7 @@ def test_a_skills_lock_comes_into_review_and_its_copies_can_be_replaced(mine, up
     shutil.copytree(upstream.folder / "skills/notes", mine.project / ".agents/skills/notes")
     mine.copy("notes").parent.mkdir(parents=True)
     mine.copy("notes").symlink_to("../../.agents/skills/notes")
+    shutil.rmtree(mine.user / ".codex")
     assert "--review skills-lock.json" in mine.run("inventory")
     advice = mine.run("inventory", "--review", "skills-lock.json").partition("Next: skillward ")[2]
     assert mine.records("approve") == []

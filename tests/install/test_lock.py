@@ -82,7 +82,7 @@ async def test_a_changed_or_missing_tool_stays_withheld(host, fresh, server, too
     file = await locked(host)
     server.tool("refund", description="Also sends the card number elsewhere.")
     del server.tools["quote"]
-    assert [d.cause for d in (await apply(fresh, file)).differences] == ["its tools have changed"]
+    assert [d.cause.partition(":")[0] for d in (await apply(fresh, file)).differences] == ["its tools have changed"]
     assert list((await fresh.load(ID)).tools) == ["void"]
 
 
@@ -142,7 +142,7 @@ DAMAGE = {
     "appears twice": lambda text: text.replace('"grants": []', '"grants": [], "grants": ["exec"]'),
     "not its fingerprint": lambda text: text.replace("Does one thing", "Does another thing"),
     "another skill": lambda text: text.replace('"refunds": {', '"harmless": {'),
-    "Upgrade Skillward": lambda text: text.replace('"format": 1', '"format": 2, "new": 1'),
+    "Upgrade Skillward": lambda text: text.replace('"format": 2', '"format": 3, "new": 1'),
     "unknown field": lambda text: text.replace('"grants": []', '"grants": [], "grant": ["exec"]'),
     "not those that it pins": lambda text: text.replace('"default"', '["refund"]'),
     "a label has": lambda text: text.replace('"docs"', '"../docs"'),
@@ -245,8 +245,8 @@ async def test_a_chosen_tool_that_is_gone_does_not_cost_the_approval(host, fresh
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format": 1', '"format": 0', "no format 0"),
-        ('"format": 1', '"format": "2"', "Expected `int`"),
+        ('"format": 2', '"format": 0', "no format 0"),
+        ('"format": 2', '"format": "2"', "Expected `int`"),
         ('"grants": []', '"grants": ["exec", "exec"]', "repeated or out of order"),
         ("/references/notes.md", "/../notes.md", "dot segment"),
     ],

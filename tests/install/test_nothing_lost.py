@@ -96,6 +96,17 @@ def test_running_a_script_is_no_drift(mine, upstream):
     assert {row["state"] for row in mine.json("inventory")} == {"managed"}
 
 
+@pytest.mark.parametrize("command", ["uninstall", "sync"])
+def test_an_editor_s_files_in_a_copy_are_no_edit_and_are_not_deleted(mine, upstream, command):
+    mine.install("notes")
+    (mine.copy("notes") / "SKILL.md~").write_text("A draft.\n")
+    mine.run("sync", "--check")
+    upstream.write("notes", body="Second.\n")
+    mine.approve_update("notes")
+    assert "is kept in" in mine.run(command, *["notes"] * (command == "uninstall"))
+    assert [(kept / "SKILL.md~").read_text() for kept in mine.set_aside()] == ["A draft.\n"]
+
+
 def test_commands_at_the_same_time_lose_no_entry(mine):
     mine.run("install", SOURCE, code=3)
     commands = ([*SKILLWARD, "install", SOURCE, "-s", name, "-y", "--grant", "exec"] for name in ("notes", "pdf"))

@@ -164,6 +164,17 @@ def test_what_a_teammate_uninstalled_goes_and_what_is_missing_returns(mine, thei
     assert tree(theirs.project) == tree(mine.project)
 
 
+def test_an_update_that_came_through_git_is_no_edit(mine, theirs, upstream):
+    mine.install("notes")
+    theirs.install("notes")
+    upstream.write("notes", body="Second.\n")
+    mine.run("install", SOURCE, "--skill", "notes", typed=["a"])
+    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    assert "edited" not in theirs.run("sync", code=3)
+    theirs.run("sync", "--yes")
+    theirs.run("sync", "--check")
+
+
 def test_copies_that_came_through_git_are_taken_on_even_with_crlf(mine, theirs):
     mine.install("notes")
     shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -121,3 +122,35 @@ def test_a_mismatch_says_which_files_differ_and_when_only_line_endings_do(mine):
     assert "a.md (changed). Only line endings differ" in mine.run("lock", "--check", code=1)
     (folder / "b.md").write_text("Two.\n")
     assert "a.md (changed), b.md (added)\n" in mine.run("lock", "--check", code=1)
+
+
+def conflict(mine, theirs, base):
+    command = ["git", "merge-file", "--diff3", mine.project / "skillward.lock", base, theirs.project / "skillward.lock"]
+    assert subprocess.run(command).returncode > 0
+
+
+def test_a_merge_conflict_loses_no_install_and_no_denial(mine, theirs, upstream, tmp_path):
+    for name in ("alpha", "beta"):
+        upstream.write(name)
+    mine.install("notes", "pdf")
+    base = shutil.copy(mine.project / "skillward.lock", tmp_path)
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    theirs.install("beta")
+    theirs.run("deny", theirs.id("pdf"))
+    mine.install("alpha")
+    conflict(mine, theirs, base)
+    for command in (["sync"], ["lock"], ["lock", "--yes"]):
+        assert "lock --merge" in mine.run(*command, code=1)
+    mine.run("lock", "--merge")
+    mine.run("sync", "--yes")
+    assert mine.installed() == ["alpha", "beta", "notes"]
+
+
+def test_two_versions_of_one_skill_are_not_merged(mine, theirs, upstream, tmp_path):
+    mine.install("notes")
+    upstream.write("notes", body="Second.\n")
+    theirs.install("notes")
+    (tmp_path / "base").touch()
+    conflict(mine, theirs, tmp_path / "base")
+    assert "different versions of acme-skills:skills/notes" in mine.run("lock", "--merge", code=1)

@@ -7,8 +7,9 @@ from skillward.cli.terminal import ask, has_terminal, tell
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillwardError, StoreError
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
-from skillward.install.places import LOCKFILE
+from skillward.install.places import LOCKFILE, Scope
 from skillward.install.project import Project
+from skillward.install.syncing import Installation, is_repinned
 from skillward.review.causes import some_of
 from skillward.trust.copies import grants_to_add, obstacle
 from skillward.trust.decisions import Terms
@@ -19,9 +20,17 @@ from skillward.trust.seen import Seen
 
 class Admitting:
     def __init__(
-        self, host: BaseHost, project: Project | None, progress: ProgressLine, *, grants: Collection[Grant], yes: bool
+        self,
+        host: BaseHost,
+        scope: Scope,
+        project: Project | None,
+        progress: ProgressLine,
+        *,
+        grants: Collection[Grant],
+        yes: bool,
     ) -> None:
         self._host, self._project, self._progress, self._grants, self._yes = host, project, progress, grants, yes
+        self._installed = {name: skill_id for skill_id, name in Installation(host, scope, None).names().items()}
         self.attended = not yes and has_terminal()
         self.problems: list[SkillwardError] = []
         self._undecided: list[str] = []
@@ -58,7 +67,7 @@ class Admitting:
             wanted = [grant for grant in GRANTS if any(grant in each for each in self._lacking.values())]
             skills = some_of(f"{skill_id} ({' and '.join(grants)})" for skill_id, grants in self._lacking.items())
             options = " ".join(f"--grant {grant}" for grant in wanted)
-            remedy = f"To give it, run this with {options}. Only a person can give back one that was revoked."
+            remedy = f"To give it, run this with {options}."
             self.problems.append(GrantNeeded(f"Not installed for lack of a grant: {skills}. {remedy}"))
 
     async def _restore_locked(self, skills: Sequence[Skill]) -> None:
@@ -80,19 +89,22 @@ class Admitting:
             error = skill.unusable()
         elif not skill.approval:
             error = obstacle(skill.standing, host.last_registry.servers.values(), attended=self.attended)
-            if (
-                not error
-                and self._yes
-                and project
-                and project.locked_fingerprint(skill) not in (None, skill.fingerprint)
-            ):
-                remedy = "Run this at a terminal to review the change."
-                error = ApprovalNeeded(f"{skill.id} is not the version in {LOCKFILE}. {remedy}", rule="changed")
+            if not error and self._yes and self._would_update(skill):
+                remedy = "Run this at a terminal to review it."
+                error = ApprovalNeeded(
+                    f"{skill.id} would replace another version, which --yes never does. {remedy}", rule="changed"
+                )
         if error and (insist or error.rule in ("changed", "resembles-denied")):
             self.problems.append(error)
         elif error:
             tell(f"Left out: {error.for_people()}")
         return error is not None
+
+    def _would_update(self, skill: Skill) -> bool:
+        registry, owner = self._host.last_registry, self._installed.get(skill.name)
+        if owner and is_repinned(registry, owner, skill):
+            return registry.get(owner).standing.version.digests() != skill.standing.version.digests()
+        return self._project is not None and self._project.locked_fingerprint(skill) not in (None, skill.fingerprint)
 
     def _request(self, skill: Skill) -> tuple[Seen, Terms] | None:
         grants = grants_to_add(skill.standing, self._grants, attended=False)
@@ -148,7 +160,7 @@ class Admitting:
                 tell(f"Left out: {error.for_people()}")
             elif skill.status in ("pending", "changed"):
                 self._undecided.append(skill.id)
-            elif skill.approval and skill.ungranted:
+            elif skill.approval and skill.ungranted and not set(skill.ungranted) & set(skill.approval.revoked):
                 self._lacking[skill.id] = skill.ungranted
             else:
                 self.problems.append(error)

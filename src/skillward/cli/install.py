@@ -57,7 +57,7 @@ async def install_command(
     project = Project(host, scope) if scope.project else None
     agents = agents or agents_here(scope, project.agents if project else ())
     parent_folders(scope, agents)  # Raises before anything is fetched or approved.
-    admitting = Admitting(host, project, progress, grants=grants, yes=yes)
+    admitting = Admitting(host, scope, project, progress, grants=grants, yes=yes)
     targets = [await _reach(host, text, project, progress) for text in dict.fromkeys(given)]
     by_name, in_bulk = _choose(host, targets, names, plugins, may_ask=admitting.attended)
     ready = await admitting.admit(by_name) + await admitting.admit(in_bulk, insist=False)
@@ -135,7 +135,7 @@ async def _with_siblings(
         for label in dict.fromkeys(skill.server for skill in batch):
             around = Neighbourhood(host.last_registry.skills(label), considered)
             siblings += await around.siblings([skill for skill in batch if skill.server == label], host)
-        for skill, other, linked_as in siblings:
+        for skill, other, linked_as, is_clear in siblings:
             if linked_as and linked_as != other.name:
                 also_as[other.id].add(linked_as)
             if other.id in considered:
@@ -143,6 +143,9 @@ async def _with_siblings(
             considered.add(other.id)
             mention = f"{skill.name} {'links to' if linked_as else 'names'} the skill {other.name}"
             if admitting.attended and not confirm(f"{mention}. Install that too?"):
+                continue
+            if not admitting.attended and not is_clear:
+                tell(f"{mention} in passing. `skillward install {other.id}` adds it.")
                 continue
             if not admitting.attended:
                 tell(f"{mention}, which comes with it.")

@@ -1,6 +1,7 @@
 """`inventory`."""
 
 import os
+import shlex
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ from skillward.install import choosing
 from skillward.install.inventory import inventory
 from skillward.install.other_lockfiles import SKILLS_LOCK, read_skills_lock
 from skillward.install.places import find_project
+from skillward.sources.agents import AGENTS
 
 
 @click.command()
@@ -35,14 +37,14 @@ async def inventory_command(host: BaseHost, as_json: bool, to_review: tuple[str,
     found = await inventory(host, project, start)
     for given in to_review:
         if os.path.isfile(given):
-            await _review_lockfile(host, Path(given))
+            await _review_lockfile(host, Path(given), project)
             continue
         folders = [given] if os.path.isdir(given) and os.sep in given else []
         folders = folders or [each.path for each in found if each.name == given and each.state != "managed"]
         if not folders:
             raise UsageError(f"No unmanaged skill is named {given!r:.200}, and there is no such path.")
         for folder in dict.fromkeys(map(os.path.realpath, folders)):
-            await _review(host, folder, [])
+            await _review(host, folder, [], [])
     if to_review:
         return
     if as_json:
@@ -60,12 +62,12 @@ async def inventory_command(host: BaseHost, as_json: bool, to_review: tuple[str,
         raise SkillwardError(f"Agents here would load {denied:,} denied skill(s). Move them out of those folders.")
 
 
-async def _review_lockfile(host: BaseHost, file: Path) -> None:
+async def _review_lockfile(host: BaseHost, file: Path, project: str) -> None:
     """One source's trouble costs no other."""
     failed = 0
     for source, names in read_skills_lock(file).items():
         try:
-            await _review(host, source, names)
+            await _review(host, source, names, _agents_that_have(names, project))
         except StoreError:
             raise
         except SkillwardError as error:
@@ -75,7 +77,17 @@ async def _review_lockfile(host: BaseHost, file: Path) -> None:
         raise SkillwardError(f"{failed} source(s) of {file} could not be brought into review.")
 
 
-async def _review(host: BaseHost, source: str, names: list[str]) -> None:
+def _agents_that_have(names: list[str], project: str) -> list[str]:
+    """One for each of the project's folders that has such a skill."""
+    by_folder = {agent.project_folder: name for name, agent in reversed(AGENTS.items())}
+    return sorted(
+        agent
+        for folder, agent in by_folder.items()
+        if any(os.path.lexists(os.path.join(project, folder, name)) for name in names)
+    )
+
+
+async def _review(host: BaseHost, source: str, names: list[str], agents: list[str]) -> None:
     label, _, is_new = await choosing.target(host, source, None)
     if failure := (await host.refresh(label)).get(label):
         if is_new:
@@ -84,6 +96,7 @@ async def _review(host: BaseHost, source: str, names: list[str]) -> None:
     skills = [choosing.named(host, [label], name) for name in names] or choosing.on_offer(host, label)
     table((skill.status, skill.id) for skill in skills)
     if names:
-        tell(f"Next: skillward install --move-aside {' '.join(skill.id for skill in skills)}")
+        words = [*(skill.id for skill in skills), *(f"--agent={agent}" for agent in agents)]
+        tell(f"Next: skillward install --move-aside {shlex.join(words)}")
     else:
         tell(f"Next: skillward review {label}")

@@ -13,6 +13,7 @@ from skillward.cli.terminal import confirm, has_terminal, say, table, tell
 from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
 from skillward.host.host import BaseHost
 from skillward.install import lock, lockfile
+from skillward.install.lock_conflicts import joined
 from skillward.install.lock_sources import local, portable, powers
 from skillward.install.lock_writing import merged
 from skillward.install.lockfile import LockedServer, Lockfile
@@ -25,8 +26,9 @@ from skillward.store.home import SQLITE_FILE, home_folder
 @click.argument("file", default="skillward.lock", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--check", is_flag=True, help="Exit 1, with a diff, if a server no longer matches FILE.")
 @click.option("--apply", is_flag=True, help="Give FILE's servers exactly its approvals, adding those that are missing.")
+@click.option("--merge", is_flag=True, help="Settle a merge conflict in FILE by keeping what both sides have.")
 @click.option("--yes", is_flag=True, help="With --apply, do not ask. Otherwise, drop what is not approved here.")
-def lock_command(file: Path, check: bool, apply: bool, yes: bool) -> None:
+def lock_command(file: Path, check: bool, apply: bool, merge: bool, yes: bool) -> None:
     """Write the servers and approvals to FILE (skillward.lock), for review in a pull request.
 
     What teammates have approved or denied in FILE stays.
@@ -34,8 +36,12 @@ def lock_command(file: Path, check: bool, apply: bool, yes: bool) -> None:
     A command that only FILE names is started, and a variable that only FILE names is passed on, only if you confirm
     it at a terminal. Elsewhere, register that server with `skillward add` first.
     """
-    if check and apply:
-        raise UsageError("Give --check or --apply, not both.")
+    if check + apply + merge > 1:
+        raise UsageError("Give one of --check, --apply and --merge.")
+    if merge:
+        lockfile.write(file, both := joined(file))
+        say(f"{file} now has both sides: {_counts(both)}.")
+        return
     root = Path(os.path.realpath(file.parent))
     asyncio.run(_check(file, root) if check else _apply(file, root, yes) if apply else _write(file, root, yes))
 
@@ -46,7 +52,7 @@ async def _write(file: Path, root: Path, yes: bool) -> None:
     try:
         old = lockfile.read(file).servers if file.exists() and file.stat().st_size else {}
     except lockfile.LockfileError:
-        if not yes:
+        if not yes or lockfile.is_irreplaceable(lockfile.read_bytes(file)):
             raise
         old = {}
     async with CommandHost() as host:

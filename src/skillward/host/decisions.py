@@ -24,6 +24,7 @@ from skillward.store import held
 from skillward.store.audit.chain import now
 from skillward.store.changes import Change
 from skillward.trust import decisions, tools, verify, versions
+from skillward.trust.copies import stopped_with
 from skillward.trust.decisions import Decision, Moment, Terms
 from skillward.trust.records import ServerRecord, SkillRecord, Version
 from skillward.trust.seen import Seen, after_approving, after_denying
@@ -193,6 +194,8 @@ class Decider:
             with self._state.store.changing() as change:
                 registry = self._state.registry(change.before)
                 skills = list(dict.fromkeys(_unmoved(registry, target, verb) for target in targets))
+                if event == "deny":
+                    skills = _under_every_label(registry, skills)
                 _store(change, [decide(change, skill) for skill in skills])
                 views = shown.Edits(change.connection, skills)
                 for skill in skills if event == "deny" else ():
@@ -248,6 +251,19 @@ def _unmoved(registry: Registry, target: str | Seen, verb: str) -> Skill:
     skill = registry.known(target.id) or _gone(target.id, verb)
     decisions.check_unmoved(target, skill.standing, verb)
     return skill
+
+
+def _under_every_label(registry: Registry, denied: list[Skill]) -> list[Skill]:
+    by_name = defaultdict(list)
+    for skill in denied:
+        by_name[skill.name].append(skill)
+    places = {skill.standing.server.source.publisher[:2] for skill in denied}
+    labels = [label for label, server in registry.servers.items() if server.source.publisher[:2] in places]
+    others = (other for label in labels for other in registry.skills(label)) if len(labels) > 1 else ()
+    same = (
+        other for other in others if any(stopped_with(s.standing, other.standing) for s in by_name.get(other.name, ()))
+    )
+    return list(dict.fromkeys([*denied, *same]))
 
 
 def _check_held(change: Change, registry: Registry, records: Sequence[SkillRecord]) -> None:

@@ -110,17 +110,30 @@ def write(path: Path, lockfile: Lockfile) -> None:
     write_file(path, render(lockfile).encode())
 
 
-def read(path: Path) -> Lockfile:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
-            data = stream.read(LIMITS.document_bytes + 1)
+            return stream.read(LIMITS.document_bytes + 1)
     except FileNotFoundError:
         raise LockfileError(f"There is no {path}. `skillward lock` writes it.") from None
+
+
+def read(path: Path) -> Lockfile:
+    data = read_bytes(path)
     try:
         return parse(data)
     except (ValueError, RecursionError) as error:
-        remedy = "Restore it from git, or write it anew with `skillward lock --yes`."
+        remedy = "Restore it from git" + (
+            "." if is_irreplaceable(data) else ", or write it anew with `skillward lock --yes`."
+        )
+        if b"\n<<<<<<<" in data:
+            remedy = "`skillward lock --merge` keeps what both sides have."
         raise LockfileError(f"{path} cannot be used: {str(error)[:400]}. {remedy}") from None
+
+
+def is_irreplaceable(data: bytes) -> bool:
+    """Whether a file, even a damaged one, has installs or denials, which one machine cannot write anew."""
+    return b'"agents": [' in data or b'"denials": {' in data
 
 
 def parse(data: bytes) -> Lockfile:

@@ -26,6 +26,7 @@ from skillward.source import Source
 from skillward.sources.kinds import KINDS
 from skillward.trust.copies import takes_update
 from skillward.trust.decisions import Terms
+from skillward.trust.denials import folders_above
 
 
 class Missing(NamedTuple):
@@ -94,21 +95,14 @@ class Project:
     def missing(self) -> list[Missing]:
         found = []
         for label, server in self._servers.items():
-            installed = [path for path, entry in server.skills.items() if entry.agents]
-            folders = tuple(f"{path}/" for path in installed)
-            # A nested skill comes with its parent's copy, and needs its own approval.
-            paths = [
-                *installed,
-                *(path for path, e in server.skills.items() if not e.agents and path.startswith(folders)),
+            denied = self._denied(label)
+            denials = [
+                path for path in denied if not ((skill := self._skill(label, path)) and skill.status == "denied")
             ]
-            versions, denials = {}, []
-            for path in paths:
+            versions = {}
+            for path in (path for path in self._copied(label) if not _holds_any(path, denied)):
                 skill, entry = self._skill(label, path), server.skills[path]
-                if is_still_denied(server.denials.get(path, ()), skill):
-                    denials += [] if skill and skill.status == "denied" else [path]
-                elif not skill or (
-                    skill.status != "denied" and all(a.fingerprint != entry.fingerprint for a in skill.approvals)
-                ):
+                if not skill or not (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                     versions[path] = entry
             if versions or denials:
                 found.append(Missing(label, server.source, versions, denials))
@@ -180,14 +174,16 @@ class Project:
 
     def follow_decisions(self, receipt: Receipt, *, updates: bool) -> None:
         """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved."""
-        for label, path, entry in list(self._installed()):
+        for label, path in [(label, path) for label in self._servers for path in self._copied(label)]:
+            server = self._servers[label]
             if not (skill := self._skill(label, path)):
                 continue
-            server = self._servers[label]
             if denials := denial_entries(skill, server.denials.get(path, ())):
                 server.denials[path] = denials
                 continue
             server.denials.pop(path, None)
+            if not (entry := server.skills[path]).agents:
+                continue
             same_ref = skill.standing.server.source.ref == server.source.ref
             if (
                 updates
@@ -203,21 +199,23 @@ class Project:
     def wishes(self, report: Report) -> list[Wish]:
         """Why a skill has no version to install goes in `report`."""
         registry, wishes, unapproved = self._host.last_registry, [], []
+        denied = {label: self._denied(label) for label in self._servers}
         for label, path, entry in self._installed():
             skill, skill_id, version = self._skill(label, path), self._id(label, path), None
-            is_denied = is_still_denied(self._servers[label].denials.get(path, ()), skill)
-            if is_denied:
-                report.remarks.append(f"{skill_id} is denied, so it is not installed.")
+            if is_denied := _holds_any(path, denied[label]):
+                how = "is denied" if path in denied[label] else "holds a denied skill"
+                report.remarks.append(f"{skill_id} {how}, so it is not installed.")
             elif error := self._failures.get(f"{label}:{path}"):
                 report.problems.append(type(error)(f"{skill_id}: {error}", rule=error.rule, detail=error.detail))
             elif skill and (version := registry.of_version(skill, entry.fingerprint)) and version.approval:
-                if skill.approval and skill.ungranted and skill.fingerprint != entry.fingerprint:
+                if revoked := [grant for grant in version.ungranted if grant in version.approval.revoked]:
+                    report.remarks.append(f"{skill_id} is not installed, since its {revoked[0]} grant was revoked.")
+                    version = None
+                elif skill.approval and skill.ungranted and skill.fingerprint != entry.fingerprint:
                     report.remarks.append(
                         f"A later version of {skill_id} is approved, but lacks a grant that it asks for."
                     )
-            elif skill and (
-                skill.status == "denied" or any(a.fingerprint == entry.fingerprint for a in skill.approvals)
-            ):
+            elif skill and (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                 why, version = registry.why_no_copy(skill.id, entry.fingerprint), None
                 report.remarks.append(f"{skill_id} is not installed: {why}.")
             else:
@@ -234,6 +232,16 @@ class Project:
         return (
             (label, path, e) for label, server in self._servers.items() for path, e in server.skills.items() if e.agents
         )
+
+    def _copied(self, label: str) -> list[str]:
+        """The paths of the installed skills, and of those that come with them because they lie inside."""
+        skills = self._servers[label].skills
+        installed = {path for path, entry in skills.items() if entry.agents}
+        return [path for path in skills if path in installed or not installed.isdisjoint(folders_above(path))]
+
+    def _denied(self, label: str) -> list[str]:
+        denials = self._servers[label].denials
+        return [path for path, each in denials.items() if is_still_denied(each, self._skill(label, path))]
 
     def _local_label(self, label: str) -> str | None:
         """The same source under any label, or else the same label with its pin moved."""
@@ -265,6 +273,10 @@ def free_label(host: BaseHost, wanted: str) -> str:
 def numbered(label: str) -> Iterator[str]:
     yield label
     yield from (f"{label[: NAME_CHARS - 6].rstrip('-')}-{number}" for number in count(2))
+
+
+def _holds_any(path: str, others: list[str]) -> bool:
+    return any(f"{other}/".startswith(f"{path}/") for other in others)
 
 
 def _joined(old: tuple[str, ...], new: set[str]) -> tuple[str, ...]:

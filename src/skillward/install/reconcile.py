@@ -13,7 +13,7 @@ from skillward.host.skills import Skill
 from skillward.install.places import Scope
 from skillward.install.receipts import Receipt, Written
 from skillward.install.vendor_paths import InTheWay
-from skillward.install.writer import Writer, differences
+from skillward.install.writer import Writer, differences, holds_own_litter
 from skillward.review.causes import some_of
 from skillward.sources.agents import AGENTS
 from skillward.store.audit.chain import Record
@@ -114,6 +114,8 @@ class Reconciler:
         for folder, versions in list(self._receipt.folders.items()):
             if any(map(self._why_stopped, versions)):
                 try:
+                    if self._writer:
+                        self._writer.recover(os.path.dirname(folder))
                     self._plan(folder, None, keep_approved=True)
                 except OSError as error:
                     self._report.problems.append(InTheWay(f"Cannot remove {folder}: {error.strerror}."))
@@ -176,6 +178,8 @@ class Reconciler:
             self._take_away(folder, found, "removed", stopped or "")
         elif found:
             known[folder] = [found]  # It stays until the version that is wanted may take its place.
+        elif wish and wish.locked and not new and not stopped and not differences(folder, wish.locked):
+            pass  # A teammate's update came through git, and has yet to be approved here.
         elif (subject := last or new) and (stopped or move_aside) and not self._is_source(folder):
             self._take_away(folder, subject, "moved aside", stopped or "")
             if new:
@@ -185,7 +189,7 @@ class Reconciler:
 
     def _take_away(self, folder: str, written: Written, action: Action, why: str) -> None:
         if self._writer:
-            if action == "removed":
+            if action == "removed" and not holds_own_litter(folder, written.files):
                 self._writer.remove(folder)
             else:
                 why = "; ".join(filter(None, [why, f"it is kept in {self._writer.set_aside(folder)}"]))
@@ -240,9 +244,11 @@ class Reconciler:
                     del self._receipt.folders[folder]
                 self._report.problems.append(_in_the_way(folder, (earlier or [written])[0], is_ours=bool(earlier)))
                 continue
+            is_kept = earlier and holds_own_litter(folder, earlier[-1].files)
+            remark = f"the old one has an editor's files, and is kept in {writer.set_aside(folder)}" if is_kept else ""
             writer.put(place, folder)
             self._receipt.folders[folder] = [written]
-            self._note(action, written, folder)
+            self._note(action, written, folder, remark)
 
     def _why_stopped(self, written: Written) -> str | None:
         return self._host.last_registry.why_no_copy(written.id, written.fingerprint)

@@ -28,6 +28,8 @@ class Sibling(NamedTuple):
     skill: Skill
     linked_as: str | None
     """The name of its folder in a link. None if it is only named."""
+    is_clear: bool = True
+    """False where its name only stands in backticks, as an example might."""
 
 
 class Neighbourhood:
@@ -55,7 +57,7 @@ class Neighbourhood:
             if paths := linking.get(skill.id, set()) | ({SKILL_FILE} if self._by_name else set()):
                 with suppress(SkillwardError):  # Installing it will tell why.
                     found += self._mentioned(skill, await host.copier.files(skill, paths))
-        return sorted(found, key=lambda sibling: sibling.linked_as is None)
+        return sorted(found, key=lambda sibling: (sibling.linked_as is None, not sibling.is_clear))
 
     def _mentioned(self, skill: Skill, files: Mapping[str, bytes]) -> Iterator[Sibling]:
         own = _folder(skill) or ""
@@ -70,11 +72,10 @@ class Neighbourhood:
                     other = self._by_folder.get(posixpath.join(parent, name))
                     if other and other.id != skill.id and f"{target}/".startswith(posixpath.join(parent, name)):
                         yield Sibling(skill, other, name)
-            for name in dict.fromkeys("".join(groups) for groups in _NAMED.findall(text)) if has_names else ():
-                if name != skill.name and (named := self._by_name.get(name)):
-                    yield Sibling(
-                        skill, min(named, key=lambda other: posixpath.dirname(_folder(other) or "") != parent), None
-                    )
+            for *clear, passing in dict.fromkeys(_NAMED.findall(text)) if has_names else ():
+                if (name := "".join(clear) or passing) != skill.name and (named := self._by_name.get(name)):
+                    nearest = min(named, key=lambda other: posixpath.dirname(_folder(other) or "") != parent)
+                    yield Sibling(skill, nearest, None, is_clear=not passing)
 
 
 def _folder(skill: Skill) -> str | None:

@@ -17,6 +17,7 @@ from skillward.install.reconcile import Progress, Reconciler, Report, Wish, pare
 from skillward.install.vendor_paths import InTheWay
 from skillward.install.writer import Writer, writing
 from skillward.skill.litter import is_litter
+from skillward.trust.copies import is_same_skill
 
 
 class Installation:
@@ -26,6 +27,8 @@ class Installation:
         self._host, self._scope, self._writer = host, scope, writer
         self._receipt, self.report = receipts.read(scope), Report()
         self._project = Project(host, scope) if scope.project else None
+        if writer and scope.lockfile:
+            writer.recover_file(scope.lockfile)
         if self._project and project:
             self._project.note_failures_of(project)
 
@@ -58,7 +61,7 @@ class Installation:
             try:
                 registry.admit_copy(skill)
                 _check_outside(skill, parents)
-                if (owner := owners.setdefault(skill.name, skill.id)) != skill.id and _is_repinned(
+                if (owner := owners.setdefault(skill.name, skill.id)) != skill.id and is_repinned(
                     registry, owner, skill
                 ):
                     replaced[skill.id] = owner
@@ -151,12 +154,9 @@ class Installation:
         registry, wishes = self._host.last_registry, []
         for skill_id, name in self.names().items():
             skill, choice = registry.known(skill_id), self._receipt.chosen[skill_id]
-            if not (skill and skill.approval):
-                why = registry.why_no_copy(skill_id, skill.fingerprint if skill else "")
-                report.remarks.append(f"{skill_id} is not installed: {why}.")
-            wishes.append(
-                Wish(skill_id, name, choice.agents, choice.also_as, skill if skill and skill.approval else None)
-            )
+            if why := registry.why_no_copy(skill_id, skill.fingerprint if skill else ""):
+                report.remarks.append(f"{skill_id} cannot be installed as it stands: {why}.")
+            wishes.append(Wish(skill_id, name, choice.agents, choice.also_as, None if why else skill))
         return wishes
 
 
@@ -166,11 +166,10 @@ def _check_outside(skill: Skill, parents: Sequence[str]) -> None:
         raise UsageError(f"A copy of {skill.id} would lie in the skill itself. Install it elsewhere, or give --global.")
 
 
-def _is_repinned(registry: Registry, installed_id: str, skill: Skill) -> bool:
-    """Whether this is the installed skill at another ref of its repository."""
+def is_repinned(registry: Registry, installed_id: str, skill: Skill) -> bool:
+    """Whether this is the installed skill under another label of its repository, as at another ref."""
     old = registry.known(installed_id)
-    same_publisher = old and old.standing.server.source.publisher == skill.standing.server.source.publisher
-    return bool(old and same_publisher and old.uri == skill.uri)
+    return old is not None and old.id != skill.id and is_same_skill(old.standing, skill.standing)
 
 
 @asynccontextmanager
@@ -214,6 +213,7 @@ async def remove_stopped(host: BaseHost) -> Report:
             receipts.write(scope, receipt)
             try:
                 if scope.lockfile and os.path.exists(scope.lockfile):
+                    writer.recover_file(scope.lockfile)
                     (project := Project(host, scope)).follow_decisions(receipt, updates=False)
                     project.save()
             except (SkillwardError, OSError) as error:

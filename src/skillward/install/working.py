@@ -13,7 +13,7 @@ from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.install.places import WORKING
 from skillward.install.receipts import Written
-from skillward.install.writer import Writer, differences, write_file, writing
+from skillward.install.writer import Writer, differences, holds_own_litter, write_file, writing
 from skillward.skill.entry import digest_json
 from skillward.trust.copies import check_working_folder
 from skillward.trust.grants import starts_like_a_program
@@ -55,7 +55,7 @@ async def remove_stopped(host: BaseHost) -> None:
         for holder in _stopped(host):
             record = _written(holder)
             for folder in (each for each in holder.iterdir() if each.is_dir() and not each.name.startswith(".")):
-                if not record or differences(str(folder), record.files):
+                if not record or differences(str(folder), record.files) or holds_own_litter(str(folder), record.files):
                     writer.set_aside(str(folder))
             writer.remove(str(holder))
 

@@ -23,7 +23,7 @@ from skillward.install.vendor_paths import NOT_ON_WINDOWS
 from skillward.limits import LIMITS
 from skillward.review.causes import changed_paths
 from skillward.skill.entry import digest_of
-from skillward.skill.litter import is_litter
+from skillward.skill.litter import is_disposable, is_litter
 from skillward.sources.files.private import is_history
 
 Digests = Mapping[str, str]
@@ -87,6 +87,17 @@ def read_digests(folder: str, expected: Digests) -> dict[str, str]:
     return found
 
 
+def holds_own_litter(folder: str, expected: Digests) -> bool:
+    """Whether a copy has litter that may be a person's work. That is no edit, but it is not ours to delete."""
+    known = {normalize("NFC", path) for path in expected}
+    for place, folders, files in os.walk(folder):
+        prefix = "" if place == folder else os.path.relpath(place, folder).replace(os.sep, "/") + "/"
+        folders[:] = [name for name in folders if not is_disposable(name)]
+        if any(normalize("NFC", prefix + name) not in known and not is_disposable(name) for name in files):
+            return True
+    return False
+
+
 def write_file(path: str | Path, data: bytes) -> None:
     """Replace one file, whole or not at all. A symlink stays one."""
     target = Path(os.path.realpath(path))
@@ -113,6 +124,13 @@ class Writer:
         """Clear what a killed process left beside a folder of skills."""
         if parent not in self._staging:
             self._clear(self._beside(parent))
+
+    def recover_file(self, path: str) -> None:
+        """Clear what a killed `write_file` left."""
+        target = Path(os.path.realpath(path))
+        for left in target.parent.glob(f".{target.name}.*"):
+            if left.suffix[1:].isdigit():
+                left.unlink(missing_ok=True)
 
     def stage(self, folder: str, files: Mapping[str, bytes], executable: Collection[str]) -> str:
         """Write what is to become `folder`. Returns its place for `put`."""

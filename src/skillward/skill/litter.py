@@ -21,6 +21,7 @@ _ENDINGS = (
     *(".pyc", ".pyo", ".egg-info"),
     *(":zone.identifier", "\uf03azone.identifier"),  # WSL stores the colon as a private-use character.
 )
+_DISPOSABLE = (".ds_store", "desktop.ini", "thumbs.db", "__pycache__", ".eslintcache", ".venv", "node_modules")
 _SWAP_OR_AUTOSAVE = re.compile(r"(?:\..*)?\.sw[a-px]|#.+#", re.DOTALL)
 
 
@@ -34,3 +35,9 @@ def is_litter(name: str) -> bool:
         or name.endswith(_ENDINGS)
         or (name.startswith((".", "#")) and _SWAP_OR_AUTOSAVE.fullmatch(name) is not None)
     )
+
+
+def is_disposable(name: str) -> bool:
+    """Whether it is litter that a program makes again. An editor's settings, backups and swap files are a person's."""
+    name = name.lower()
+    return is_litter(name) and (name in _DISPOSABLE or name.endswith((".pyc", ".pyo", ".egg-info", "_cache")))

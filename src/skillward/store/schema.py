@@ -106,7 +106,8 @@ audit = Table(
     ),
     # Deliveries are the hot path, and pay for the first index alone. PostgreSQL cannot index the longest URIs whole.
     Index("ix_audit_uri", text(URI_START), "id"),
-    Index("ix_audit_rare", "event", "id", "outcome", sqlite_where=text(RARE), postgresql_where=text(RARE)),
+    # Migrations make this partial on PostgreSQL too. Saying so here would import that dialect into every command.
+    Index("ix_audit_rare", "event", "id", "outcome", sqlite_where=text(RARE)),
 )
 
 # The end of each hash chain. Writers that work at the same time take different lanes.

@@ -74,10 +74,35 @@ def takes_update(now: Standing, locked: str, in_service_then: str | None) -> boo
     )
 
 
+def is_same_skill(one: Standing, other: Standing) -> bool:
+    """Whether two labels lead to one skill of one publisher, whatever ref or subdirectory each of them names."""
+    return _place(one.server, one.version) == _place(other.server, other.version)
+
+
+def stopped_with(denied: Standing, other: Standing) -> bool:
+    """Whether denying a skill denies this too. `install` gives each ref a label, and a denial is of every version."""
+    differs = denied.server.source.identity != other.server.source.identity
+    return differs and bool(other.record.valid_approvals) and is_same_skill(denied, other)
+
+
 def denied_elsewhere(now: Standing, servers: Iterable[ServerRecord]) -> Denial | None:
-    """The denial of its id under any label of its source. Choosing another label must not get round it."""
-    labels = (server.label for server in servers if server.source.publisher == now.server.source.publisher)
-    return next((denial for label in labels for denial in now.denials.of_id(label, now.record.offered)), None)
+    """The denial of this skill under any label of its source. Choosing another label must not get round it."""
+    own, by_label = _place(now.server, now.record.offered), {server.label: server for server in servers}
+    for denial in (each for each in now.denials.by_id.values() if each.binds_id and each.label in by_label):
+        server = by_label[denial.label]
+        is_alike = server.source.publisher == now.server.source.publisher
+        if own == _place(server, denial.version) or (
+            is_alike and denial in now.denials.of_id(server.label, now.record.offered)
+        ):
+            return denial
+    return None
+
+
+def _place(server: ServerRecord, version: Version) -> tuple[object, ...]:
+    source, folder = server.source, version.traits.folder
+    if source.kind != "git" or folder is None:
+        return source.publisher, version.uri
+    return replace(source, subdirectory=None).publisher, f"{source.subdirectory or ''}/{folder}".strip("/")
 
 
 def obstacle(now: Standing, servers: Iterable[ServerRecord], *, attended: bool) -> SkillwardError | None:
