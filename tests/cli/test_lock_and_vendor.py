@@ -107,4 +107,4 @@ def test_a_machine_that_applied_the_file_writes_the_same_file(checkout, home):
     assert (checkout / "skillward.lock").read_text() == text
     skillward("deny", "docs:refunds")
     assert "docs:refunds is denied" in skillward("lock").stderr
-    assert "refunds" not in shared.read_text()
+    assert json.loads(shared.read_text())["servers"]["docs"]["skills"] == {}

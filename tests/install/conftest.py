@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.hosts import host, server  # noqa: F401
 from tests.support.machines import Machine, Upstream
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
 
 
 @pytest.fixture

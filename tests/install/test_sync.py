@@ -242,3 +242,15 @@ def test_a_deleted_branch_still_restores_from_its_commit(mine, theirs, upstream)
     theirs.pull_from(mine)
     theirs.run("sync", "--yes")
     assert theirs.installed() == ["notes"]
+
+
+def test_a_shared_database_brings_a_denial_without_a_lockfile(mine, theirs, upstream, postgres_url):
+    upstream.write("writer", body="See ../notes/SKILL.md.\n")
+    for machine in (mine, theirs):
+        machine.env["SKILLWARD_DATABASE_URL"] = postgres_url
+        machine.install("writer", options=["--global"])
+        machine.run("sync")
+    mine.run("deny", mine.id("writer"))
+    assert (mine.installed(mine.user), theirs.installed(theirs.user)) == (["notes"], ["notes", "writer"])
+    theirs.run("sync", "--quiet")
+    assert theirs.installed(theirs.user) == ["notes"]

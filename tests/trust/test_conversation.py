@@ -2,7 +2,7 @@ import pytest
 
 from skillward.trust.conversation import crossing, execution
 from skillward.trust.denials import Denials
-from tests.trust.values import V1, V2, Ledger, version
+from tests.trust.values import V1, V2, Ledger, denial, version
 
 
 def granted(on_change="keep"):
@@ -63,3 +63,7 @@ def test_a_denial_that_a_reviewer_overrode_does_not_count():
 def test_a_read_crosses_from_every_other_server():
     assert crossing(["c", "a", "b", "c"], "b") == ("a", "c")
     assert crossing(["b"], "b") == ()
+
+
+def test_a_denial_refuses_after_its_server_is_removed():
+    assert execution([("docs:a", "")], Denials([denial(V1)]), consented=True) == "refused"

@@ -248,7 +248,7 @@ def test_a_grant_is_revoked_from_every_version_and_only_those_get_a_new_token():
     skill = Ledger().approve(grants=["exec", "allowed-tools"]).offer(V2).approve()
     first, second = skill.record.approvals
     after = skill.revoke("exec").record.approvals
-    assert after == (replace(first, grants=("allowed-tools",), token=after[0].token), second)
+    assert after == (replace(first, revoked=("exec",), grants=("allowed-tools",), token=after[0].token), second)
     assert after[0].token != first.token
 
 

@@ -107,7 +107,7 @@ class Admitting:
         return self._project is not None and self._project.locked_fingerprint(skill) not in (None, skill.fingerprint)
 
     def _request(self, skill: Skill) -> tuple[Seen, Terms] | None:
-        grants = grants_to_add(skill.standing, self._grants, attended=False)
+        grants = grants_to_add(skill.standing, self._grants)
         if skill.approval and not grants:
             return None
         is_new = not skill.approval

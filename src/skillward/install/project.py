@@ -174,7 +174,7 @@ class Project:
 
     def follow_decisions(self, receipt: Receipt, *, updates: bool) -> None:
         """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved."""
-        for label, path in [(label, path) for label in self._servers for path in self._copied(label)]:
+        for label, path in [(each, path) for each in self._servers for path in self._copied(each)]:
             server = self._servers[label]
             if not (skill := self._skill(label, path)):
                 continue

@@ -120,6 +120,11 @@ class Installation:
         ):
             receipts.write(self._scope, self._receipt)
 
+    def finish(self) -> None:
+        if self._writer:
+            self._writer.close()
+            self.save()
+
     def note_settled(self, revision: int) -> None:
         folders = self._receipt.folders.items()
         with_litter = ((at, any(map(is_litter, "/".join(each[0].files).split("/")))) for at, each in folders)
@@ -182,8 +187,7 @@ async def opened(
         await host.registry()
         installation = Installation(host, scope, writer, project)
         yield installation
-        if writer:
-            installation.save()
+        installation.finish()
 
 
 async def sync(
@@ -193,7 +197,7 @@ async def sync(
         revision = host.last_registry.snapshot.revision
         await installation.sync(move_aside=move_aside, progress=progress)
         if not check and not installation.report.problems:
-            installation.save()
+            installation.finish()
             installation.note_settled(revision)
     return installation
 
@@ -210,6 +214,7 @@ async def remove_stopped(host: BaseHost) -> Report:
             if not any(registry.why_no_copy(each.id, each.fingerprint) for each in versions):
                 continue
             await Reconciler(host, scope, receipt, writer, report).remove_stopped()
+            writer.close()
             receipts.write(scope, receipt)
             try:
                 if scope.lockfile and os.path.exists(scope.lockfile):

@@ -153,8 +153,10 @@ class Writer:
         return self._keep(Path(kept))
 
     def close(self) -> None:
+        """Call it before a receipt says that all is done, since after that no run would look for leftovers."""
         for staging in set(self._staging.values()):
             self._clear(staging)
+        self._staging = {}
 
     def _beside(self, parent: str) -> str:
         return os.path.join(os.path.dirname(os.path.realpath(parent)), self._name)

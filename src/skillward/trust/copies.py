@@ -67,11 +67,8 @@ def bytes_for_copy(admitted: Admitted, file: Verified) -> bytes:
 
 def takes_update(now: Standing, locked: str, in_service_then: str | None) -> bool:
     """Whether a project moves to the version in service: one that a review has put there since it got its own."""
-    fingerprint = now.version.fingerprint
-    return bool(now.approval and now.approval.via == "review" and in_service_then) and fingerprint not in (
-        locked,
-        in_service_then,
-    )
+    is_new = in_service_then is not None and now.version.fingerprint not in (locked, in_service_then)
+    return is_new and now.approval is not None and now.approval.via == "review"
 
 
 def is_same_skill(one: Standing, other: Standing) -> bool:
@@ -117,9 +114,9 @@ def obstacle(now: Standing, servers: Iterable[ServerRecord], *, attended: bool) 
     return now.refusal() if now.status == "changed" else kept_from_bulk(now)
 
 
-def grants_to_add(now: Standing, given: Collection[Grant], *, attended: bool) -> list[Grant]:
-    """Those that a version asks for and lacks. A script that runs again does not give back what a person revoked."""
-    revoked = now.approval.revoked if now.approval and not attended else ()
+def grants_to_add(now: Standing, given: Collection[Grant]) -> list[Grant]:
+    """Unattended: those that a version asks for and lacks. A script does not give back what a person revoked."""
+    revoked = now.approval.revoked if now.approval else ()
     lacking = set(asked(now.version)) - {*now.grants, *revoked}
     return [grant for grant in GRANTS if grant in lacking and grant in given]
 
@@ -149,7 +146,7 @@ def approve_locked(
         raise ApprovalNeeded(f"{now.id} was denied here, and a lockfile never overrides a denial.", rule="denied")
     if not judged.approval:
         raise judged.refusal()
-    beside = bool(valid) and now.server.on_change == "keep"
+    beside = now.server.on_change == "keep"
     return Decision(replace(record, approvals=(approval, *valid) if beside else (*valid, approval)))
 
 
