@@ -108,7 +108,7 @@ def test_a_denial_holds_at_every_ref_and_subdirectory_of_a_repository():
     others = [
         in_git(denied, "next", "skills/b", version(path="b"), ref="v2"),
         in_git(denied, "fork", location="https://example.com/fork"),
-        in_git(denied, "loose", None, subdirectory="skills/a"),
+        in_git(denied, "loose", None, version("Loose."), subdirectory="skills/a"),
     ]
     assert not copies.stopped_with(denied.now, same[0].now)
     for each in (*same, *others):
@@ -128,6 +128,8 @@ def test_other_sources_go_by_a_skill_s_paths():
     for offered, is_denied in ((with_traits(V2, folder="y"), True), (linked, True), (version("Other.", "b"), False)):
         other = denied.neighbour(offered)
         assert bool(copies.denied_elsewhere(other.now, [denied.server])) == is_denied
+    assert copies.is_same_skill(denied.now, denied.neighbour(with_traits(V2, folder="y")).now)
+    assert not copies.is_same_skill(in_git(denied, "top", "").now, in_git(denied, "unplaced", None).now)
 
 
 def test_what_install_may_approve():
@@ -163,6 +165,7 @@ def test_a_lockfile_s_version_does_not_displace_the_one_in_service():
         (V1.fingerprint, ("exec",)),
         (V2.fingerprint, ()),
     ]
+    assert ledger.offer(with_traits(V1, origin="later")).record.approvals[0].version.traits.origin == "later"
     assert locked(Ledger(V2), V1).now.approval.fingerprint == V1.fingerprint
     stopping = locked(Ledger(V2, "stop").approve().offer(V1), V1)
     assert stopping.now.approval.fingerprint == V1.fingerprint

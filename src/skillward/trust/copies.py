@@ -99,7 +99,7 @@ def _place(server: ServerRecord, version: Version) -> tuple[object, ...]:
     source, folder = server.source, version.traits.folder
     if source.kind != "git" or folder is None:
         return source.publisher, version.uri
-    return replace(source, subdirectory=None).publisher, f"{source.subdirectory or ''}/{folder}".strip("/")
+    return replace(source, subdirectory=None).publisher, "/".join(filter(None, [source.subdirectory, folder]))
 
 
 def obstacle(now: Standing, servers: Iterable[ServerRecord], *, attended: bool) -> SkillwardError | None:
