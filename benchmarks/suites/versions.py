@@ -71,8 +71,8 @@ def _list_after_moving(bench: Bench, kind: str, count: int) -> None:
     result = f"{moved.ms:,.0f} ms; {still.ms:,.0f} ms before the move"
     bench.record(Row(title, "ms", {}, result, "3x", moved.ms <= 3 * still.ms))  # It then lists twice as many.
     if kind == "git":
-        calls = trace.read_text().count("built-in: git ls-remote ")
-        bench.record(Row("`git ls-remote` in that `list`", "calls", {}, str(calls), "1", calls == 1))
+        calls = sum(trace.read_text().count(f"built-in: git {name} ") for name in ("ls-remote", "fetch"))
+        bench.record(Row("`git fetch` and `ls-remote` in that `list`", "calls", {}, str(calls), "1", calls == 1))
 
 
 def _commit(repository: Path) -> None:

@@ -193,10 +193,10 @@ async def deny_command(host: BaseHost, ids: tuple[str, ...], reason: str) -> Non
 
 
 async def deny(host: BaseHost, ids: Sequence[str], reason: str) -> None:
-    before = {skill.id for skill in await host.list(refresh=False) if skill.approval}
+    before = await host.registry()
     denied = await host.deny(*ids, reason=reason)
     table(("Denied", skill.id) for skill in denied)
-    before -= {skill.id for skill in denied}
-    for skill in await host.list(refresh=False):
-        if skill.id in before and not skill.approval:
+    named = {skill.id for skill in denied}
+    for skill in (skill for skill in host.last_registry.skills() if skill.denial and skill.id not in named):
+        if (earlier := before.at(skill.standing.server, skill.uri)) and earlier.approval:
             tell(f"{skill.id} stops too: {skill.reason}.")

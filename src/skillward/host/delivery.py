@@ -111,7 +111,8 @@ class Delivery:
             record = audit_record(skill, "call", actor, "sent", {"tool": name, "definition": digest_json(tool)})
             await state.recorder.record(record, still_bound)
             result = await state.link(admitted.standing.server).upstream.call(tool, arguments, progress)
-            (await state.sync()).admit(skill)  # A call may outlast its approval, which any process can end.
+            # A call may outlast its approval, which any process can end.
+            (state.registry() if state.store.is_surely_current() else await state.sync()).admit(skill)
             tool_calls.check_result(tool, result)
         except SkillwardError as error:
             await state.record_refusal("call", actor, subject, error, tool=name)

@@ -14,6 +14,7 @@ from skillward.store import held
 from skillward.store.audit import chain as audit
 from skillward.store.changes import Change, to_json
 from skillward.store.database import Database, damaged, driver_of, revision_of
+from skillward.store.home import DATABASE_FORMAT
 from skillward.store.schema import servers, state
 from skillward.store.snapshot import Snapshot, catch_up, decode_source
 from skillward.trust.records import SkillRecord
@@ -41,6 +42,11 @@ class Store:
     def sync(self) -> Snapshot:
         with self.database.reading(urgent=True) as connection:
             return self.catch_up(connection)
+
+    def is_surely_current(self) -> bool:
+        """Whether `sync` would find nothing. Only SQLite can tell without waiting, so elsewhere the answer is no."""
+        query = "SELECT revision FROM state, alembic_version WHERE version_num = ?"
+        return self.database.sqlite and self.database.look_up(query, (DATABASE_FORMAT,)) == self.snapshot.revision
 
     @contextmanager
     def changing(self) -> Iterator[Change]:
