@@ -196,7 +196,8 @@ async def deny(host: BaseHost, ids: Sequence[str], reason: str) -> None:
     before = await host.registry()
     denied = await host.deny(*ids, reason=reason)
     table(("Denied", skill.id) for skill in denied)
-    named = {skill.id for skill in denied}
-    for skill in (skill for skill in host.last_registry.skills() if skill.denial and skill.id not in named):
-        if (earlier := before.at(skill.standing.server, skill.uri)) and earlier.approval:
+    named, after = {skill.id for skill in denied}, host.last_registry
+    for earlier in before.sharing_files_with(before.known(skill.id) or skill for skill in denied):
+        skill = after.at(earlier.standing.server, earlier.uri)
+        if earlier.approval and skill and not skill.approval and skill.id not in named:
             tell(f"{skill.id} stops too: {skill.reason}.")

@@ -1,7 +1,7 @@
 """Find skills by id in one snapshot."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -100,6 +100,18 @@ class Registry:
     def admit(self, held: Skill, *, consented: bool = False) -> Admitted:
         """Raises unless the very approval that `held` was obtained under is still in force."""
         return self._admit(held, self.latest(held), consented=consented)
+
+    def sharing_files_with(self, skills: Iterable[Skill]) -> Iterator[Skill]:
+        """The skills with an approval that have one of these skills' `SKILL.md`, by its digest or its URI."""
+        marks = set[str]()
+        for record in (skill.standing.record for skill in skills):
+            for version in (record.offered, *(approval.version for approval in record.approvals)):
+                marks |= {version.uri, *version.traits.aliases, version.digests().get(SKILL_FILE, "")}
+        for server in self.servers.values():
+            for record in self.snapshot.skills[server.id].values():
+                entry = record.approvals[-1].version.entry if record.approvals else None
+                if entry and any(file.digest in marks or file.uri in marks for file in entry.files):
+                    yield self._skill(server, record)
 
     def of_version(self, skill: Skill, fingerprint: str) -> Skill | None:
         """An approved version of a skill, which need not be the one in service."""
