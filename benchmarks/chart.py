@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.bench import CACHE
 
-SUITES = ("serve", "gateway", "host", "check")
-LEFT, ROW, DOUBLING = 500, 24, 44  # Pixels: the labels' width, a bar's pitch, and a factor of two.
+SUITES = ("serve", "gateway", "host", "check", "install")
+LEFT, ROW, DOUBLING = 570, 24, 36  # Pixels: the labels' width, a bar's pitch, and a factor of two.
 
 
 def chart(folder: Path) -> str:
@@ -24,7 +24,7 @@ def chart(folder: Path) -> str:
     for number, (suite, row) in enumerate(rows):
         y = 40 + number * ROW
         bar, tick = (round(max(math.log2(float(row[key][:-1])), 0) * DOUBLING) for key in ("result", "target"))
-        label = escape(f"{suite}: {row['title'].replace('`', '').split(', against')[0]}")
+        label = escape(f"{suite}: {row['title'].replace('`', '').split(', against')[0]:.78}")
         result = row["result"] + ("" if row["met"] else ", missed")
         parts += [
             f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{label}</text>',
