@@ -5,7 +5,7 @@ import os
 import click
 
 from skillward.install.places import Scope, find_project, settled_agents
-from skillward.store.home import DATABASE_FORMAT, SQLITE_FILE, home_folder
+from skillward.store.home import home_folder
 
 
 @click.command()
@@ -24,7 +24,7 @@ def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool) -> None:
     agents: dict[Scope, list[str] | None] = dict.fromkeys(scopes)
     # Only a database in the home can be asked so cheaply. `--check` reads every file.
     if not check and not os.environ.get("SKILLWARD_DATABASE_URL"):
-        agents = {scope: settled_agents(scope, os.path.join(home, SQLITE_FILE), DATABASE_FORMAT) for scope in scopes}
+        agents = {scope: settled_agents(scope) for scope in scopes}
     is_changed = False
     if unsettled := [scope for scope in scopes if agents[scope] is None]:
         from skillward.cli.syncing import sync_scopes

@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from skillward.skill.litter import is_litter
+from skillward.store.home import REVISION_QUERY, SQLITE_FILE
 
 LOCKFILE = "skillward.lock"
 RECEIPTS = "installed"
@@ -57,15 +58,14 @@ def note_settled(scope: Scope, revision: int, folders: Iterable[tuple[str, bool]
         json.dump([watched, _state(scope, revision, watched), sorted(agents)], file)
 
 
-def settled_agents(scope: Scope, database: str, database_format: str) -> list[str] | None:
+def settled_agents(scope: Scope) -> list[str] | None:
     """The scope's agents, if no decision, lockfile or installed file has changed since `note_settled`."""
-    query = "SELECT revision FROM state, alembic_version WHERE version_num = ?"
     try:
         with open(_mark(scope), encoding="utf-8") as file:
             watched, state, agents = json.load(file)
-        os.stat(database)  # Or connecting would create it.
+        os.stat(database := os.path.join(scope.home, SQLITE_FILE))  # Or connecting would create it.
         with closing(sqlite3.connect(database)) as connection:
-            [(revision,)] = connection.execute(query, (database_format,))
+            [(revision,)] = connection.execute(REVISION_QUERY)
         return list(agents) if state == _state(scope, revision, watched) else None
     except (OSError, ValueError, TypeError, sqlite3.Error):  # The full `sync` will name the cause.
         return None

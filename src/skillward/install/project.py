@@ -58,7 +58,7 @@ class Project:
 
     def save(self) -> None:
         """The file is touched only if its meaning has changed."""
-        if self._servers != self._read.servers:
+        if self.is_changed:
             self._read = lockfile.in_order(self._servers)
             lockfile.write(self._path, self._read)
 

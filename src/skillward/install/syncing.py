@@ -61,9 +61,8 @@ class Installation:
             try:
                 registry.admit_copy(skill)
                 _check_outside(skill, parents)
-                if (owner := owners.setdefault(skill.name, skill.id)) != skill.id and is_repinned(
-                    registry, owner, skill
-                ):
+                owner = owners.setdefault(skill.name, skill.id)
+                if is_repinned(registry, owner, skill):
                     replaced[skill.id] = owner
                 elif owner != skill.id:
                     remedy = f"Run `skillward uninstall {owner}` first."
@@ -89,10 +88,8 @@ class Installation:
 
     async def uninstall(self, names: Sequence[str], agents: Collection[str], *, move_aside: bool) -> None:
         known, ids = self.names(), set()
-        for (
-            folder,
-            versions,
-        ) in self._receipt.folders.items():  # Also a copy that an edit kept after its lock entry went.
+        # Also a copy that an edit kept after its lock entry went.
+        for folder, versions in self._receipt.folders.items():
             known.setdefault(versions[0].id, os.path.basename(folder))
         for given in names:
             skill = self._host.last_registry.known(given)
@@ -205,8 +202,6 @@ async def sync(
 async def remove_stopped(host: BaseHost) -> Report:
     """Take away every copy on this machine of a version that may no longer be used. One project costs no other."""
     report = Report()
-    if not (host.home / places.RECEIPTS).is_dir():
-        return report
     async with writing(host.home) as writer:
         registry = await host.registry()
         for scope, receipt in receipts.scopes(host.home, report.problems.append):

@@ -14,7 +14,7 @@ from skillward.store import held
 from skillward.store.audit import chain as audit
 from skillward.store.changes import Change, to_json
 from skillward.store.database import Database, damaged, driver_of, revision_of
-from skillward.store.home import DATABASE_FORMAT
+from skillward.store.home import REVISION_QUERY
 from skillward.store.schema import servers, state
 from skillward.store.snapshot import Snapshot, catch_up, decode_source
 from skillward.trust.records import SkillRecord
@@ -45,8 +45,7 @@ class Store:
 
     def is_surely_current(self) -> bool:
         """Whether `sync` would find nothing. Only SQLite can tell without waiting, so elsewhere the answer is no."""
-        query = "SELECT revision FROM state, alembic_version WHERE version_num = ?"
-        return self.database.sqlite and self.database.look_up(query, (DATABASE_FORMAT,)) == self.snapshot.revision
+        return self.database.sqlite and self.database.look_up(REVISION_QUERY, ()) == self.snapshot.revision
 
     @contextmanager
     def changing(self) -> Iterator[Change]:
