@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from skillward import GrantNeeded
+from skillward import GrantNeeded, SkillwardError
 from tests.support.hosts import approved
 from tests.support.machines import SCRIPT, tree
 from tests.support.processes import eventually, skillward
@@ -87,3 +87,15 @@ async def test_a_run_that_can_execute_code_is_told_of_it(host):
 def test_a_repository_s_modes_are_kept(mine, upstream):
     mine.install("pdf")
     assert tree(mine.run("load", mine.id("pdf"), "--folder").strip()) == tree(upstream.folder / "skills/pdf")
+
+
+async def test_a_removal_that_failed_is_tried_again(host):
+    await approved(host, ID, grants=["exec"])
+    folder, lock = await host.folder(ID), host.home / "installed/lock"
+    lock.unlink()
+    lock.mkdir()
+    with pytest.raises(SkillwardError, match="Cannot use"):
+        await host.deny(ID)
+    lock.rmdir()
+    await host.remove_stopped_copies()
+    assert not folder.exists()

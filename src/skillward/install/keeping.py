@@ -69,9 +69,10 @@ class KeepingHost(BaseHost):
             return
         from skillward.install import syncing, working
 
-        self._tidied = self.last_registry
+        registry = self.last_registry
         await working.remove_stopped(self)
         self.tell_of_copies(await syncing.remove_stopped(self))
+        self._tidied = registry  # Only now, so that a failed or unfinished pass excuses no other caller.
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
