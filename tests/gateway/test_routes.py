@@ -104,6 +104,9 @@ async def test_a_skill_that_is_not_approved_is_absent_from_every_route(host, ser
             server.entries["refunds"] = lambda entry: entry.update(resources=[])
         await gateway.until(lambda view: not view.offers)
         assert "refunds" not in await gateway.overview()
+        async with asyncio.timeout(20):  # A removal alone empties the view, before the gateway hears what followed.
+            while not gateway.catalog._host.last_registry.known(ID):
+                await gateway.catalog._host.next_change()
         before = len(list(host.audit()))
         hidden = await gateway.answers("refunds", handle)
         reasons = [record["rule"] for record in list(host.audit())[before:] if record["outcome"] == "refused"]
