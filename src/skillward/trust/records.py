@@ -37,6 +37,8 @@ class Traits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     author_head: str | None = None
     """The frontmatter as its author wrote it, where it was repaired only in ways that coding agents do not need."""
     repaired: bool = False
+    author_digest: str | None = None
+    """The digest of `SKILL.md` as its author wrote it, where it was repaired. A signature covers that one."""
     plugin: str | None = None
     origin: str | None = None
     """The commit, or the digest of the archive, in which it was last seen."""
