@@ -1,14 +1,15 @@
-"""Where skills come from. A source holds the names of environment variables, never their values."""
+"""Where skills come from. A source holds the names of the variables that have its secrets, never a secret."""
 
 import re
 import shlex
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote, unquote
 
 import msgspec
 
 SourceKind = Literal["http", "stdio", "folder", "git", "archive", "site"]
 
+OAUTH_FIELDS = ("oauth", "client_id", "client_secret_env", "issuer", "callback_port", "scopes")
 ARCHIVE_SUFFIXES = (".zip", ".skill", ".tar.gz", ".tgz")
 WEB_URL = re.compile(r"(?P<origin>https?://(?:[^/?#]*@)?(?:www\.)?(?P<host>[^/?#]*))(?P<path>[^?#]*)", re.IGNORECASE)
 WELL_KNOWN = re.compile(r"/\.well-known/(?:agent-)?skills(?:/|/index\.json)?$")
@@ -30,11 +31,33 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     cwd: str | None = None
     env: tuple[str, ...] = ()
     """Variables that a stdio server inherits from us."""
+    settings: dict[str, str] = {}
+    """Variables that a stdio server gets with these values, which are no secrets."""
     token_env: str | None = None
     """The variable that holds a bearer token."""
     header_env: dict[str, str] = {}
     """Header names, and the variables that hold their values."""
     oauth: bool = False
+    client_id: str | None = None
+    """An OAuth client that was registered by hand. Without one, Skillward registers itself."""
+    client_secret_env: str | None = None
+    """The variable that holds that client's secret."""
+    issuer: str | None = None
+    """The sign-in service to use, in place of the one that the server names."""
+    callback_port: int | None = None
+    """The loopback port that a sign-in returns to, in place of any free one."""
+    scopes: tuple[str, ...] = ()
+    """What a sign-in asks for, in place of what the server suggests."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The fields that say how it is reached, and not what it is."""
+        return {name: getattr(self, name) for name in ("env", "settings", "token_env", "header_env", *OAUTH_FIELDS)}
+
+    @property
+    def variables(self) -> list[str]:
+        """Every variable of ours that it reads."""
+        return [*self.env, *filter(None, [self.token_env, self.client_secret_env]), *self.header_env.values()]
 
     @property
     def address(self) -> str:

@@ -11,7 +11,7 @@ from skillward.errors import UsageError
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_GRAMMAR, is_name
-from skillward.source import Source
+from skillward.source import OAUTH_FIELDS, Source
 from skillward.sources.kinds import KINDS
 from skillward.sources.parsing import check_source
 from skillward.sources.upstream import Declaration, Form
@@ -89,6 +89,8 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
         server = replace(server, source=source, on_change=on_change or (kind if reset else server).on_change)
         change.put_server(server)
         detail: dict[str, Any] = {"source": source.address, "on_change": server.on_change}
+        if source.settings:  # Only their names: a secret that was taken for a setting could never leave the audit.
+            detail["settings"] = sorted(source.settings)
         change.record([Record(actor=actor, event="add", outcome="added", server=label, detail=detail)])
 
 
@@ -102,11 +104,16 @@ def remove(state: State, label: str, actor: str) -> None:
 
 
 def _with_options_of(old: Source, new: Source) -> Source:
-    signs_in = new if new.token_env or new.oauth else old  # A token and OAuth take each other's place.
+    dropped: set[str] = set()
+    if new.token_env or new.oauth:  # A token and OAuth take each other's place.
+        dropped |= {"token_env"} if new.oauth else set(OAUTH_FIELDS)
+    if new.client_id not in (None, old.client_id):
+        dropped.add("client_secret_env")
+    kept = {name: value for name, value in old.options.items() if not (name in dropped or getattr(new, name))}
+    source = replace(new, **kept)
+    # A variable is either inherited or set, whichever was said last.
     return replace(
-        new,
-        env=new.env or old.env,
-        header_env=new.header_env or old.header_env,
-        token_env=signs_in.token_env,
-        oauth=signs_in.oauth,
+        source,
+        env=tuple(name for name in source.env if name in new.env or name not in new.settings),
+        settings={name: value for name, value in source.settings.items() if name not in new.env},
     )

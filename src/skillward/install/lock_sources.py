@@ -1,6 +1,7 @@
 """A server's source in a lockfile: the same in every checkout, and not trusted when it comes back."""
 
 import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,9 @@ _ROOT = "${LOCK_DIR}"
 def portable(source: Source, root: Path) -> Source:
     """Paths below `root` become relative to it, and a program that is on the PATH becomes its name."""
     source = replace(source, env=tuple(sorted(source.env)), header_env=dict(sorted(source.header_env.items())))
+    source = replace(
+        source, settings={name: _below(value, root, _ROOT) for name, value in sorted(source.settings.items())}
+    )
     if source.kind != "stdio":
         return replace(source, location=_below(source.location, root, "."))
     program, *arguments = (_below(word, root, _ROOT) for word in source.command)
@@ -40,7 +44,8 @@ def local(source: Source, root: Path) -> Source:
         found = parse_source(f"archive+{address.removeprefix('archive+')}" if source.kind == "archive" else address)
     if found.kind != source.kind:
         raise UsageError(f"Its address is not of the kind {source.kind}.")
-    found = replace(found, env=source.env, token_env=source.token_env, header_env=source.header_env, oauth=source.oauth)
+    settings = {name: _anchored(value, root, _ROOT) for name, value in source.settings.items()}
+    found = replace(found, **source.options | {"settings": settings})
     check_source(found)
     return found
 
@@ -48,9 +53,15 @@ def local(source: Source, root: Path) -> Source:
 def powers(source: Source) -> list[str]:
     """What contacting this source would do that only a person at a terminal can allow."""
     found = [f"run {source.address.removeprefix('-- ')} in {source.cwd}"] if source.kind == "stdio" else []
-    if variables := [*source.env, *filter(None, [source.token_env]), *source.header_env.values()]:
+    if source.settings:  # One such as NODE_OPTIONS chooses what runs, as much as the command does.
+        found.append(f"set {shlex.join(f'{name}={value}' for name, value in source.settings.items())} for it")
+    if source.variables:
         receiver = "it" if source.kind == "stdio" else source.address
-        found.append(f"give {receiver} your {', '.join('$' + name for name in variables)}")
+        found.append(f"give {receiver} your {', '.join('$' + name for name in source.variables)}")
+    if source.client_id or source.issuer or source.scopes:  # A service may not ask again about a client that it knows.
+        terms = {"at": source.issuer, "as the client": source.client_id, "with the scopes": " ".join(source.scopes)}
+        how = " ".join(f"{words} {value}" for words, value in terms.items() if value)
+        found.append(f"have you sign in to {source.address} {how}")
     return found
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from skillward.errors import ServerUnreachable, UsageError
 from skillward.limits import LIMITS, Limits
 from skillward.skill.inert import HIDDEN
-from skillward.source import WEB_URL, Source, archive_name
+from skillward.source import OAUTH_FIELDS, WEB_URL, Source, archive_name
 from skillward.sources.spellings import SOURCES, Spelling, is_ref, read_spelling
 
 _SECRET_NAME = r"(?:[\w.-]*[_.-])?(?:token|secret|passw(?:or)?d|(?:api|access|private|secret)[_-]?key|authorization)"
@@ -28,6 +28,8 @@ _SECRET_ARGUMENT = re.compile(
 _KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w-]{0,200}[A-Z])[\w-]{16,}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEADER = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_CLIENT_ID = re.compile(r"[ -~]+")  # RFC 6749, appendix A, as is a scope.
+_SCOPE = re.compile(r"[!#-\[\]-~]+")
 _MCP_PATHS = ("/mcp", "/sse")
 _REMEDY = "Put it in an environment variable, and name that with --token-env, --header-env or --env."
 
@@ -157,7 +159,9 @@ def check_source(source: Source) -> None:
         raise UsageError("Tokens, headers and OAuth are for MCP URLs. A command gets its secrets through --env.")
     if source.env and source.kind != "stdio":
         raise UsageError("--env is for a server that is a command.")
-    for name in (*source.env, *source.header_env.values(), *filter(None, [source.token_env])):
+    _check_settings(source)
+    _check_oauth(source)
+    for name in source.variables:
         if not _VARIABLE.fullmatch(name) or _KNOWN_TOKEN.match(name) or not (name.isupper() or name in os.environ):
             raise UsageError("Expected the name of an environment variable, such as DOCS_TOKEN, and not its value.")
     if not all(map(_HEADER.fullmatch, source.header_env)):
@@ -174,6 +178,35 @@ def check_source(source: Source) -> None:
         found = read_spelling(replace(source, location="/").address).source
         if (found.ref, found.subdirectory) != (source.ref, source.subdirectory):
             raise UsageError("A subdirectory is a folder's path inside the repository, as in skills/pdf.")
+
+
+def _check_settings(source: Source) -> None:
+    if source.settings and source.kind != "stdio":
+        raise UsageError("--set is for a server that is a command.")
+    for name, value in source.settings.items():
+        if not _VARIABLE.fullmatch(name) or _KNOWN_TOKEN.match(name) or not value.isprintable() or HIDDEN.search(value):
+            raise UsageError("Expected a setting as NAME=VALUE on one line, such as REGION=eu.")
+        if _SECRET_ARGUMENT.search(f"{name}={value}\0{value}") or _KNOWN_TOKEN.search(value):
+            raise UsageError(f"{name} looks like a credential, which would be stored. Export it, and use --env {name}.")
+        if name in source.env:
+            raise UsageError(f"{name} is given both by --env and by --set. Choose one.")
+
+
+def _check_oauth(source: Source) -> None:
+    if not source.oauth and any(getattr(source, name) not in (None, (), False) for name in OAUTH_FIELDS):
+        raise UsageError("A client, an issuer, a callback port and scopes are for a server with --oauth.")
+    if source.client_secret_env and not source.client_id:
+        raise UsageError("--client-secret-env needs --client-id.")
+    if source.client_id is not None and not _CLIENT_ID.fullmatch(source.client_id):
+        raise UsageError("Expected a client id of printable ASCII characters.")
+    if source.callback_port is not None and not 0 < source.callback_port < 65536:
+        raise UsageError(f"Expected a callback port from 1 to 65535; found {source.callback_port}.")
+    if not all(map(_SCOPE.fullmatch, source.scopes)):
+        raise UsageError("Expected each scope as one word of ASCII, such as files:read.")
+    if source.issuer is not None:
+        if not re.fullmatch(r"https?://[^?#]+", source.issuer) or not _SCOPE.fullmatch(source.issuer):
+            raise UsageError("Expected the issuer as a URL without a query, such as https://login.example.com.")
+        _check_url(Source(kind="http", location=source.issuer), signs_in=True)
 
 
 def _check_url(source: Source, signs_in: bool) -> None:

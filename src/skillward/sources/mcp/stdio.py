@@ -122,7 +122,7 @@ async def run_child(
     source: Source, limits: Limits, secrets: Secrets, lost: Callable[[SkillwardError], None]
 ) -> AsyncIterator[Child]:
     """Run the source's command until the block ends. `lost` is told why its stream ended early."""
-    env = get_default_environment() | {name: secrets.variable(name) for name in source.env}
+    env = get_default_environment() | source.settings | {name: secrets.variable(name) for name in source.env}
     async with AsyncExitStack() as stack:
         try:
             watchdog = await stack.enter_async_context(_watchdog()) if sys.platform != "win32" else None
