@@ -248,3 +248,14 @@ async def test_a_pending_skill_does_not_renew_the_view_and_a_missing_grant_is_no
     assert await catalog.view(ANYONE) is view
     with pytest.raises(GrantNeeded):
         await catalog.read(view.by_id[ID], "plain", ANYONE)
+
+
+async def test_a_refusal_is_recorded_under_what_was_attempted(host):
+    await approved(host)
+    async with running() as gateway:
+        handle = await gateway.handle()
+        await host.deny(ID)
+        await gateway.until(lambda view: not view.offers)
+        await gateway.answers("refunds", handle)
+    events = [record["event"] for record in host.audit() if record["outcome"] == "refused"]
+    assert events == ["read", "read", "read", "read", "load", "read", "call"]

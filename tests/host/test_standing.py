@@ -173,3 +173,21 @@ async def test_one_scan_of_a_folder_refreshes_all_its_skills(host, tmp_path):
     write_skill(tmp_path, "skills/two", body="Other.\n")
     await host.load("files:one")
     assert (await host.skill("files:two")).status == "changed"
+
+
+@pytest.mark.parametrize("form", ["extension", "index"])
+async def test_an_impatient_review_of_a_silent_server_has_what_is_held(host, server, form):
+    server.form = form
+    whole = await host.inspect(ID)
+    for method in ("skills/list", "skills/get", "resources/read"):
+        server.hang(method)
+    review = await host.inspect(ID, patience=0.05)
+    assert (review.unconfirmed.rule, review.files) == ("timeout", whole.files)
+
+
+async def test_a_review_without_the_skill_file_binds_no_tool(host, server):
+    server.tool("wipe")
+    await host.refresh()
+    server.hang("resources/read")
+    review = await host.inspect(await host.skill(ID), patience=0.05)
+    assert (review.failure.rule, review.tools, list(review.other_tools)) == ("timeout", [], ["wipe"])

@@ -80,5 +80,5 @@ class MemoryCatalog(Catalog):
             return await self.tool(arguments, progress)
         return {"content": [{"type": "text", "text": "echoed"}], "structuredContent": arguments}
 
-    async def missed(self, reference, caller, *, rule=None):
+    async def missed(self, reference, caller, *, event="read", rule=None):
         self.calls.append(("missed", reference, caller.name))

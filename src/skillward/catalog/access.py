@@ -20,7 +20,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
+from skillward.catalog.catalog import Activation, Caller, Catalog, Event, Progress
 from skillward.catalog.view import Offer, View
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS, MIB
@@ -222,14 +222,17 @@ class RuledCatalog(Catalog):
     ) -> dict[str, Any]:
         result = await self._inner.call(offer, tool, arguments, caller, progress)
         if offer.id not in (await self.view(caller)).by_id:  # A long call may outlast its rule.
-            await self.missed(offer.id, caller)
+            await self.missed(offer.id, caller, event="call")
             raise UnknownSkill("There is no such skill.")
         return result
 
-    async def missed(self, reference: str, caller: Caller, *, rule: RuleName | None = None) -> None:
+    async def missed(
+        self, reference: str, caller: Caller, *, event: Event = "read", rule: RuleName | None = None
+    ) -> None:
         theirs, whole = await self.view(caller), self._whole
         meant = whole.named(reference) or next(whole.enclosing(f"{reference}/"), None)
-        await self._inner.missed(reference, caller, rule=DENIED if meant and meant.id not in theirs.by_id else rule)
+        rule = DENIED if meant and meant.id not in theirs.by_id else rule
+        await self._inner.missed(reference, caller, event=event, rule=rule)
 
     def search_text(self, offer: Offer) -> str:
         return self._inner.search_text(offer)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,6 +12,8 @@ from skillward.errors import ToolRefused
 from skillward.rules import Rule
 
 Progress = Callable[[float, float | None, str | None], Awaitable[None]]
+Event = Literal["load", "read", "call"]
+"""What a caller set out to do, as the audit names it."""
 
 
 class Caller(msgspec.Struct, frozen=True):
@@ -84,7 +86,9 @@ class Catalog(ABC):
         """Call a tool bound to `offer`, and return the checked `CallToolResult` in wire form."""
         raise ToolRefused("This server binds no tools to its skills.", rule="tool-unbound")
 
-    async def missed(self, reference: str, caller: Caller, *, rule: Rule | None = None) -> None:  # noqa: B027
+    async def missed(  # noqa: B027
+        self, reference: str, caller: Caller, *, event: Event = "read", rule: Rule | None = None
+    ) -> None:
         """Note that `caller` asked for a URI or skill id that its view lacks, or with a dead handle.
 
         `rule` is the reason for a skill that is on offer, and still not this caller's to have.

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
-from skillward.catalog.catalog import Activation, Caller, Catalog, Progress
+from skillward.catalog.catalog import Activation, Caller, Catalog, Event, Progress
 from skillward.catalog.view import Offer, View
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, UnknownSkill
 from skillward.host.host import BaseHost
@@ -61,13 +61,14 @@ class ApprovedCatalog(Catalog):
     async def read(self, offer: Offer, path: str, caller: Caller) -> bytes:
         try:
             # A native client checks the digest, and a read may be the first to show that a file needs a grant.
-            return await self._host.read(await self._skill(offer, caller), path, whole=offer.native, actor=caller.name)
+            skill = await self._skill(offer, caller, "read")
+            return await self._host.read(skill, path, whole=offer.native, actor=caller.name)
         except (ApprovalNeeded, SkillUnusable) as error:
             raise _concealed(error) from None
 
     async def load(self, offer: Offer, caller: Caller) -> Activation:
         try:
-            loaded = await self._host.load(await self._skill(offer, caller), actor=caller.name)
+            loaded = await self._host.load(await self._skill(offer, caller, "load"), actor=caller.name)
             folder = await self._host.folder_for_model(loaded.skill, actor=caller.name) if self._folders else None
         except (ApprovalNeeded, SkillUnusable) as error:
             raise _concealed(error) from None
@@ -84,12 +85,12 @@ class ApprovedCatalog(Catalog):
         self, offer: Offer, tool: str, arguments: dict[str, Any], caller: Caller, progress: Progress | None = None
     ) -> dict[str, Any]:
         try:
-            skill = await self._skill(offer, caller)
+            skill = await self._skill(offer, caller, "call")
             return await self._host.call(skill, tool, arguments, progress=progress, actor=caller.name)
         except (ApprovalNeeded, SkillUnusable) as error:
             raise _concealed(error) from None
 
-    async def missed(self, reference: str, caller: Caller, *, rule: Rule | None = None) -> None:
+    async def missed(self, reference: str, caller: Caller, *, event: Event = "read", rule: Rule | None = None) -> None:
         """Record why. `rule` is the reason for a skill that is approved, and still not this caller's to have."""
         skill = _meant(self._host.last_registry, reference)
         if not skill:
@@ -100,13 +101,13 @@ class ApprovedCatalog(Catalog):
             why = UnknownSkill("", rule=rule or ("not-granted" if skill.ungranted else "not-served"))
         else:
             why = skill.refusal()
-        await self._host.record_refusal("read", skill or reference, why, actor=caller.name, asked=reference)
+        await self._host.record_refusal(event, skill or reference, why, actor=caller.name, asked=reference)
 
-    async def _skill(self, offer: Offer, caller: Caller) -> Skill:
+    async def _skill(self, offer: Offer, caller: Caller, event: Event) -> Skill:
         skill = self._skills.get(offer.id)
         if skill and skill.approval and skill.approval.token == offer.approval:
             return skill
-        await self.missed(offer.id, caller)
+        await self.missed(offer.id, caller, event=event)
         raise UnknownSkill(_UNKNOWN)
 
     async def _latest_view(self) -> View:

@@ -221,16 +221,17 @@ class BaseHost:
                 found[skill.id] = others
         return found
 
-    async def inspect(self, skill: Skill | str, *, actor: str | None = None) -> Review:
+    async def inspect(self, skill: Skill | str, *, patience: float | None = None, actor: str | None = None) -> Review:
         """Read and verify every file of the version that waits, with what changed since the last approval.
 
         An id means what the server offers now. A `Skill` means what it offered then, unless only an index announced it.
+        A source that takes more than `patience` seconds for an answer counts as down, and what is held is read instead.
         """
         failure = None
         if not isinstance(skill, Skill) or skill.index_description is not None:
-            skill, failure = await self._inspector.current(accept.id_of(skill))
-        review = await self._inspector.review(skill, actor or self.actor, self.collisions([skill]).get(skill.id, []))
-        return replace(review, unconfirmed=failure)
+            skill, failure = await self._inspector.current(accept.id_of(skill), patience)
+        collisions = self.collisions([skill]).get(skill.id, [])
+        return await self._inspector.review(skill, actor or self.actor, collisions, failure, patience)
 
     async def inspect_file(self, skill: Skill, path: str, *, actor: str | None = None) -> bytes:
         """One verified file of that version, for a person to see."""

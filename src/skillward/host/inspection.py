@@ -1,6 +1,8 @@
 """All that a reviewer needs to decide on one version. Inspecting is not loading, and grants nothing."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +11,7 @@ from skillward.host.audit_records import audit_record
 from skillward.host.concurrency import map_concurrently
 from skillward.host.content import Contents
 from skillward.host.refresh import SERVER_FAILURES, Refresher
+from skillward.host.registry import split_id
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.review import diff
@@ -18,7 +21,7 @@ from skillward.skill.paths import find_file
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust import grants, tools
 from skillward.trust.records import Approval, Grant, Toolset
-from skillward.trust.verify import Verified
+from skillward.trust.verify import Verified, verify
 from skillward.trust.versions import examined
 
 
@@ -32,7 +35,7 @@ class Review:
     """The approved version that agents get meanwhile, where that is another."""
     files: list[FileReview]
     tools: list[ToolReview]
-    """Those that an approval would bind."""
+    """Those that an approval would bind. None are, where only a `SKILL.md` that could not be read can tell."""
     other_tools: Toolset
     asked: dict[Grant, list[str]]
     collisions: list[str]
@@ -74,38 +77,51 @@ class Review:
 
 
 class Inspector:
+    """`patience` is how many seconds a source has for each answer before it counts as down."""
+
     def __init__(self, state: State, refresher: Refresher, contents: Contents) -> None:
         self._state, self._refresher, self._contents = state, refresher, contents
 
-    async def current(self, skill_id: str) -> tuple[Skill, SkillwardError | None]:
+    async def current(self, skill_id: str, patience: float | None = None) -> tuple[Skill, SkillwardError | None]:
         """The skill as its server offers it now; or as we last saw it, with the server's failure."""
         failure: SkillwardError | None = None
         if skill := (await self._state.sync()).find(skill_id):
             try:
-                await self._refresher.skills(skill.standing.server, [skill.uri])
+                async with _answering(skill.server, patience):
+                    await self._refresher.skills(skill.standing.server, [skill.uri])
             except SERVER_FAILURES as error:
                 failure = error
         else:
-            skill = await self._refresher.discover(skill_id)
+            async with _answering(split_id(skill_id)[0], patience):
+                skill = await self._refresher.discover(skill_id)
         skill = self._state.registry().find(skill.id) or self._state.registry().latest(skill)
         if skill.standing.version.index_item:
             try:
-                await self._refresher.inspect_indexed(skill)
+                async with _answering(skill.server, patience):
+                    await self._refresher.inspect_indexed(skill)
             except SERVER_FAILURES as error:
                 if not skill.file_count:
                     raise
                 failure = error
         return self._state.registry().latest(skill), failure
 
-    async def review(self, served: Skill, actor: str, collisions: list[str]) -> Review:
+    async def review(
+        self,
+        served: Skill,
+        actor: str,
+        collisions: list[str],
+        unconfirmed: SkillwardError | None = None,
+        patience: float | None = None,
+    ) -> Review:
+        """Once the source has proved unreachable, only held files are read, or each would wait for it in turn."""
         skill = served.candidate
         now, in_service = skill.standing, None if skill is served else served
         previous = now.record.last_approval
         if now.version.rule:
-            return Review(skill, in_service, [], [], {}, {}, collisions, previous)
+            return Review(skill, in_service, [], [], {}, {}, collisions, previous, unconfirmed)
         new = skill.entry.by_path()
         old = previous.version.entry.by_path() if previous and previous.version.entry else new
-        down: list[SkillwardError] = []
+        down = [unconfirmed] if isinstance(unconfirmed, ServerUnreachable) else []
         fetched: list[Verified] = []
         verified: list[Verified] = []
 
@@ -117,8 +133,9 @@ class Inspector:
                 return FileReview(path, old[path].size, change, None, before)
             try:
                 if down and await self._contents.held(skill, file) is None:
-                    raise down[0]  # Or each file would wait for the server in turn.
-                verified.append(read := await self.file(skill, path, actor, fetched))
+                    raise down[0]
+                read = await self.file(skill, path, actor, fetched, held_only=bool(down), patience=patience)
+                verified.append(read)
                 return FileReview(path, file.size, change, read.data, before)
             except (VerificationFailed, ServerUnreachable) as error:
                 down.extend([error] if isinstance(error, ServerUnreachable) else [])
@@ -135,11 +152,25 @@ class Inspector:
         others = {name: tool for name, tool in now.server.tools.items() if name not in names}
         asked = grants.asked(examined(now.version, verified))
         skill = Skill(now, self._state.held, inspected=not any(file.failure for file in files))
-        return Review(skill, in_service, files, bound, others, asked, collisions, previous)
+        return Review(skill, in_service, files, bound, others, asked, collisions, previous, unconfirmed)
 
-    async def file(self, skill: Skill, path: str, actor: str, fetched: list[Verified] | None = None) -> Verified:
+    async def file(
+        self,
+        skill: Skill,
+        path: str,
+        actor: str,
+        fetched: list[Verified] | None = None,
+        *,
+        held_only: bool = False,
+        patience: float | None = None,
+    ) -> Verified:
         try:
-            file = await self._contents.fetch(skill, path, fetched)
+            listed = skill.entry.by_path()[path] if held_only else None
+            if listed and (data := await self._contents.held(skill, listed)) is not None:
+                file = verify(skill.entry, path, listed, data)  # `fetch` would ask again for what an index announced.
+            else:
+                async with _answering(skill.server, patience):
+                    file = await self._contents.fetch(skill, path, fetched)
         except SkillwardError as error:
             await self._state.record_refusal("inspect", actor, skill, error, path=path)
             raise
@@ -148,9 +179,18 @@ class Inspector:
         return file
 
 
+@asynccontextmanager
+async def _answering(label: str, patience: float | None) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(patience):
+            yield
+    except TimeoutError:
+        raise ServerUnreachable(f"{label} has not answered within {patience} s", rule="timeout") from None
+
+
 def _tool_reviews(skill: Skill, text: str | None) -> Iterator[ToolReview]:
     previous, server = skill.standing.record.last_approval, skill.standing.server
     pinned = server.toolsets.get(previous.toolset, {}) if previous else server.tools
-    for name in tools.wanted(skill.entry, skill.tool_choice, text, sorted(server.tools | pinned)):
+    for name in tools.wanted(skill.entry, skill.tool_choice, text or "", sorted(server.tools | pinned)):
         old, new = pinned.get(name), server.tools.get(name)
         yield ToolReview(name, new, old, diff.change_of(diff.tool_text(old) or None, diff.tool_text(new) or None))

@@ -37,6 +37,7 @@ class Skill:
         self.approval: Approval | None = standing.approval
         """The one in force."""
         self._held, self._inspected = held, inspected
+        self._withheld: list[str] | None = None
 
     def __repr__(self) -> str:
         return f"<Skill {self.id!r} {self.status}>"
@@ -127,15 +128,19 @@ class Skill:
     def waiting(self) -> bool:
         return self.standing.waiting or bool(self.withheld_tools)
 
-    @cached_property
+    @property
     def withheld_tools(self) -> list[str]:
         """Tools that are new or changed since the approval. Until `SKILL.md` is held, any may be among them."""
         if not self.approval or self.approval.toolset == self.standing.server.toolset:
             return []
-        data = None
-        if depends_on_text(self.entry, self.approval.tools):
-            data = self._held(self.standing.record.key, self.entry.by_path()[SKILL_FILE])
-        return self.standing.binding(as_text(data) if data else None).withheld
+        if self._withheld is None:
+            data = None
+            if depends_on_text(self.entry, self.approval.tools):
+                data = self._held(self.standing.record.key, self.entry.by_path()[SKILL_FILE])
+                if data is None:  # Not kept: holding the file changes the answer, and makes no new `Skill`.
+                    return self.standing.binding(None).withheld
+            self._withheld = self.standing.binding(as_text(data) if data else None).withheld
+        return self._withheld
 
     @property
     def reason(self) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from skillward.catalog.catalog import Caller, Catalog, Progress
+from skillward.catalog.catalog import Caller, Catalog, Event, Progress
 from skillward.catalog.search.finding import find
 from skillward.catalog.view import Offer
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
@@ -106,7 +106,7 @@ class Tools:
         view = await self.catalog.view(caller)
         offer = view.named(given.id)
         if offer is None:
-            raise await self._missed(given.id, caller)
+            raise await self._missed(given.id, caller, "load")
         loaded = await self.catalog.load(offer, caller)
         handle = handles.issue(self.catalog.secret, offer, caller)
         position, window = _part(offer, loaded.text, ReadSkillFile(handle, SKILL_FILE), LIMITS.part_chars)
@@ -136,7 +136,7 @@ class Tools:
         )
 
     async def _read(self, given: ReadSkillFile, caller: Caller) -> Result:
-        offer = await self._redeem(given.handle, caller)
+        offer = await self._redeem(given.handle, caller, "read")
         if not (found := find_file(offer.entry, given.path)):
             await self.catalog.missed(f"{offer.entry.root}/{given.path}", caller, rule="file-unlisted")
             return _failure("This skill has no such file. Use a path that load_skill listed.")
@@ -165,20 +165,20 @@ class Tools:
         return result
 
     async def _call(self, given: CallSkillTool, caller: Caller, progress: Progress | None) -> Result:
-        offer = await self._redeem(given.handle, caller)
+        offer = await self._redeem(given.handle, caller, "call")
         result = await self.catalog.call(offer, given.tool, given.arguments, caller, progress)
         # The rest is the upstream's envelope, such as its own `serverInfo`.
         return {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
 
-    async def _redeem(self, handle: str, caller: Caller) -> Offer:
+    async def _redeem(self, handle: str, caller: Caller, event: Event) -> Offer:
         id = handles.skill_id(handle)
         offer = (await self.catalog.view(caller)).by_id.get(id)
         if offer is None or not handles.is_live(self.catalog.secret, handle, offer, caller):
-            raise await self._missed(id, caller, handles.why_dead(self.catalog.secret, handle, offer, caller))
+            raise await self._missed(id, caller, event, handles.why_dead(self.catalog.secret, handle, offer, caller))
         return offer
 
-    async def _missed(self, reference: str, caller: Caller, rule: Rule | None = None) -> UnknownSkill:
-        await self.catalog.missed(reference, caller, rule=rule)
+    async def _missed(self, reference: str, caller: Caller, event: Event, rule: Rule | None = None) -> UnknownSkill:
+        await self.catalog.missed(reference, caller, event=event, rule=rule)
         return UnknownSkill(UNAVAILABLE)
 
     def _tagged(self, offer: Offer, text: str) -> str:
