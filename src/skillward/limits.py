@@ -88,6 +88,11 @@ class Limits:
     console_session_seconds: int = 12 * 3600  # A working day.
     console_sessions: int = 20  # For one person, whose oldest then ends.
 
+    # Signatures and outside scanners
+    signature_bytes: int = 4 * MIB  # The most files that a skill can have, each with the longest path.
+    signature_certificates: int = 8  # In one signature. Real chains have three.
+    roots_bytes: int = 1 * MIB  # One file of trusted roots. A browser's whole list takes a quarter of this.
+
     # The database
     database_lock_seconds: float = 60  # Another process may be recording a listing of 100,000 skills.
     database_silence_seconds: float = 5  # A replica must notice soon that its database is gone.

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from skillward.skill.entry import digest_of
 from skillward.skill.frontmatter import split
 from tests.sources.listings import local, uri
 from tests.support.publishing import commit
@@ -35,6 +36,7 @@ async def test_the_author_s_head_is_kept_where_clients_need_no_repair(tmp_path, 
     upstream = local(tmp_path)
     place = (await upstream.listing()).places[uri("pdf")]
     assert (place.repaired, place.author_head is not None) == (repaired, has_head)
+    assert place.author_digest == (digest_of((folder / "SKILL.md").read_bytes()) if repaired else None)
     if has_head:
         body = split((await upstream.read(uri("pdf"))).decode()).body
         assert (place.author_head + body).encode() == (folder / "SKILL.md").read_bytes()

@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 from skillward.limits import LIMITS
 
 SKILL_FILE = "SKILL.md"
+SIGNATURE_FILE = "skill.oms.sig"
 INDEX_URI = "skill://index.json"
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(/?)")

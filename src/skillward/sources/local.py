@@ -188,6 +188,7 @@ def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
             executable=tuple(sorted(file.path for file in placed.files if tree.is_executable(file.location))),
             author_head=placed.skill.author_head,
             repaired=placed.skill.files[0].patch is not None,
+            author_digest=placed.skill.author_digest,
             plugin=scan.marketplace.plugin_of(placed.skill),
             origin=tree.origin(placed.skill.folder),
         )

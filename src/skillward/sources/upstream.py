@@ -53,6 +53,8 @@ class Place(NamedTuple):
     """
     repaired: bool = False
     """Whether the served `SKILL.md` differs from the author's bytes."""
+    author_digest: str | None = None
+    """The digest of the author's `SKILL.md`, if it was repaired."""
     plugin: str | None = None
     """Its plugin in the source's Claude marketplace."""
     origin: str | None = None

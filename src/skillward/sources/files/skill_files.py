@@ -75,6 +75,8 @@ class FoundSkill(msgspec.Struct, frozen=True, gc=False):
     """Which file is a git LFS pointer, if one is. Such a skill has its URI, but is not served."""
     author_head: str | None = None
     """The author's text before the body, if the only repairs are those that coding agents do not need."""
+    author_digest: str | None = None
+    """The digest of the author's `SKILL.md`, if it was repaired."""
 
     @property
     def name(self) -> str:
@@ -129,6 +131,7 @@ class _Reader:
         self._secrets: list[str] = []
         self._lfs_problem = ""
         self._author_head: str | None = None
+        self._author_digest: str | None = None
 
     def read(self, known: dict[str, FoundFile], strict: bool) -> FoundSkill:
         listing = self.found.listing
@@ -148,6 +151,8 @@ class _Reader:
             pointer = FoundFile(SKILL_FILE, location, self.tree.digest(raw), len(raw), stamp)
             return self._skill({"name": name_for(folder), "description": "Unknown."}, (pointer,))
         data, fields, faults = repair(raw, folder)
+        if faults:
+            self._author_digest = self.tree.digest(raw)
         if faults and all(fault.rule in _TOLERATED for fault in faults):
             self._author_head = "".join(split(raw.decode())._replace(body=""))
         if self.skill_file != SKILL_FILE:
@@ -194,6 +199,7 @@ class _Reader:
             tuple(self.unreadable),
             self._lfs_problem,
             self._author_head,
+            self._author_digest,
         )
 
     def _misplaced(self, raw: bytes, name: str, folder: str) -> tuple[Fault, ...]:
