@@ -22,6 +22,7 @@ from cryptography.x509.verification import (
 
 from skillward.review.bundles import Bundle, Untrusted
 
+PEM_START = b"-----BEGIN CERTIFICATE-----"
 _HASH_FOR_CURVE = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384(), "secp521r1": hashes.SHA512()}
 _SIGNS_CODE = {ExtendedKeyUsageOID.CODE_SIGNING, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE}
 # The library parses each part of a certificate on first use, and has no one class for what can go wrong.
@@ -34,11 +35,10 @@ _MALFORMED = (
 def split_pem(text: bytes) -> list[str]:
     """Each certificate once, in PEM. Raises `Untrusted` unless all can be read."""
     with _parsing():
-        return list(
-            dict.fromkeys(
-                _whole(each).public_bytes(Encoding.PEM).decode() for each in x509.load_pem_x509_certificates(text)
-            )
-        )
+        found = [_whole(each) for each in x509.load_pem_x509_certificates(text)]
+        if len(found) != text.count(PEM_START):  # The library passes over one that was cut short.
+            raise Untrusted("A certificate is malformed.")
+        return list(dict.fromkeys(each.public_bytes(Encoding.PEM).decode() for each in found))
 
 
 def describe(pem: str) -> str:

@@ -70,7 +70,7 @@ def read_roots(text: bytes) -> list[str]:
     try:
         return certificates.split_pem(text)
     except Untrusted:
-        found = "a malformed one" if b"-----BEGIN CERTIFICATE" in text else "none"
+        found = "a malformed one" if certificates.PEM_START in text else "none"
         raise UsageError(f"{expected}, but found {found}. `openssl x509 -in FILE` writes one as PEM.") from None
 
 
