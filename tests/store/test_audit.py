@@ -1,12 +1,17 @@
+import json
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from datetime import date
 
 import pytest
 
+from skillward.cli.terminal import to_json
 from skillward.errors import SkillwardError
 from skillward.store.audit import chain as audit
 from skillward.store.audit.chain import ChainBroken, Record
+from skillward.store.audit.query import AuditSearch, Filter
+from skillward.store.audit.tally import AuditTally
 from skillward.store.database import Database
 from tests.support.processes import skillward
 
@@ -109,6 +114,10 @@ def test_only_a_noted_head_shows_a_dropped_lane(database):
     [
         "audit SET actor = CAST('abc' AS BLOB)",  # Whose base64 is the actor that was there.
         "audit SET actor = CAST(x'ff' AS TEXT)",
+        "audit SET detail = CAST(x'7b2261223a22ff227d' AS TEXT)",
+        "audit SET hash = CAST(x'ff' AS TEXT)",
+        "audit SET hash = x'00'",
+        "audit SET time = time || CAST(x'ff' AS TEXT), outcome = 'refused', server = CAST(x'ff' AS TEXT)",
         "audit SET seq = 'one'",
         "audit SET lane = 0.5",
         "audit SET detail = x'00'",
@@ -116,12 +125,19 @@ def test_only_a_noted_head_shows_a_dropped_lane(database):
     ],
     ids=lambda change: change[10:40],
 )
-def test_a_record_of_the_wrong_type_gets_a_message(database, change):
-    edit(database, f"UPDATE {change} WHERE id = 1")
-    with pytest.raises(SkillwardError):
+def test_a_record_of_the_wrong_type_is_named_and_hides_no_other(database, change):
+    edit(database, f"UPDATE {change} WHERE id = 2")
+    with pytest.raises(ChainBroken, match="Record 2 ") as caught:
         verify(database)
-    with pytest.raises(SkillwardError), database.reading() as connection:
-        list(audit.read(connection))
+    assert caught.value.record == 2
+    with database.reading() as connection:
+        records = json.loads(to_json(list(audit.read(connection))))
+    assert [record.get("damaged") for record in records] == [None, True, None, None, None]
+    search = AuditSearch(database)
+    assert next(search.batches(Filter())) == search.page(Filter()).records[::-1] == records
+    assert len(search.page(Filter(since=date(2020, 1, 1))).records) == 5
+    AuditTally(database).advance()
+    assert AuditTally(database).size().uncounted == 0
 
 
 @sqlite_only
@@ -135,8 +151,10 @@ def test_a_lane_of_the_wrong_type_stops_writers_with_a_message(database, change)
 
 @sqlite_only
 def test_the_command_names_a_record_of_the_wrong_type(database):
-    edit(database, "UPDATE audit SET fingerprint = x'00' WHERE id = 2")
+    edit(database, "UPDATE audit SET fingerprint = x'00', uri = CAST(x'ff' AS TEXT) WHERE id = 2")
     assert "Record 2 was edited" in skillward("audit", "--verify", code=1).stderr
+    assert ["record 2 is damaged" in line for line in skillward("audit").stdout.splitlines()] == [0, 1, 0, 0, 0]
+    assert [json.loads(line)["id"] for line in skillward("audit", "--json").stdout.splitlines()] == [1, 2, 3, 4, 5]
 
 
 def test_the_chain_verifies_while_many_processes_write(store, home, database_url):

@@ -30,11 +30,14 @@ async def audit_command(host: BaseHost, as_json: bool, verify: bool, head: str |
 
 
 def _line(record: dict[str, Any]) -> str:
-    detail = record["detail"] if isinstance(record["detail"], dict) else {}
+    detail = record["detail"]
     words = [record[key] for key in ("time", "actor", "event", "outcome", "rule", "server", "uri")]
     words += [record["fingerprint"][7:19], *(detail.get(key) for key in ("path", "tool", "source", "reason"))]
+    if isinstance(grants := detail.get("revoked") or detail.get("grants"), list) and grants:
+        words.append(f"{'revoked' if record['event'] == 'revoke' else 'granted'} {', '.join(map(str, grants))}")
     remarks = [
         "  (unattended)" * bool(detail.get("unattended")),
         "  (not inspected)" * (detail.get("inspected") is False),
+        f"  (record {record['id']} is damaged)" * ("damaged" in record),
     ]
     return one_line("  ".join(str(word) for word in words if word) + "".join(remarks))

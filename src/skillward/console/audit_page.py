@@ -67,7 +67,7 @@ def _csv(batches: Iterable[list[Row]]) -> Iterator[bytes]:
     yield (",".join(FIELDS) + "\r\n").encode("utf-8-sig")  # Excel reads UTF-8 only after a BOM.
     for batch in batches:
         out = io.StringIO()
-        csv.writer(out, quoting=csv.QUOTE_ALL).writerows(map(cell, record.values()) for record in batch)
+        csv.writer(out, quoting=csv.QUOTE_ALL).writerows([cell(record[name]) for name in FIELDS] for record in batch)
         yield out.getvalue().encode()
 
 

@@ -1,5 +1,6 @@
 """Audit records about skills."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -8,6 +9,7 @@ from skillward.host.skills import Skill
 from skillward.rules import Rule
 from skillward.skill.inert import one_line
 from skillward.store.audit.chain import Record
+from skillward.trust.records import Version
 
 _QUOTED_CHARS = 300  # Of a reference that a caller made up.
 _actor = lru_cache(maxsize=4096)(one_line)
@@ -26,6 +28,12 @@ def audit_record(
         rule=rule or "",
         detail=detail,
     )
+
+
+def covered(fingerprint: str, versions: Iterable[Version]) -> dict[str, Any]:
+    """The files that a decision covers: those of the record's own `fingerprint`, and those of any other version."""
+    files = {version.fingerprint: version.entry.resources if version.entry else () for version in versions}
+    return {"resources": files.pop(fingerprint, ())} | ({"other_versions": files} if files else {})
 
 
 def refusal_record(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from skillward.errors import SkillwardError, VerificationFailed
 from skillward.host import holding, shown
-from skillward.host.audit_records import audit_record
+from skillward.host.audit_records import audit_record, covered
 from skillward.host.concurrency import map_concurrently
 from skillward.host.content import Contents
 from skillward.host.refresh import SERVER_FAILURES, Refresher
@@ -58,6 +58,7 @@ class Decider:
         def deny(change: Change, skill: Skill) -> Decision:
             decision = decisions.deny(self._with_bodies(skill), terms, _moment())
             detail = {"reason": terms.reason, "was": skill.status}
+            detail |= covered(skill.fingerprint, (denial.version for denial in decision.denials))
             change.record([audit_record(skill, "deny", terms.actor, "denied", detail)])
             return decision
 
@@ -69,7 +70,7 @@ class Decider:
         def revoke(change: Change, skill: Skill) -> Decision:
             decision = decisions.revoke(skill.standing, terms, _moment())
             if taken := {grant for each in skill.approvals for grant in each.grants if grant in terms.revoke}:
-                detail = {"grants": sorted(taken), "reason": terms.reason}
+                detail = {"revoked": sorted(taken), "reason": terms.reason}
                 change.record([audit_record(skill, "revoke", terms.actor, "revoked", detail)])
             return decision
 
@@ -171,6 +172,7 @@ class Decider:
                     "reason": terms.reason,
                     "unattended": terms.unattended,
                     "inspected": seen.inspected,
+                    **covered(approval.fingerprint, [approval.version]),
                 }
                 record = audit_record(skill, "approve", terms.actor, "approved", detail)
                 change.record([replace(record, fingerprint=approval.fingerprint)])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skillward.errors import SkillwardError, VerificationFailed
-from skillward.host.audit_records import audit_record
+from skillward.host.audit_records import audit_record, covered
 from skillward.host.holding import placed_and_examined, read_in_batches
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
@@ -89,7 +89,11 @@ class Restorer:
                     server=server.label,
                     uri=each.version.uri,
                     fingerprint=each.version.fingerprint,
-                    detail={"reason": each.reason, "from": "lockfile"},
+                    detail={
+                        "reason": each.reason,
+                        "from": "lockfile",
+                        **covered(each.version.fingerprint, [each.version]),
+                    },
                 )
                 for each in new
             )
@@ -152,6 +156,7 @@ class Restorer:
                     records.append(decided)
                     rows |= {(record.key, file.file.digest): file.data for file in files if file.file}
                     detail = {"grants": [*given.grants], "reason": given.reason, "unattended": given.unattended}
+                    detail |= covered(version.fingerprint, [version])
                     about = audit_record(Skill(standing, self._state.held), "approve", given.actor, "approved", detail)
                     change.record(
                         [replace(about, fingerprint=version.fingerprint, detail=detail | {"inspected": False})]

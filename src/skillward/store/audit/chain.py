@@ -8,7 +8,9 @@ import hashlib
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import msgspec
@@ -29,7 +31,9 @@ _TABLE = f"audit ({', '.join(_COLUMNS)}, hash)"
 _INSERT = f"INSERT INTO {_TABLE} VALUES ({'?, ' * len(_COLUMNS)}?)"
 _FIRST_LANE = "SELECT lane, seq, hash FROM audit_lanes ORDER BY lane LIMIT 1"
 _OPENING = 0x536B696E  # With a lane's number, PostgreSQL's advisory lock on opening it.
+_AT_ONCE = 500  # Records in memory. One with a manifest can take 100 kB.
 _encode = msgspec.json.Encoder().encode
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -50,6 +54,11 @@ Row = tuple[str, ...]
 class ChainBroken(SkillwardError):
     rule: Rule = "chain-broken"
 
+    def __init__(self, message: str, *, record: int | None = None) -> None:
+        super().__init__(message)
+        self.record = record
+        """The id of the database's record at which it breaks, if there is one to look at."""
+
 
 class Chain(NamedTuple):
     records: int
@@ -65,7 +74,11 @@ def row_of(r: Record) -> Row:
     """Text that a database cannot hold is spelled out, so that one record cannot fail those committed with it."""
     row = r.actor, r.event, r.server, r.uri, r.fingerprint, r.outcome, r.rule, _encode(r.detail).decode()
     text = "".join(row)
-    return row if text.isascii() and "\0" not in text else tuple(_UNSTORABLE.sub(_spelled, value) for value in row)
+    return row if text.isascii() and "\0" not in text else tuple(map(storable, row))
+
+
+def storable(text: str) -> str:
+    return _UNSTORABLE.sub(lambda found: one_line(found[0]), text)
 
 
 def append(connection: sa.Connection, records: Sequence[Record]) -> None:
@@ -97,18 +110,38 @@ def append_rows(driver: Driver, rows: Sequence[Row]) -> None:
 def read(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Iterator[dict[str, Any]]:
     """Records as they are exported, oldest first."""
     query = sa.select(audit).where(*conditions).order_by(audit.c.id)
-    return map(exported, connection.execute(query, execution_options={"yield_per": 2000}))
+    with any_text(connection), connection.execute(query, execution_options={"yield_per": _AT_ONCE}) as rows:
+        for row in rows:
+            yield exported(row._asdict())
 
 
-def exported(row: sa.Row[Any]) -> dict[str, Any]:
-    record = row._asdict()
-    if not all(type(record[name]) is kind for name, kind in zip(_COLUMNS, _TYPES, strict=True) if name in record):
-        raise _mistyped(record["id"])
+def exported(record: dict[str, Any]) -> dict[str, Any]:
+    """An edited record is the one that an auditor most needs to see. What is wrong in it is spelled out and marked."""
+    for name, kind in zip((*_COLUMNS, "hash"), (*_TYPES, str), strict=True):
+        value = record[name]
+        if type(value) is not kind:
+            record |= {name: repr(value), "damaged": True}
+        elif isinstance(value, str) and not value.isascii() and _UNSTORABLE.search(value):
+            record |= {name: storable(value), "damaged": True}
     try:
-        record["detail"] = msgspec.json.decode(record["detail"])
+        record["detail"] = _decode_object(record["detail"])
     except (msgspec.DecodeError, RecursionError):
-        raise ChainBroken(f"Record {record['id']} was edited: its detail is not JSON.") from None
+        record |= {"detail": {"unreadable": record["detail"]}, "damaged": True}
     return record
+
+
+@contextmanager
+def any_text(connection: sa.Connection) -> Iterator[None]:
+    """SQLite lets text hold any bytes. Read those that are not UTF-8 as lone surrogates, and do not fail the query."""
+    driver = driver_of(connection)
+    if not isinstance(driver, sqlite3.Connection):
+        yield
+        return
+    before, driver.text_factory = driver.text_factory, methodcaller("decode", "utf-8", "surrogateescape")
+    try:
+        yield
+    finally:
+        driver.text_factory = before
 
 
 def verify(connection: sa.Connection, noted_head: str | None = None) -> Chain:
@@ -118,7 +151,7 @@ def verify(connection: sa.Connection, noted_head: str | None = None) -> Chain:
     stored = {(lane, seq): link for lane, seq, link in _lanes(connection) if seq}
     ends: dict[int, tuple[int, str]] = {}
     query = sa.select(audit.c.id, audit.c.hash, *audit.c[_COLUMNS]).order_by(audit.c.id)
-    with connection.execute(query, execution_options={"yield_per": 5000}) as rows:
+    with any_text(connection), connection.execute(query, execution_options={"yield_per": _AT_ONCE}) as rows:
         for number, link, *values in rows:
             if tuple(map(type, values)) != _TYPES:  # As JSON, bytes would pass for their base64.
                 raise _mistyped(number)
@@ -126,11 +159,19 @@ def verify(connection: sa.Connection, noted_head: str | None = None) -> Chain:
             last_seq, last_link = ends.get(lane, (0, _GENESIS))
             if seq != last_seq + 1:
                 found = f"Record {number} is number {seq} of lane {lane}, where {last_seq + 1} belongs"
-                raise ChainBroken(f"{found}: a record was removed or moved.")
-            if link != _link(last_link, values):
-                raise ChainBroken(f"Record {number} does not match its hash: it was edited or moved.")
+                raise ChainBroken(f"{found}: a record was removed or moved.", record=number)
+            try:
+                matches = link == _link(last_link, values)
+            except UnicodeError:
+                raise ChainBroken(
+                    f"Record {number} was edited: it has text that is not UTF-8.", record=number
+                ) from None
+            if not matches:
+                raise ChainBroken(f"Record {number} does not match its hash: it was edited or moved.", record=number)
             if noted.pop((lane, seq), link) != link or stored.pop((lane, seq), link) != link:
-                raise ChainBroken(f"Record {number} is not the one in the head: the chain was recomputed.")
+                raise ChainBroken(
+                    f"Record {number} is not the one in the head: the chain was recomputed.", record=number
+                )
             ends[lane] = seq, link
     for lane, seq in [*noted, *stored]:
         raise ChainBroken(f"Lane {lane} ends before its record {seq}: the end of the chain was cut.")
@@ -146,12 +187,8 @@ def _link(previous: str, values: Sequence[object]) -> str:
     return hashlib.sha256(previous.encode() + _encode(values)).hexdigest()
 
 
-def _spelled(found: re.Match[str]) -> str:
-    return one_line(found[0])
-
-
 def _mistyped(number: int) -> ChainBroken:
-    return ChainBroken(f"Record {number} was edited: it has a value of the wrong type.")
+    return ChainBroken(f"Record {number} was edited: it has a value of the wrong type.", record=number)
 
 
 def _lanes(connection: sa.Connection) -> list[tuple[int, int, str]]:

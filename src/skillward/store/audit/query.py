@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from skillward.store.audit.chain import any_text, exported
 from skillward.store.database import Database
 from skillward.store.schema import RARE, URI_START, audit
 
@@ -57,7 +58,7 @@ class AuditSearch:
         query = _select(chosen).where(audit.c.id >= sa.bindparam("low"), audit.c.id < sa.bindparam("high"))
         query = query.order_by(audit.c.id.desc()).limit(size + 1)
         records: list[Row] = []
-        with self._database.reading() as connection:
+        with self._database.reading() as connection, any_text(connection):
             end = _newest(connection) + 1
             first = _first_at(connection, chosen.since, -_CLOCK_SKEW, end) if chosen.since else 0
             high = _first_at(connection, chosen.until, timedelta(days=1) + _CLOCK_SKEW, end) if chosen.until else end
@@ -80,7 +81,7 @@ class AuditSearch:
             query = _select(chosen).where(audit.c.id <= _newest(connection)).order_by(audit.c.id).limit(_BATCH)
         last = 0
         while True:
-            with self._database.reading() as connection:
+            with self._database.reading() as connection, any_text(connection):
                 rows = connection.execute(query.where(audit.c.id > last)).all()
             if not rows:
                 return
@@ -90,7 +91,7 @@ class AuditSearch:
     def latest(self, event: str) -> Row | None:
         """The newest record of an event other than a delivery, however old."""
         query = _select(Filter(event=event)).order_by(audit.c.id.desc()).limit(1)
-        with self._database.reading() as connection:
+        with self._database.reading() as connection, any_text(connection):
             return next(map(_row, connection.execute(query).all()), None)
 
 
@@ -129,12 +130,4 @@ def _first_at(connection: sa.Connection, day: date, offset: timedelta, end: int)
 
 
 def _row(row: sa.Row[Any]) -> Row:
-    """A record that was edited is the one that an auditor most needs to see, so none is refused here."""
-    record = row._asdict()
-    if bytes in map(type, row):
-        record = {name: repr(value) if isinstance(value, bytes) else value for name, value in record.items()}
-    try:
-        record["detail"] = msgspec.json.decode(record["detail"], type=dict)
-    except (msgspec.DecodeError, RecursionError):
-        record["detail"] = {"unreadable": record["detail"]}
-    return record
+    return exported(row._asdict())

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from skillward.store.audit.chain import any_text, storable
 from skillward.store.database import Database
 from skillward.store.schema import audit, lanes, tallied, tally_hours, tally_loads
 from skillward.store.snapshot import skill_key
@@ -69,16 +70,15 @@ class AuditTally:
         more = False
         for lane, was in behind:
             query = sa.select(*_COUNTED).where(audit.c.lane == lane, audit.c.id > was).order_by(audit.c.id).limit(_STEP)
-            with self._database.reading() as connection:
+            with self._database.reading() as connection, any_text(connection):
                 rows = connection.execute(query).all()
             if not rows:
                 continue
+            seq = next((row.seq for row in reversed(rows) if type(row.seq) is int), 0)  # Unless it was edited.
             more |= len(rows) == _STEP
             sums = zip((_ADD_HOURS, _ADD_LOADS), _sums(rows), strict=True)
             with self._database.writing() as connection:
-                if connection.execute(
-                    _CLAIM, {"lane": lane, "seq": rows[-1].seq, "record": rows[-1].id, "was": was}
-                ).all():
+                if connection.execute(_CLAIM, {"lane": lane, "seq": seq, "record": rows[-1].id, "was": was}).all():
                     for statement, values in sums:
                         if values:
                             connection.execute(statement, values)
@@ -110,7 +110,7 @@ def _sums(rows: Sequence[sa.Row[Any]]) -> tuple[list[dict[str, object]], list[di
     hours: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
     times: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for row in rows:
-        time, event, outcome, server, uri, fingerprint, actor = map(str, row[2:])  # An edited one may hold bytes.
+        time, event, outcome, server, uri, fingerprint, actor = map(storable, map(str, row[2:]))
         if outcome == "refused":
             hours[time[:13], server][1] += 1
         elif (event, outcome) == ("load", "delivered"):
