@@ -11,6 +11,7 @@ from hypothesis import given, strategies as st
 from skillward.catalog import access
 from skillward.catalog.access import RuledCatalog, Rules, judge
 from skillward.catalog.catalog import Caller
+from skillward.catalog.matching import Names
 from skillward.catalog.search.finding import find
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.skill.uri import encode_path
@@ -63,6 +64,10 @@ async def ids(catalog, caller=BOT):
         (rule("allow", "docs:billing/*", "*:pay"), "docs:billing/tax hr:pay"),
         (rule("allow", "*", who='groups = ["bot"]'), ""),
         (rule("allow", "*", who='callers = ["support", "oidc:bot"]'), ""),
+        (rule("allow", "*", who='callers = ["Bot"]'), ""),
+        (ALL + rule("deny", "docs:*", who='callers = ["Bot"]'), "hr:pay"),
+        (ALL + rule("deny", "skill://docs/billing/tax/SKILL.md", "skill://hr/"), "docs:refunds"),
+        (ALL + rule("deny", "skill://billing/tax/SKILL.md"), "docs:refunds hr:pay"),
         (rule("deny", "docs:*") + ALL, "hr:pay"),
         (ALL + rule("deny", "docs:*"), "hr:pay"),
         ("\ufeff" + rule("allow", "hr:pay").replace("\n", "  \r\n"), "hr:pay"),
@@ -86,7 +91,9 @@ async def test_a_caller_gets_what_is_allowed_and_not_denied(inner, file, text, e
         (ALL + rule("deny"), True, "[[deny]] rule 1 needs either"),
         (rule("deny", "refunds"), True, "LABEL:SKILL-PATH"),
         (rule("deny", "docs:refunds"), False, "skill path alone"),
-        (rule("deny", "docs:billing/"), True, "end it with /*"),
+        (rule("allow", "docs:billing/"), True, "end it with /*"),
+        (rule("allow", "skill://docs/refunds/SKILL.md"), True, "where a skill's id belongs"),
+        (rule("deny", "docs:skill://refunds/SKILL.md"), False, "skill path alone"),
         (rule("deny", "docs:refunds "), True, "spaces"),
         (rule("deny", "*", who='callers = ["oidc:*"]'), True, "pattern"),
         ('[[deny]]\ncallers = ["*"]\nservers = ["Docs"]', True, "label"),
@@ -103,13 +110,27 @@ def test_a_rule_that_cannot_mean_what_it_says_is_refused(file, text, labelled, c
 def test_only_the_star_is_special_in_a_pattern(tmp_path_factory, folder, other):
     (file := tmp_path_factory.getbasetemp() / "pattern.toml").write_text(rule("allow", f"{folder}/*"), "utf-8")
     audience = Rules(file, labelled=False).audience(BOT)
-    assert judge(audience, encode_path(f"{folder}/x")).allowed
-    assert judge(audience, encode_path(f"{other}/x")).allowed == (other == folder)
+    assert judge(audience, Names(encode_path(f"{folder}/x"))).allowed
+    assert judge(audience, Names(encode_path(f"{other}/x"))).allowed == (other == folder)
+
+
+def test_a_denied_subject_needs_no_prefix(file):
+    file.write_text(ALL + rule("deny", "*", who='callers = ["4F1C9A"]'))
+    audience = Rules(file, labelled=False).audience
+    assert [judge(audience(Caller(name)), Names("a")).allowed for name in ("oidc:4f1c9a", "oidc:4f1c")] == [False, True]
+
+
+async def test_a_server_logs_each_deny_pattern_that_covers_nothing(inner, file, caplog):
+    async with ruled(inner, file, ALL + rule("deny", "docs:tax", "docs:refnuds")) as catalog:
+        await ids(catalog)
+        while not caplog.records:
+            await anyio.sleep(0.01)
+    assert "rule 1 covers no skill that is served now with 'docs:refnuds'. " in caplog.text
 
 
 def test_a_denial_holds_however_an_accent_is_stored(file):
     file.write_text(ALL + rule("deny", "caf\xe9/*"), "utf-8")
-    assert not judge(Rules(file, labelled=False).audience(BOT), encode_path("cafe\u0301/menu")).allowed
+    assert not judge(Rules(file, labelled=False).audience(BOT), Names(encode_path("cafe\u0301/menu"))).allowed
 
 
 async def test_views_are_shared_by_audience_bounded_and_kept_through_hidden_changes(inner, file, monkeypatch):

@@ -59,6 +59,8 @@ def test_a_token_is_shown_once_listed_and_revoked(home):
         ("gateway --http 0 --issuer http://login.example.com", "https"),
         ("gateway --http 0.0.0.0:1 --issuer https://login.example.com", "needs --public-url"),
         ("gateway --http 0 --audience x", "needs --issuer"),
+        ("gateway --http 0 --scope x", "needs --issuer"),
+        ("gateway --http 1 --issuer https://login.example.com --scope \xe9", "without quotes"),
         ("gateway --http 0 --rate-limit nan", "a number"),
     ],
 )
@@ -80,6 +82,21 @@ def test_sign_in_is_required_with_rules_and_once_a_token_has_existed(server, sta
     assert [settings.sign_in for settings in started] == [False, True, True, True, False]
     with pytest.raises(UsageError, match="other machines"):
         command(f"{server} --http 0.0.0.0:0 --no-sign-in")
+
+
+def test_the_scopes_reach_the_server(started):
+    command("gateway --http 1 --issuer https://login.example.com --scope api://app/agent")
+    assert started[0].oidc.scopes == ("api://app/agent",)
+
+
+def test_access_says_when_a_denial_rests_on_unknown_groups(tmp_path):
+    write_skill(tmp_path / "skills", "hr/payroll")
+    rules = '[[allow]]\ncallers = ["*"]\nskills = ["*"]\n[[deny]]\ngroups = ["temps"]\nskills = ["payroll"]'
+    (tmp_path / "access.toml").write_text(rules)
+    question = "access oidc:x hr/payroll --serve skills --access access.toml"
+    assert "rule 1, since the caller's groups are unknown" in command(question, 1)
+    assert "unknown" not in command(f"{question} --group /temps/eu", 1)
+    command(f"{question} --group staff")
 
 
 def test_access_warns_of_a_rule_that_covers_nothing(tmp_path):

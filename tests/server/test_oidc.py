@@ -7,6 +7,7 @@ import anyio
 import jwt
 import pytest
 
+from skillward.catalog.access import Rules
 from skillward.server.auth import oidc
 from skillward.server.settings import Oidc
 from tests.server.guarded import guarded, until_status
@@ -43,6 +44,47 @@ async def test_a_challenge_leads_to_the_issuer(server, issuer):
     assert (metadata["resource"], metadata["authorization_servers"]) == (AUDIENCE, [issuer.url])
 
 
+@pytest.mark.parametrize(
+    ("scopes", "told"), [((), "agent"), (("api://app/agent", "offline_access"), "api://app/agent offline_access")]
+)
+async def test_clients_are_told_the_full_scope_and_a_jwt_has_the_short_one(catalog, issuer, scopes, told):
+    async with trusting(catalog, issuer, role_claim="scp", scopes=scopes) as server:
+        assert (await server.send(None)).headers["www-authenticate"].endswith(f', scope="{told}"')
+        assert (await server.get("/.well-known/oauth-protected-resource")).json()["scopes_supported"] == told.split()
+        assert (await server.send(issuer.jwt(scp="agent", roles=None))).status_code == 200
+
+
+async def test_a_group_denial_holds_unless_the_jwt_shows_that_its_holder_is_no_member(
+    catalog, issuer, tmp_path, caplog
+):
+    (file := tmp_path / "access.toml").write_text(
+        '[[allow]]\ncallers = ["*"]\nskills = ["*"]\n[[deny]]\ngroups = ["contractors"]\nskills = ["docs:acme/refunds"]'
+    )
+    catalog.put("docs:open")
+    settings = Oidc(issuer=issuer.url, resource=AUDIENCE, audiences=(AUDIENCE,))
+    async with guarded(catalog, oidc=settings, rules=Rules(file, labelled=True)) as server:
+        for number, (claims, gets, logged) in enumerate(
+            [
+                ({"groups": []}, True, ""),
+                ({"groups": ["/staff", "/contractors-former"]}, True, ""),
+                ({"groups": "staff"}, True, ""),
+                ({"groups": ["/contractors"]}, False, ""),
+                ({"groups": ["/acme/Contractors/eu"]}, False, ""),
+                ({}, False, "no 'groups' claim"),
+                ({"hasgroups": True}, False, "too many"),
+                ({"hasgroups": "true", "groups": []}, False, "too many"),
+                ({"_claim_names": {"groups": "src1"}}, False, "too many"),
+                ({"groups": "staff,contractors"}, False, "send a list"),
+            ]
+        ):
+            caplog.clear()
+            credential = issuer.jwt(sub=str(number), **claims)
+            assert not (await server.tool(credential, "load_skill", id="docs:open")).get("isError")
+            assert (await server.tool(credential, "load_skill", id="docs:acme/refunds")).get("isError", False) != gets
+            said = [each.getMessage() for each in caplog.records if vars(each).get("event") == "groups-unknown"]
+            assert [logged in line and "[[deny]] rule 1" in line for line in said] == [True] * bool(logged), claims
+
+
 @pytest.mark.parametrize("algorithm", ["RS256", "PS256", "ES256", "EdDSA"])
 async def test_a_new_key_is_fetched_when_a_jwt_first_uses_it(server, issuer, algorithm):
     issuer.published["odd"] = {"kty": "unheard-of"}
@@ -69,7 +111,6 @@ async def test_each_fault_of_a_jwt_is_refused_with_its_cause(server, issuer):
         (issuer.jwt(sub=""), "subject"),
         (issuer.jwt(sub="a\nforged"), "subject"),
         (issuer.jwt(groups=[{"name": "x"}]), "strings"),
-        (issuer.jwt(_claim_names={"groups": "elsewhere"}), "list them"),
         (issuer.jwt("stolen-name", header={"kid": "first"}), "not signed by"),
         (issuer.jwt("stolen-name", header={"jku": f"{issuer.url}/other-keys"}), "not signed by"),
         (f"{head}.{issuer.jwt(sub='other').split('.')[1]}.{signature}", "not signed by"),

@@ -5,22 +5,21 @@ holds a hidden one is hidden too. While the file is missing or broken, nobody ge
 """
 
 import asyncio
-import fnmatch
 import logging
-import re
 import tomllib
 from collections import OrderedDict, defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
-from unicodedata import normalize
 from urllib.parse import unquote
 
 import msgspec
 
 from skillward.catalog.catalog import Activation, Caller, Catalog, Event, Progress
+from skillward.catalog.matching import Broad, BroadGroups, Names, Narrow, as_ids, plain_caller
 from skillward.catalog.view import Offer, View
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS, MIB
@@ -52,25 +51,30 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 class Rule:
     def __init__(self, effect: str, number: int, table: _Table, *, labelled: bool) -> None:
         self.allows, self.title = effect == "allow", f"[[{effect}]] rule {number}"
-        if fault := _fault(table, labelled):
+        self._patterns = {each: [each] if self.allows else as_ids(each, labelled=labelled) for each in table.skills}
+        if fault := _fault(table, labelled) or _pattern_fault(self._patterns, labelled):
             raise ValueError(f"{self.title} {fault}")
-        self._callers, self._groups = table.callers, table.groups
-        patterns = [*map(_plain, table.skills), *(f"{label}:*" for label in table.servers)]
-        self._exact = {pattern for pattern in patterns if "*" not in pattern}
-        wild = [fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", pattern)) for pattern in patterns if "*" in pattern]
-        self._wild = re.compile("|".join(wild) or "(?!)")
+        self._callers, self._groups, self._broad_groups = table.callers, table.groups, BroadGroups(table.groups)
+        self._plain_callers = {plain_caller(name) for name in table.callers}
+        self._patterns |= {label: [f"{label}:*"] for label in table.servers}
+        self._reading = Narrow if self.allows else Broad
+        self.covers = self._reading(chain(*self._patterns.values())).covers
 
     def names(self, caller: Caller) -> bool:
-        return caller.name in self._callers or "*" in self._callers or not self._groups.isdisjoint(caller.groups)
+        if caller.name in self._callers or "*" in self._callers or not self._groups.isdisjoint(caller.groups):
+            return True
+        if self.allows:
+            return False
+        return plain_caller(caller.name) in self._plain_callers or self._broad_groups.has_any(caller.groups)
 
-    def covers(self, skill_id: str) -> bool:
-        plain = _plain(skill_id)
-        return plain in self._exact or self._wild.match(plain) is not None
+    def presumes(self, caller: Caller) -> bool:
+        """Whether it denies `caller` only because the caller may be in one of its groups."""
+        return bool(caller.groups_unknown and self._groups) and not self.allows and not self.names(caller)
 
-
-def _plain(skill_id: str) -> str:
-    """One spelling for each id. Some file systems store an accent apart from its letter."""
-    return normalize("NFC", unquote(skill_id))
+    def idle_patterns(self, skills: Iterable[Names]) -> list[str]:
+        """Those that cover none of `skills`, as they are written."""
+        covered = list(filter(self.covers, skills))
+        return [written for written, ids in self._patterns.items() if not any(map(self._reading(ids).covers, covered))]
 
 
 def _fault(table: _Table, labelled: bool) -> str | None:
@@ -89,13 +93,17 @@ def _fault(table: _Table, labelled: bool) -> str | None:
     for label in table.servers:
         if label != "*" and not is_name(label):
             return f"has {label!r:.80} where a server's label belongs"
-    for pattern in table.skills:
+    return None
+
+
+def _pattern_fault(patterns: dict[str, list[str]], labelled: bool) -> str | None:
+    for written, (pattern, *_) in patterns.items():
         if pattern.endswith(("/", f"/{SKILL_FILE}")) or "://" in pattern:
-            return f"has {pattern!r:.80} where a skill's id belongs; end it with /* for all that is in a folder"
+            return f"has {written!r:.80} where a skill's id belongs; end it with /* for all that is in a folder"
         if labelled and ":" not in pattern and not pattern.startswith("*"):
-            return f"has {pattern!r:.80}, but under `gateway` an id is LABEL:SKILL-PATH"
+            return f"has {written!r:.80}, but under `gateway` an id is LABEL:SKILL-PATH"
         if not labelled and ":" in pattern:
-            return f"has {pattern!r:.80}, but under `serve` an id is the skill path alone"
+            return f"has {written!r:.80}, but under `serve` an id is the skill path alone"
     return None
 
 
@@ -111,14 +119,13 @@ Audience = tuple[Rule, ...]
 """The rules that name a caller, denials first. Callers with the same audience have the same view."""
 
 
-def judge(audience: Audience, skill_id: str, nested: Iterable[str] = (), aliases: Sequence[str] = ()) -> Verdict:
-    """A rule covers a skill by any of its ids."""
-    rule = next((rule for rule in audience if rule.covers(skill_id) or any(map(rule.covers, aliases))), None)
+def judge(audience: Audience, skill: Names, nested: Iterable[Names] = ()) -> Verdict:
+    rule = next((rule for rule in audience if rule.covers(skill)), None)
     if not rule or not rule.allows:
         return Verdict(False, rule)
     for inner in nested:
         if not (verdict := judge(audience, inner)).allowed:
-            return Verdict(False, verdict.rule, inner)
+            return Verdict(False, verdict.rule, inner.id)
     return Verdict(True, rule)
 
 
@@ -131,14 +138,21 @@ class Rules:
             if isinstance(self.source, str):
                 raise ValueError(self.source)
             tables = msgspec.convert(tomllib.loads(self.source.decode("utf-8-sig")), _File)
-            rules = self.all = [
+            self.all = [
                 Rule(effect, number, table, labelled=labelled)
                 for effect, group in (("deny", tables.deny), ("allow", tables.allow))
                 for number, table in enumerate(group, 1)
             ]
         except (ValueError, RecursionError) as error:
             raise UsageError(f"The access rules in {path} cannot be used: {error!s:.300}.") from None
-        self.audience = lru_cache(_CACHED_CALLERS)(lambda caller: tuple(rule for rule in rules if rule.names(caller)))
+        self.audience = lru_cache(_CACHED_CALLERS)(self._audience)
+
+    def _audience(self, caller: Caller) -> Audience:
+        if presumed := [rule.title for rule in self.all if rule.presumes(caller)]:
+            message = "%s is denied by %s, since its groups are unknown: %s."
+            about = {"event": "groups-unknown", "caller": caller.name}
+            _log.warning(message, caller.name, " and ".join(presumed), caller.groups_unknown, extra=about)
+        return tuple(rule for rule in self.all if rule.names(caller) or rule.presumes(caller))
 
 
 def _read(path: Path) -> bytes | str:
@@ -151,7 +165,11 @@ def _read(path: Path) -> bytes | str:
     return data if len(data) <= LIMITS.rules_bytes else f"the file is over {LIMITS.rules_bytes // MIB} MiB"
 
 
-def nested_skills(view: View) -> dict[str, list[str]]:
+def skill_names(view: View) -> dict[str, Names]:
+    return {offer.id: Names.of(offer) for offer in view.offers}
+
+
+def nested_skills(view: View) -> dict[str, list[Names]]:
     """By id, the skills whose files a skill carries as its own, whether or not they are on offer themselves."""
     copies: dict[tuple[str | None, str], list[str]] = defaultdict(list)
     for offer in view.offers:
@@ -169,7 +187,29 @@ def nested_skills(view: View) -> dict[str, list[str]]:
             folder, _, name = file.uri[start:].rpartition("/")
             if folder and unquote(name).lower() == SKILL_FILE.lower():  # It may also be on offer under another id.
                 nested[offer.id].update([f"{offer.id}/{folder}", *copies.get((offer.server, file.digest), ())])
-    return {skill_id: sorted(inside) for skill_id, inside in nested.items()}
+    names = view.derived(skill_names)
+    return {outer: [_inside(names[outer], each, names) for each in sorted(inside)] for outer, inside in nested.items()}
+
+
+def _inside(outer: Names, skill_id: str, names: dict[str, Names]) -> Names:
+    """Its other names count only against it: a skill inside another has to be allowed by its id."""
+    own = names.get(skill_id)
+    paths = own.every_path if own else [path + skill_id.removeprefix(outer.id) for path in outer.every_path]
+    return Names(skill_id, (), paths, (own or outer).root)
+
+
+def every_name(view: View) -> list[Names]:
+    """The skills on offer, and those that are only inside them."""
+    return [*view.derived(skill_names).values(), *chain(*view.derived(nested_skills).values())]
+
+
+def _report_idle_denials(rules: Rules, view: View) -> None:
+    """No error, since a rule may be written before its skill is approved or published."""
+    skills = every_name(view)
+    for rule in rules.all:
+        if not rule.allows and (idle := rule.idle_patterns(skills)):
+            message = "%s covers no skill that is served now with %.500s. Check the spelling with `skillward access`."
+            _log.warning(message, rule.title, ", ".join(map(repr, idle)), extra={"event": "rule-idle"})
 
 
 class RuledCatalog(Catalog):
@@ -238,11 +278,9 @@ class RuledCatalog(Catalog):
         return self._inner.search_text(offer)
 
     def _narrow(self, audience: Audience, before: View) -> View:
-        nested = self._whole.derived(nested_skills)
+        names, nested = self._whole.derived(skill_names), self._whole.derived(nested_skills)
         offers = [
-            offer
-            for offer in self._whole.offers
-            if judge(audience, offer.id, nested.get(offer.id, ()), offer.aliases).allowed
+            each for each in self._whole.offers if judge(audience, names[each.id], nested.get(each.id, ())).allowed
         ]
         view = before if offers == before.offers else View(offers)  # An unchanged view keeps its search index.
         self._views.pop(audience, None)
@@ -263,6 +301,7 @@ class RuledCatalog(Catalog):
 
     async def _follow_file(self) -> None:
         path, in_force, last = self._first.path, self._first.source, self._first.source
+        checked = None
         while True:
             previous, last = last, await asyncio.to_thread(_read, path)
             if last == previous != in_force:
@@ -275,4 +314,7 @@ class RuledCatalog(Catalog):
                     _log.error("%s Nothing is served until they are mended.", error, extra={"event": "rules-broken"})
                 self._views.clear()
                 self._announce()
+            if self._rules and self._rules is not checked and self._whole.offers:
+                checked = self._rules
+                await asyncio.to_thread(_report_idle_denials, checked, self._whole)
             await asyncio.sleep(_POLL_SECONDS)

@@ -19,6 +19,8 @@ Event = Literal["load", "read", "call"]
 class Caller(msgspec.Struct, frozen=True):
     name: str
     groups: frozenset[str] = frozenset()
+    groups_unknown: str = ""
+    """Why it may be in other groups too, if it may. Each rule that denies a group then applies to it."""
 
 
 ANYONE = Caller("anonymous")

@@ -32,6 +32,13 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     listed: bool = True
     aliases: tuple[str, ...] = ()
     """Its other ids, where symlinks lead to its folder."""
+    paths: tuple[str, ...] = ()
+    """What else people know it by, without a label: its folders as they are spelled, and its place in a plugin.
+
+    Only deny rules match these.
+    """
+    root: str = ""
+    """The folder that those paths start from, on disk or in a repository."""
 
 
 class Located(NamedTuple):

@@ -1,6 +1,7 @@
 """The options that `serve` and `gateway` share for running as a service: sign-in, access rules and operations."""
 
 import math
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,6 +27,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--issuer": {"metavar": "URL", "help": "Also accept JWTs from this OpenID Connect issuer."},
     "--public-url": {"metavar": "URL", "help": "The MCP URL that clients use, as through a proxy."},
     "--audience": {"metavar": "TEXT", "help": "What a JWT's aud must hold, if not the public URL."},
+    "--scope": {"metavar": "TEXT", "help": "The scopes that clients ask the issuer for, with spaces between."},
     "--groups-claim": {"metavar": "NAME", "help": "The claim with a caller's groups.  [default: groups]"},
     "--role-claim": {"metavar": "NAME", "help": "The claim with a caller's roles.  [default: roles]"},
     "--default-role": {"type": click.Choice(["agent"]), "help": "The role of a JWT that names none."},
@@ -42,6 +44,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--stateless": {"is_flag": True, "help": "Keep no handshake sessions, so that any replica answers any request."},
 }
 _CLAIMS = ("groups_claim", "role_claim", "default_role")
+_SCOPE = re.compile(r"[!#-\[\]-~]+")  # From RFC 6749. Nothing else can stand in a challenge's quoted string.
 
 
 class Team(NamedTuple):
@@ -114,14 +117,22 @@ def _team(http: Address, given: dict[str, Any], labelled: bool) -> Team:
 
 def _oidc(http: Address, given: dict[str, Any]) -> Oidc | None:
     if "issuer" not in given:
-        for name in given.keys() & {"audience", *_CLAIMS}:
+        for name in given.keys() & {"audience", "scope", *_CLAIMS}:
             raise UsageError(f"{_flag(name)} needs --issuer.")
         return None
     if "public_url" not in given and (not http.loopback or not http.port or http.names):
         raise UsageError("--issuer needs --public-url: the MCP URL that clients use, and that JWTs are issued for.")
-    for name in given.keys() & {"audience", *_CLAIMS}:
+    for name in given.keys() & {"audience", "scope", *_CLAIMS}:
         if not given[name].strip():
             raise UsageError(f"{_flag(name)} cannot be empty.")
+    scopes = tuple(given.get("scope", "").split())
+    for scope in scopes:
+        if not _SCOPE.fullmatch(scope):
+            raise UsageError(
+                f"--scope takes ASCII without quotes or backslashes, as in api://APP/agent; found {scope!r:.80}."
+            )
     resource = given.get("public_url", f"{http.url}/mcp")
     claims = {name: given[name] for name in _CLAIMS if name in given}
-    return Oidc(issuer=given["issuer"], resource=resource, audiences=(given.get("audience", resource),), **claims)
+    return Oidc(
+        issuer=given["issuer"], resource=resource, audiences=(given.get("audience", resource),), scopes=scopes, **claims
+    )

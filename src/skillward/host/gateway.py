@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 from skillward.catalog.catalog import Activation, Caller, Catalog, Event, Progress
+from skillward.catalog.matching import Names
 from skillward.catalog.view import Offer, View
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, UnknownSkill
 from skillward.host.host import BaseHost
@@ -126,13 +127,25 @@ def _view_of(registry: Registry, before: dict[str, Skill], old: View) -> tuple[d
         with suppress(SkillwardError):
             if skill.approval and (admitted := registry.admit(skill)):
                 earlier, skills[skill.id] = before.get(skill.id), skill
-                same = earlier and earlier.approval == skill.approval and earlier.aliases == skill.aliases
-                offers.append(old.by_id[skill.id] if same else _offer(admitted, skill.aliases))
+                offer, names = old.by_id.get(skill.id), names_of(skill)
+                same_names = offer and (offer.aliases, offer.paths) == (names.ids[1:], names.paths)
+                same = earlier and earlier.approval == skill.approval and same_names
+                offers.append(old.by_id[skill.id] if same else _offer(admitted, names))
     unchanged = len(offers) == len(old.offers) and all(old.by_id.get(offer.id) == offer for offer in offers)
     return skills, old if unchanged else View(offers)
 
 
-def _offer(admitted: Admitted, aliases: list[str]) -> Offer:
+def names_of(skill: Skill) -> Names:
+    """For access rules. The version in service may have been kept elsewhere than the one on offer is."""
+    standing, paths = skill.standing, set[str | None]()
+    for traits in (standing.version.traits, standing.record.offered.traits):
+        paths |= {traits.folder, *traits.links, traits.plugin and f"{traits.plugin}/{skill.name}"}
+    source = standing.server.source
+    root = source.location if source.kind == "folder" else source.subdirectory or ""
+    return Names(skill.id, skill.aliases, tuple(sorted(filter(None, paths))), root)
+
+
+def _offer(admitted: Admitted, names: Names) -> Offer:
     skill = admitted.standing
     assert skill.approval
     root, entry = f"skill://{skill.server.label}/{skill_path(skill.version.uri)}", skill.entry
@@ -144,7 +157,9 @@ def _offer(admitted: Admitted, aliases: list[str]) -> Offer:
         server=skill.server.label,
         approval=skill.approval.token,
         native=is_whole(admitted),
-        aliases=tuple(aliases),
+        aliases=names.ids[1:],
+        paths=tuple(names.paths),
+        root=names.root,
     )
 
 

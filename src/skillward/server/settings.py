@@ -16,6 +16,8 @@ class Oidc:
     groups_claim: str = "groups"
     role_claim: str = "roles"
     default_role: str | None = None
+    scopes: tuple[str, ...] = ()
+    """What clients are told to ask the issuer for. A JWT is not checked against them: it may spell them otherwise."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

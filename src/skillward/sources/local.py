@@ -184,6 +184,7 @@ def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
         placed.offer.entry.uri: Place(
             folder=as_unicode(placed.skill.folder),
             aliases=tuple(placement.aliases.get(placed.offer.entry.uri, ())),
+            links=tuple(placement.links.get(placed.offer.entry.uri, ())),
             left_out=tuple(map(as_unicode, placed.skill.left_out)),
             executable=tuple(sorted(file.path for file in placed.files if tree.is_executable(file.location))),
             author_head=placed.skill.author_head,

@@ -42,6 +42,8 @@ class Place(NamedTuple):
     """Relative to the source's root, with forward slashes. Empty for the root itself."""
     aliases: tuple[str, ...] = ()
     """The URI that the skill would have at each other path that leads to the same folder."""
+    links: tuple[str, ...] = ()
+    """Those paths, spelled like `folder`."""
     left_out: tuple[str, ...] = ()
     """Files and folders in it, by their path in the skill, that git ignores or that hold a secret."""
     executable: tuple[str, ...] = ()

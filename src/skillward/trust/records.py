@@ -31,6 +31,8 @@ class Traits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Where a folder or repository keeps it. None for an MCP server."""
     aliases: tuple[str, ...] = ()
     """The other URIs that lead to that folder."""
+    links: tuple[str, ...] = ()
+    """Their paths, as the source spells them."""
     left_out: tuple[str, ...] = ()
     """What that folder holds that git ignores, or that is a secret."""
     executable: tuple[str, ...] = ()

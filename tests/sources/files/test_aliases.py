@@ -45,7 +45,8 @@ async def test_a_linked_skill_is_listed_once_at_its_real_path(tmp_path, kind, pa
     source = f"git+file://{tmp_path}" if kind == "git" else tmp_path
     listing = await local(source).listing()
     places = {key: place._replace(origin=None) for key, place in listing.places.items()}
-    assert (places, listing.notes) == ({uri("skills/pdf"): Place("skills/pdf", (uri(alias),))}, ())
+    expected = Place("skills/pdf", (uri(alias),), (f"{path}/pdf" if target == "skills" else path,))
+    assert (places, listing.notes) == ({uri("skills/pdf"): expected}, ())
     assert listing.items == [await local(source).get(uri("skills/pdf"))]
     with pytest.raises(UnknownSkill):
         await local(source).get(uri(alias))
@@ -73,7 +74,10 @@ async def test_a_skill_keeps_the_files_of_one_that_it_links_to(tmp_path):
     write_skill(tmp_path, "pdf")
     link(write_skill(tmp_path, "outer").parent, "outer/pdf", "pdf")
     listing = await local(tmp_path).listing()
-    assert listing.places == {uri("outer"): Place("outer"), uri("pdf"): Place("pdf", (uri("outer/pdf"),))}
+    assert listing.places == {
+        uri("outer"): Place("outer"),
+        uri("pdf"): Place("pdf", (uri("outer/pdf"),), ("outer/pdf",)),
+    }
     assert files_in(listing) == {"outer/pdf/SKILL.md"}
 
 

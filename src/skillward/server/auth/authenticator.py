@@ -81,7 +81,7 @@ class Credential:
     @cached_property
     def user(self) -> AuthenticatedUser:
         """What the SDK binds a session to. A renewed JWT keeps its sessions, unless its groups have changed."""
-        subject = repr([self.token_hash, *sorted(self.caller.groups)])
+        subject = repr([self.token_hash, self.caller.groups_unknown, *sorted(self.caller.groups)])
         return AuthenticatedUser(AccessToken(token="", client_id=self.caller.name, subject=subject, scopes=[]))
 
 
@@ -154,11 +154,11 @@ class Authenticator:
         self._issuer = Issuer(oidc)
         # Clients compare the issuer as a string, so it must not gain a slash.
         url = TypeAdapter(AnyHttpUrl, config=ConfigDict(url_preserve_empty_path=True)).validate_python
-        scopes = [ROLE] if oidc.role_claim in ("scope", "scp") else None
+        scopes = list(oidc.scopes) or ([ROLE] if oidc.role_claim in ("scope", "scp") else None)
         [route] = create_protected_resource_routes(url(oidc.resource), [url(oidc.issuer)], scopes)
         self.routes = {route.path: route.app, _METADATA: route.app}
         self._hints = [f'resource_metadata="{build_resource_metadata_url(url(oidc.resource))}"']
-        self._hints += [f'scope="{ROLE}"'] if scopes else []
+        self._hints += [f'scope="{" ".join(scopes)}"'] if scopes else []
 
     def _holds(self, held: Credential) -> bool:
         return time() < held.ends and (not held.signing_key or held.signing_key in self._issuer.keys)  # type: ignore[union-attr]

@@ -124,13 +124,12 @@ class Issuer:
             raise jwt.ExpiredSignatureError
         if not 0 < len(subject) <= _SUBJECT_CHARS or not subject.isprintable():
             raise Rejected("The subject of the JWT is empty, too long or not printable.")
-        # An issuer leaves out a list that is too long. Taking that for no groups would escape a rule that denies one.
-        if settings.groups_claim in claims.get("_claim_names", ()):
-            raise Rejected("The JWT refers to its groups, and has to list them.")
+        groups = frozenset(_claim(claims, settings.groups_claim))
+        caller = Caller(PREFIX + subject, groups, _why_groups_unknown(claims, settings.groups_claim))
         roles = frozenset(" ".join(_claim(claims, settings.role_claim)).split())
         if settings.default_role and roles.isdisjoint(("reviewer", "auditor")):
             roles |= {settings.default_role}
-        return Verified(Caller(PREFIX + subject, frozenset(_claim(claims, settings.groups_claim))), roles, expires, key)
+        return Verified(caller, roles, expires, key)
 
     async def _fetch(self) -> bool:
         issuer = self.settings.issuer
@@ -182,11 +181,31 @@ def _usable(jwk: dict[str, Any]) -> _Key | None:
     return _Key(jwk.get("kid"), _RSA_ALGORITHMS if rsa and "alg" not in jwk else [key.algorithm_name], key.key)
 
 
-def _claim(claims: dict[str, Any], name: str) -> list[str]:
-    """The strings in a claim, which may be named by a path such as `realm_access.roles`."""
+def _why_groups_unknown(claims: dict[str, Any], name: str) -> str:
+    """Empty only if the claim lists them all. Issuers leave it out for no groups, for too many, and until asked."""
+    value, elsewhere = _claim_value(claims, name), claims.get("_claim_names") or ()
+    if name in elsewhere or (
+        (value is None or name == "groups") and ("groups" in elsewhere or claims.get("hasgroups"))
+    ):
+        return "they are too many for its JWT; have the issuer send only the groups assigned to this application"
+    if value is None:
+        return f"its JWT has no {name!r} claim; check --groups-claim, and that the issuer has it in at least one group"
+    if isinstance(value, str) and len(value.replace(",", " ").split()) > 1:
+        return f"the {name!r} claim of its JWT is one string that may hold several; have the issuer send a list"
+    return ""
+
+
+def _claim_value(claims: dict[str, Any], name: str) -> Any:
+    """A claim may be named by a path such as `realm_access.roles`."""
     value: Any = claims
     for step in [name] if name in claims else name.split("."):
         value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _claim(claims: dict[str, Any], name: str) -> list[str]:
+    """The strings in a claim."""
+    value = _claim_value(claims, name)
     values = [] if value is None else value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in values):
         raise Rejected("The groups and roles of the JWT have to be strings.")

@@ -74,7 +74,7 @@ class PublishedCatalog(Catalog):
         )
         self._dynamic = {encode_path(skill.path): skill for skill in dynamic}
         self._generated: dict[str, Offer | Finding] = {}
-        self._snapshot = Snapshot(Placement({}, {}, {}, []), (), [], [])
+        self._snapshot = Snapshot(Placement({}, {}, {}, {}, []), (), [], [])
         self._view: View | None = None
         self._watcher: Watcher | None = None
         self._updating = anyio.Lock()
@@ -275,7 +275,9 @@ class PublishedCatalog(Catalog):
 
 def _is_in(view: View, offer: Offer) -> bool:
     known = view.by_id.get(offer.id)
-    return known is not None and known.fingerprint == offer.fingerprint and known.listed == offer.listed
+    if known is None or known.fingerprint != offer.fingerprint:
+        return False
+    return known.listed == offer.listed and known.paths == offer.paths
 
 
 def _outdated(offer: Offer) -> UnknownSkill:

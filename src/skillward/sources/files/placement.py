@@ -4,6 +4,7 @@ URIs follow from the content and the order of the sources alone, so replicas and
 another's URI folder unless that one lists its files, with the same digests: one URI never means two byte strings.
 """
 
+import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
@@ -39,6 +40,8 @@ class Placement(NamedTuple):
     """By id. An alias is served unlisted."""
     aliases: dict[str, list[str]]
     """By a skill's URI, those of its aliases."""
+    links: dict[str, list[str]]
+    """By a skill's URI, the folders of its aliases."""
     unusable: dict[str, FoundSkill]
     """By URI, the skills that are not served because a file is a git LFS pointer."""
     findings: list[Finding]
@@ -79,7 +82,7 @@ def place(
     nestings = {number: _nesting(scan) for number, scan in sources.items()}
     aliases = find_aliases({number: (scan.tree.root, scan.by_folder) for number, scan in sources.items()})
     paths, findings = _outermost_paths(sources, nestings, reserved, aliases)
-    placement = Placement({}, {}, {}, findings)
+    placement = Placement({}, {}, {}, {}, findings)
     for number, scan in sources.items():
         inside: dict[str, list[FoundSkill]] = {}
         path_of = paths[number]
@@ -114,7 +117,32 @@ def place(
     for alias, (number, folder) in sorted(aliases.items()):
         if (other := paths[alias.source].get(alias.folder)) is not None:
             placement.aliases.setdefault(_uri(paths[number][folder]), []).append(_uri(other))
+            placement.links.setdefault(_uri(paths[number][folder]), []).append(as_unicode(alias.folder))
+    _add_paths(placement, sources, paths, aliases)
     return placement
+
+
+def _add_paths(
+    placement: Placement,
+    sources: dict[int, Scan],
+    paths: dict[int, dict[str, str]],
+    aliases: dict[SkillPath, SkillPath],
+) -> None:
+    """Tell each offer every path to its folder, so that an access rule that denies one of them denies all."""
+    same: dict[SkillPath, set[str]] = {}
+    for alias, listed in aliases.items():
+        for number, folder in (alias, listed):
+            same.setdefault(listed, set()).update([as_unicode(folder), paths[number].get(folder, "")])
+    roots = {n: posixpath.join(posixpath.dirname(scan.tree.root), scan.tree.name) for n, scan in sources.items()}
+    for key, placed in placement.served.items():
+        at = SkillPath(placed.source, placed.skill.folder)
+        found = same.get(aliases.get(at, at), {as_unicode(at.folder)})
+        if plugin := sources[at.source].marketplace.plugin_of(placed.skill):
+            found = found | {f"{plugin}/{placed.skill.name}"}
+        known, root = tuple(sorted(found - {"", key})), roots[at.source]
+        if (placed.offer.paths, placed.offer.root) != (known, root):
+            offer = msgspec.structs.replace(placed.offer, paths=known, root=root)
+            placement.served[key] = msgspec.structs.replace(placed, offer=offer)
 
 
 def _uri(path: str) -> str:

@@ -76,7 +76,7 @@ class Sources:
         """Told of each folder on disk before it is listed."""
         self._scans: list[Scan | None] = [None] * len(self._sources)
         self._failures: dict[int, ServerUnreachable] = {}
-        self._placement = Placement({}, {}, {}, [])
+        self._placement = Placement({}, {}, {}, {}, [])
         self._lock = threading.Lock()  # A cancelled caller's thread may still be at work.
 
     def update(
