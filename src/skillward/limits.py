@@ -49,6 +49,8 @@ class Limits:
     request_seconds: float = 30  # The largest file at 1 MB a second.
     listing_seconds: float = 120  # All the pages of one listing.
     tool_call_seconds: float = 300  # A tool may do real work.
+    input_rounds: int = 10  # Repeats of a request that the server answers with only its state, as in the official SDKs.
+    retry_after_seconds: float = 3600  # A longer `Retry-After` counts as this. Most quotas are renewed every hour.
     fresh_min_seconds: float = 1  # A shorter cache hint counts as this, or each load would be a request.
     fresh_max_seconds: float = 60  # A longer cache hint counts as this, so that it cannot hide a change.
 
@@ -109,6 +111,7 @@ _OF_A_HOST = (
     *("download_seconds", "redirects", "probe_seconds"),
     *("reply_bytes", "reply_depth", "listing_pages", "listing_entries", "listing_bytes", "server_tools"),
     *("connect_seconds", "request_seconds", "listing_seconds", "tool_call_seconds"),
+    *("input_rounds", "retry_after_seconds"),
     *("fresh_min_seconds", "fresh_max_seconds", "part_chars", "instructions_chars", "image_bytes", "run_tools"),
     "reason_chars",
 )

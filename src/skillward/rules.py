@@ -28,6 +28,7 @@ Rule = Literal[
     # Reaching a source.
     "source-unreachable", "timeout", "closed", "disconnected", "redirected", "unauthorized", "sign-in-needed",
     "sign-in-failed", "variable-missing", "variable-invalid", "archive-refused", "download-refused",
+    "retry-later", "visit-needed",
     # A server's answers.
     "server-error", "not-mcp", "not-declared", "no-discovery", "index-malformed", "cursor-repeated",
     "listing-too-large", "reply-incomplete", "reply-malformed", "reply-too-deep", "reply-too-large", "dynamic-failed",

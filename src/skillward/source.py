@@ -90,6 +90,22 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             location = WELL_KNOWN.sub("", location).rstrip("/")
         return self.kind, location, self.subdirectory, self.command, self.cwd
 
+    def with_options_of(self, old: "Source") -> "Source":
+        """This source, with each option of `old` that it neither gives nor contradicts."""
+        dropped: set[str] = set()
+        if self.token_env or self.oauth:  # A token and OAuth take each other's place.
+            dropped |= {"token_env"} if self.oauth else set(OAUTH_FIELDS)
+        if self.client_id not in (None, old.client_id):
+            dropped.add("client_secret_env")
+        kept = {name: value for name, value in old.options.items() if not (name in dropped or getattr(self, name))}
+        source = msgspec.structs.replace(self, **kept)
+        # A variable is either inherited or set, whichever was said last.
+        return msgspec.structs.replace(
+            source,
+            env=tuple(name for name in source.env if name in self.env or name not in self.settings),
+            settings={name: value for name, value in source.settings.items() if name not in self.env},
+        )
+
 
 def url_kind(text: str) -> SourceKind | None:
     """What an http(s) URL is by its spelling alone. None for any other text."""

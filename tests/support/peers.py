@@ -8,9 +8,12 @@ As a script: `peers.py sdk|fastmcp FOLDER [--http PORT] [--handshake]`. Each ser
 
 import argparse
 import json
+import os
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from itertools import chain
 
 
 @contextmanager
@@ -65,12 +68,19 @@ def without_discovery(app):
     return older
 
 
-def refuse_first_line():
-    """The same on stdio, where `server/discover` is the first line."""
-    with open(0, "rb", buffering=0, closefd=False) as unbuffered:
-        request = json.loads(unbuffered.readline())
-    error = {"code": -32601, "message": "Method not found"}
-    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error}), flush=True)
+def refuse_discovery_lines():
+    """The same on stdio, where `server/discover` comes before all else, and again if the server is slow to start."""
+    lines, (reader, writer) = open(os.dup(0), "rb"), os.pipe()  # noqa: SIM115
+    while (request := json.loads(line := lines.readline()))["method"] == "server/discover":
+        error = {"code": -32601, "message": "Method not found"}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error}), flush=True)
+    os.dup2(reader, 0)
+
+    def pass_on():
+        with open(writer, "wb", buffering=0) as server:
+            server.writelines(chain([line], lines))
+
+    threading.Thread(target=pass_on, daemon=True).start()
 
 
 if __name__ == "__main__":
@@ -88,5 +98,5 @@ if __name__ == "__main__":
         uvicorn.run(app, port=options.http, log_level="critical", timeout_graceful_shutdown=1)
     else:
         if options.handshake:
-            refuse_first_line()
+            refuse_discovery_lines()
         run_stdio()

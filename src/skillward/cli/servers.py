@@ -6,7 +6,7 @@ from typing import Any, Literal
 import click
 import msgspec
 
-from skillward.cli.arguments import TakesCommand, secret_options, source_from_arguments
+from skillward.cli.arguments import TakesCommand, oauth_options, secret_options, source_from_arguments
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import SkillwardError, UsageError
 from skillward.host.host import BaseHost
@@ -16,7 +16,10 @@ from skillward.host.host import BaseHost
 @click.argument("label", required=False)
 @click.argument("source", required=False)
 @secret_options
-@click.option("--oauth", is_flag=True, help="The server signs people in with OAuth; see `skillward login`.")
+@click.option(
+    "--set", "settings", metavar="NAME=VALUE", multiple=True, help="Give a command a variable that is no secret."
+)
+@oauth_options
 @click.option(
     "--on-change",
     type=click.Choice(["keep", "stop"]),
@@ -24,7 +27,10 @@ from skillward.host.host import BaseHost
 )
 @click.option("--reset", is_flag=True, help="Forget the options of an earlier `add` of this label.")
 @click.option(
-    "--from", "file", type=click.Path(dir_okay=False, path_type=Path), help="Import the servers of an mcp.json."
+    "--from",
+    "file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Import the servers of an mcp.json or ~/.claude.json.",
 )
 @with_host
 async def add_command(
@@ -32,7 +38,7 @@ async def add_command(
     label: str | None,
     source: str | None,
     command: tuple[str, ...],
-    oauth: bool,
+    settings: tuple[str, ...],
     on_change: Literal["keep", "stop"] | None,
     reset: bool,
     file: Path | None,
@@ -42,22 +48,25 @@ async def add_command(
 
     SOURCE is a folder, OWNER/REPO[/PATH][@REF] on GitHub, the URL of a repository or of a folder in one, a .zip, .skill
     or .tar.gz file or URL, a site, an MCP URL, or `-- COMMAND...` for a stdio server. Secrets are given by the name
-    of an environment variable, and are never stored.
+    of an environment variable, and are never stored. For a server that uses OAuth, run `skillward login` next.
 
     Adding a label again keeps its decisions and every option that you do not give. With the same repository at
     another ref, it moves the pin.
     """
     if file:
-        if source or command or oauth or on_change or reset or any(secrets.values()):
+        if source or command or settings or on_change or reset or any(secrets.values()):
             raise UsageError("--from takes only a LABEL, to import that one server.")
         return await _import(host, file, label)
     if label is None:
         raise UsageError("Give a LABEL and a SOURCE, or --from FILE.")
-    parsed = await source_from_arguments(source, command, oauth=oauth, **secrets)
+    parsed = await source_from_arguments(source, command, **secrets)
+    if not all("=" in pair for pair in settings):
+        raise UsageError("Expected --set NAME=VALUE, such as REGION=eu. For a variable of yours, use --env NAME.")
+    parsed = msgspec.structs.replace(parsed, settings=dict(pair.split("=", 1) for pair in settings))
     again = any(server.label == label for server in host.servers())
     added = await host.add(label, parsed, on_change=on_change, reset=reset)
     done = f"{label} is now {added.source.address}, with its decisions kept" if again else f"Added {label}"
-    tell(f"{done}. Next: skillward {'login' if oauth else 'list'} {label}")
+    tell(f"{done}. Next: skillward {'login' if parsed.oauth else 'list'} {label}")
     return None
 
 

@@ -11,7 +11,7 @@ from skillward.errors import UsageError
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_GRAMMAR, is_name
-from skillward.source import OAUTH_FIELDS, Source
+from skillward.source import Source
 from skillward.sources.kinds import KINDS
 from skillward.sources.parsing import check_source
 from skillward.sources.upstream import Declaration, Form
@@ -64,7 +64,6 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
     """Adding a label again keeps its decisions and, without `reset`, each option that is not given. Blocks."""
     if not is_name(label):
         raise UsageError(f"A label has {NAME_GRAMMAR}; found {label!r:.80}.")
-    check_source(source)
     kind = KINDS[source.kind]
     if on_change is not None and kind.mcp:
         raise UsageError("--on-change is for folders and repositories. A change at an MCP server ends the approval.")
@@ -76,7 +75,8 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
             remedy = f"Choose another label, or `skillward remove {label}` first, which drops its approvals."
             raise UsageError(f"{label} is already {old.source.address}. {remedy}")
         if old and not reset:
-            check_source(source := _with_options_of(old.source, source))
+            source = source.with_options_of(old.source)
+        check_source(source)
         empty = digest_json({})
         server = old or ServerRecord(
             id=secrets.token_hex(8),
@@ -101,19 +101,3 @@ def remove(state: State, label: str, actor: str) -> None:
         change.drop_server(server)
         change.record([Record(actor=actor, event="remove", outcome="removed", server=label)])
     shutil.rmtree(state.credentials(server.id), ignore_errors=True)
-
-
-def _with_options_of(old: Source, new: Source) -> Source:
-    dropped: set[str] = set()
-    if new.token_env or new.oauth:  # A token and OAuth take each other's place.
-        dropped |= {"token_env"} if new.oauth else set(OAUTH_FIELDS)
-    if new.client_id not in (None, old.client_id):
-        dropped.add("client_secret_env")
-    kept = {name: value for name, value in old.options.items() if not (name in dropped or getattr(new, name))}
-    source = replace(new, **kept)
-    # A variable is either inherited or set, whichever was said last.
-    return replace(
-        source,
-        env=tuple(name for name in source.env if name in new.env or name not in new.settings),
-        settings={name: value for name, value in source.settings.items() if name not in new.env},
-    )

@@ -9,7 +9,7 @@ import uvicorn
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from mcp.server.mcpserver import MCPServer
-from mcp.shared.auth import OAuthToken
+from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
 
 from tests.support.processes import eventually, free_port
 
@@ -20,6 +20,18 @@ class Authority:
     def __init__(self, url):
         self.url, self.declines, self.sign_ins = url, False, 0
         self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
+
+    def register_by_hand(self, secret=None):
+        """Register the client `ours`, as an administrator would. Returns the port of its redirect URI."""
+        port = free_port()
+        self.clients["ours"] = OAuthClientInformationFull(
+            client_id="ours",
+            client_secret=secret,
+            token_endpoint_auth_method="client_secret_post" if secret else "none",
+            redirect_uris=[f"http://localhost:{port}/callback"],
+            scope="skills files:read",
+        )
+        return port
 
     async def get_client(self, client_id):
         return self.clients.get(client_id)
@@ -62,7 +74,7 @@ class Authority:
 
 
 @contextmanager
-def authorizing():
+def authorizing(*, registers=True):
     """Yield the `Authority` of a server whose one resource is `note://hello`."""
     port = free_port()
     authority = Authority(f"http://127.0.0.1:{port}/mcp")
@@ -71,7 +83,7 @@ def authorizing():
         resource_server_url=authority.url,
         validate_token_resource=True,
         required_scopes=["skills"],
-        client_registration_options=ClientRegistrationOptions(enabled=True, default_scopes=["skills"]),
+        client_registration_options=ClientRegistrationOptions(enabled=registers, default_scopes=["skills"]),
     )
     mcp = MCPServer("protected", auth=settings, auth_server_provider=authority, log_level="WARNING")
     mcp.resource("note://hello", name="hello")(lambda: "Hello.")

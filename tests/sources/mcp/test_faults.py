@@ -106,13 +106,6 @@ async def test_a_malformed_index(server, upstream, index):
         await upstream.listing()
 
 
-async def test_a_server_that_asks_for_input(server, upstream):
-    server.replies["tools/call"] = lambda *_: {"resultType": "input_required", "requestState": "1"}
-    with fails(ServerFault, "reply-incomplete"):
-        await upstream.call(server.tools["echo"], {}, None)
-    assert len(server.seen("tools/call")) == 1
-
-
 @pytest.mark.parametrize("cursors", ["a", "ab", [""]])
 async def test_a_cursor_that_never_advances(server, upstream, cursors):
     cycle = itertools.cycle(cursors)

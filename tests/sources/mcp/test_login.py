@@ -1,6 +1,7 @@
 """The `login` command, as a process."""
 
 import asyncio
+import json
 import os
 import shlex
 import subprocess
@@ -45,4 +46,41 @@ async def test_login_refuses_an_unknown_server_and_one_without_oauth(server):
         await host.add("plain", server.source())
     assert "OAuth" in skillward("login", "plain", code=2).stderr
     assert "nobody" in skillward("login", "nobody", code=1).stderr
-    assert not server.log
+    assert [request.method for request in server.log] == ["ping"]
+
+
+def login(*arguments, code=0):
+    """Run `login` with a browser that follows every redirect."""
+    script = "import sys, urllib.request as r; r.urlopen(sys.argv[1])"
+    env = os.environ | {"BROWSER": shlex.join([sys.executable, "-c", script.replace("; ", "\n"), "%s"])}
+    return skillward("login", *arguments, env=env, code=code)
+
+
+def stored():
+    (server,) = json.loads(skillward("servers", "--json").stdout)
+    return server["source"]
+
+
+def test_login_works_for_a_server_that_was_added_by_its_url_alone():
+    with authorizing() as authority:
+        skillward("add", "docs", authority.url)
+        assert "skillward login docs" in skillward("list", "docs", code=5).stderr
+        login("docs")
+        skillward("list", "docs")
+    assert stored() == {"kind": "http", "location": authority.url, "oauth": True}
+
+
+def test_login_adds_its_options_to_those_of_add_once_it_has_worked(monkeypatch):
+    monkeypatch.setenv("CLIENT_SECRET", "s3cret-of-the-client")
+    with authorizing(registers=False) as authority:
+        port = authority.register_by_hand("s3cret-of-the-client")
+        skillward("add", "docs", authority.url, "--client-id", "ours", "--scope", "skills files:read")
+        added = stored()
+        options = ("--callback-port", port, "--client-secret-env")
+        login("docs", *options, "NEVER_SET", code=5)
+        assert "not its value" in login("docs", *options, "s3cret-of-the-client", code=2).stderr
+        assert stored() == added
+        login("docs", *options, "CLIENT_SECRET")
+        skillward("list", "docs")
+    assert added["scopes"] == ["skills", "files:read"]
+    assert stored() == added | {"callback_port": port, "client_secret_env": "CLIENT_SECRET"}

@@ -1,6 +1,7 @@
 """Signing in once, and staying signed in without a person."""
 
 import asyncio
+import socket
 import stat
 import webbrowser
 
@@ -117,3 +118,56 @@ async def test_signing_in_needs_a_live_server_with_oauth(server, folder, browser
         await sign_in(Source(kind="http", location=server.url, oauth=True), folder, browser)
     with fails(ServerUnreachable, "unreachable"):
         await sign_in(Source(kind="http", location=f"http://127.0.0.1:{free_port()}/", oauth=True), folder, browser)
+
+
+@pytest.fixture
+def closed():
+    """A service without dynamic registration."""
+    with authorizing(registers=False) as authority:
+        yield authority
+
+
+def ours(authority, secret=None, **fields):
+    port = authority.register_by_hand(secret)
+    return Source(kind="http", location=authority.url, oauth=True, client_id="ours", callback_port=port, **fields)
+
+
+async def test_a_service_without_registration_says_how_to_name_a_client(closed, folder, browser):
+    with pytest.raises(ServerUnreachable, match="--client-id ID --callback-port PORT"):
+        await sign_in(Source(kind="http", location=closed.url, oauth=True), folder, browser)
+
+
+@pytest.mark.parametrize("secret", [None, "s3cret-of-the-client"], ids=["public", "confidential"])
+async def test_a_client_registered_by_hand_signs_in_and_refreshes(closed, folder, browser, secret, monkeypatch):
+    monkeypatch.setenv("CLIENT_SECRET", secret or "")
+    source = ours(closed, secret, client_secret_env=secret and "CLIENT_SECRET", scopes=("skills", "files:read"))
+    with fails(ServerUnreachable, "sign-in-needed"):
+        await hello(source, folder)
+    await sign_in(source, folder, browser)
+    closed.access.clear()
+    assert await hello(source, folder) == b"Hello."
+    assert [token.scopes for token in closed.access.values()] == [["skills", "files:read"]]
+    assert (closed.sign_ins, list(closed.clients)) == (1, ["ours"])
+    for file in folder.iterdir():
+        assert (stat.S_IMODE(file.stat().st_mode), b"s3cret" in file.read_bytes()) == (0o600, False)
+
+
+async def test_a_client_that_cannot_sign_in_names_the_option_to_check(closed, folder, browser, monkeypatch):
+    source = ours(closed, "the-right-secret", client_secret_env="CLIENT_SECRET")
+    with pytest.raises(ServerUnreachable, match="variable CLIENT_SECRET"):
+        await sign_in(source, folder, browser)
+    monkeypatch.setenv("CLIENT_SECRET", "the-wrong-secret")
+    with pytest.raises(ServerUnreachable, match="--client-secret-env") as caught:
+        await sign_in(source, folder, browser)
+    assert "the-wrong-secret" not in caught.value.for_people()
+    with socket.create_server(("127.0.0.1", source.callback_port)), pytest.raises(ServerUnreachable, match="in use"):
+        await sign_in(source, folder, browser)
+
+
+async def test_a_client_stays_with_the_service_where_it_first_signed_in(closed, authority, folder, browser):
+    await sign_in(ours(closed), folder, browser)
+    with pytest.raises(ServerUnreachable, match="--issuer"):
+        await sign_in(ours(authority), folder, browser)
+    assert authority.sign_ins == 0
+    await sign_in(moved := ours(authority, issuer=authority.url.removesuffix("/mcp")), folder, browser)
+    assert await hello(moved, folder) == b"Hello."

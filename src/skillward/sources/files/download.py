@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address
 from typing import IO, Self
@@ -10,6 +10,7 @@ from typing import IO, Self
 import httpx2
 
 from skillward.limits import Limits
+from skillward.sources.pauses import Pauses
 
 
 class DownloadFailed(Exception):
@@ -31,7 +32,11 @@ class Unchanged(Exception):
 class Downloader:
     """Downloads on behalf of `start`, the URL that a person named, with one time limit. Any thread may call it."""
 
-    def __init__(self, start: str, limits: Limits, checkpoint: Callable[[], None]) -> None:
+    def __init__(
+        self, start: str, limits: Limits, checkpoint: Callable[[], None], pauses: Pauses | None = None
+    ) -> None:
+        """`pauses` is the source's own, where it is fetched more than once."""
+        self._pauses = pauses or Pauses(limits.retry_after_seconds)
         self._start, self._limits, self._checkpoint = start, limits, checkpoint
         self._deadline = time.monotonic() + limits.download_seconds
         # A digest is that of the bytes as they are sent, and a compressed reply could unfold past any limit.
@@ -46,9 +51,13 @@ class Downloader:
     def get(self, url: str, into: IO[bytes], limit: int, etag: str | None = None) -> tuple[str, str | None]:
         """Returns the URL after redirects, and the ETag. Raises `DownloadFailed`, `DownloadRefused` or `Unchanged`."""
         headers = {"If-None-Match": etag} if etag and etag.isascii() else {}
+        asked = url
         try:
             for _ in range(self._limits.redirects + 1):
                 check_destination(self._start, url)
+                # Trouble behind one redirect stops that download, and not all others from the origin that redirects.
+                keys = (_origin(httpx2.URL(url)), asked)
+                self._check_pauses(keys)
                 timeout = min(self._seconds_left(), self._limits.request_seconds)
                 with self._client.stream("GET", url, headers=headers, timeout=timeout) as response:
                     if response.next_request:
@@ -57,6 +66,9 @@ class Downloader:
                     if response.status_code == 304 and headers:
                         raise Unchanged
                     if response.status_code != 200:
+                        for key in keys:
+                            self._pauses.hear(response.status_code, response.headers, key)
+                        self._check_pauses(keys)
                         raise DownloadFailed(f"the server answered HTTP {response.status_code}", response.status_code)
                     self._copy(response, into, limit)
                     return url, response.headers.get("etag")
@@ -67,6 +79,10 @@ class Downloader:
         except httpx2.HTTPError as error:
             raise DownloadFailed(f"the connection failed ({error})") from None
         raise DownloadFailed(f"it redirects over {self._limits.redirects} times")
+
+    def _check_pauses(self, keys: Iterable[Hashable]) -> None:
+        for cause in filter(None, map(self._pauses.cause, keys)):
+            raise DownloadFailed(cause)
 
     def _copy(self, response: httpx2.Response, into: IO[bytes], limit: int) -> None:
         size = 0
@@ -88,7 +104,7 @@ def check_destination(start: str, url: str) -> None:
     first, then = httpx2.URL(start), httpx2.URL(url)
     if then.scheme not in ("http", "https") or not then.host or not 0 <= (then.port or 0) < 65536:
         raise DownloadRefused("its URL is not an http or https one")
-    if (first.scheme, first.host, first.port) == (then.scheme, then.host, then.port):
+    if _origin(first) == _origin(then):
         return
     if first.scheme == "http" and _is_this_machine(first.host):
         return
@@ -97,6 +113,10 @@ def check_destination(start: str, url: str) -> None:
         raise DownloadRefused("it leads to plain http on another origin")
     if _is_this_machine(then.host):
         raise DownloadRefused("it leads to this machine or its local link")
+
+
+def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
 
 
 def _is_this_machine(host: str) -> bool:

@@ -18,7 +18,10 @@ from skillward.limits import LIMITS, Limits
 from skillward.skill.uri import INDEX_URI
 from skillward.source import Source
 from skillward.sources.mcp.connection import Connection
+from skillward.sources.mcp.http import paused
+from skillward.sources.mcp.rounds import until_complete
 from skillward.sources.mcp.wire import measure, shallow, without_lone_surrogates
+from skillward.sources.pauses import Pauses
 from skillward.sources.upstream import Declaration, ErrorReply, Listing, Progress
 
 PARALLEL_READS = 16  # Hides a distant server's latency, and bounds our sockets and the replies in memory.
@@ -36,7 +39,10 @@ class McpUpstream:
             raise UsageError(f"expected an MCP URL or a command, found a {source.kind} source")
         self._limits = limits
         self._changed = asyncio.Event()
-        self._open = partial(Connection, source, limits, self._changed, credentials=credentials, label=label)
+        self._pauses = Pauses(limits.retry_after_seconds)
+        self._open = partial(
+            Connection, source, limits, self._changed, credentials=credentials, label=label, pauses=self._pauses
+        )
         self._current: Connection | None = None
         self._connections: set[Connection] = set()
         self._read_slots = asyncio.Semaphore(PARALLEL_READS)
@@ -110,9 +116,12 @@ class McpUpstream:
         # The headers follow the caller's definition, which is the approved one, and not the server's latest.
         headers = mcp_param_headers(x_mcp_header_map(tool.get("inputSchema")), arguments)
         params = {"name": tool["name"], "arguments": arguments}
-        connection = await self._connection()
-        result = await connection.request("tools/call", params, self._limits.tool_call_seconds, headers, progress)
-        return self._within_depth(_complete(result, "tools/call"))
+        rounds, seconds = self._limits.input_rounds, self._limits.tool_call_seconds
+
+        async def send(params: dict[str, Any]) -> dict[str, Any]:
+            return await (await self._connection()).request("tools/call", params, seconds, headers, progress)
+
+        return self._within_depth(await until_complete(send, "tools/call", params, rounds, seconds))
 
     async def request(self, method: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
         """The result of any read-only request, with every key as it came. A JSON-RPC error is an `ErrorReply`."""
@@ -173,18 +182,30 @@ class McpUpstream:
             await asyncio.wait([connection.task for connection in self._connections])
 
     async def _connection(self) -> Connection:
+        connection = self._current_or_new()
+        try:
+            await connection.opened()
+        except ServerUnreachable:
+            if not connection.next_needs_handshake:
+                raise
+            await (connection := self._current_or_new()).opened()
+        return connection
+
+    def _current_or_new(self) -> Connection:
         if self._closed:
             raise _closed()
-        connection = self._current
-        if connection is None or connection.failure:
-            connection = self._current = self._open()
-            self._connections.add(connection)
-            connection.task.add_done_callback(lambda _: self._connections.discard(connection))
-        await connection.opened()
+        if error := paused(self._pauses):
+            raise error
+        if (last := self._current) and not last.failure:
+            return last
+        connection = self._current = self._open(handshake=bool(last and last.next_needs_handshake))
+        self._connections.add(connection)
+        connection.task.add_done_callback(lambda _: self._connections.discard(connection))
         return connection
 
     async def _ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        return _complete(await self._send(method, params), method)
+        rounds, seconds = self._limits.input_rounds, self._limits.request_seconds
+        return await until_complete(partial(self._send, method), method, params, rounds, seconds)
 
     async def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         """Send a read-only request, and once more if a connection that was already open turns out to be dead."""
@@ -240,13 +261,6 @@ def _content(result: dict[str, Any], uri: str) -> bytes:
             except ValueError:
                 raise _malformed("resources/read", "has a `blob` that is not base64") from None
     raise _malformed("resources/read", "needs either `text` or `blob`")
-
-
-def _complete(result: dict[str, Any], method: str) -> dict[str, Any]:
-    if result.get("resultType") not in (None, "complete"):
-        message = f"the server wants more input or a later request to answer {method}, and Skillward gives neither"
-        raise ServerFault(message, rule="reply-incomplete")
-    return result
 
 
 def _ttl(result: dict[str, Any]) -> int | None:

@@ -24,16 +24,19 @@ from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions, ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
-from mcp_types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UsageError
 from skillward.limits import Limits
 from skillward.source import Source
 from skillward.sources.mcp import oauth
 from skillward.sources.mcp.http import BoundedClient, Refusal
+from skillward.sources.mcp.negotiation import discover, shake_hands
 from skillward.sources.mcp.redaction import Secrets, quietly
+from skillward.sources.mcp.rounds import elicitations_in, refuse_for_pages
 from skillward.sources.mcp.stdio import Child, run_child
 from skillward.sources.mcp.wire import too_large
+from skillward.sources.pauses import Pauses
 from skillward.sources.upstream import Declaration, ErrorReply, Progress
 
 EXTENSION = "io.modelcontextprotocol/skills"
@@ -55,9 +58,14 @@ class Connection:
         *,
         credentials: Path | None,
         label: str,
+        pauses: Pauses,
+        handshake: bool,
     ) -> None:
+        """With `handshake`, the server is not asked `server/discover` first."""
         self._source, self._limits, self._changed = source, limits, changed
-        self._credentials, self._label = credentials, label
+        self._credentials, self._label, self._pauses, self._handshake = credentials, label, pauses, handshake
+        self.next_needs_handshake = False
+        """Whether the server's process exited when it was asked `server/discover`, this time or before."""
         self._secrets = Secrets()
         self._child: Child | None = None
         self._envelope: dict[str, Any] | None = None
@@ -127,8 +135,12 @@ class Connection:
                 async with asyncio.timeout(seconds):
                     result = await self._dispatcher.send_raw_request(method, params, options)
             self._results += 1
+            refuse_for_pages(elicitations_in(result), self._secrets, self._label)
             return result
         except (MCPError, OAuthError, TimeoutError) as error:
+            if isinstance(error, MCPError) and error.code == types.URL_ELICITATION_REQUIRED:
+                asked = error.data.get("elicitations") if isinstance(error.data, dict) else None
+                refuse_for_pages(asked, self._secrets, self._label)
             failure = self._explain(error, method, seconds)
             # A slow tool, or one slow reply among quick ones, must not cost the others or a stdio server's state.
             only_slow = failure.rule == "timeout" and (method == "tools/call" or self._results > results)
@@ -164,8 +176,10 @@ class Connection:
         stack.callback(tasks.cancel_scope.cancel)
         try:
             with self._opening, anyio.fail_after(self._limits.connect_seconds):
-                await self._negotiate(session)
+                if self._handshake or not await discover(session, repeat=self._child is not None):
+                    await shake_hands(session)
                 self._adopt(session)
+                self.next_needs_handshake = self._handshake and not self._envelope
                 if self._envelope:
                     subscribed = asyncio.Event()
                     tasks.start_soon(self._subscribe, session, subscribed)
@@ -180,10 +194,12 @@ class Connection:
     async def _transport(self, stack: AsyncExitStack) -> tuple[Any, Any]:
         source, limits = self._source, self._limits
         if source.kind == "stdio":
-            self._child = await stack.enter_async_context(run_child(source, limits, self._secrets, self.retire))
+            self._child = await stack.enter_async_context(run_child(source, limits, self._secrets, self._on_child_lost))
             return self._child, self._child
-        auth = oauth.stored_auth(source, self._credentials) if source.oauth else None
-        self._http = BoundedClient(source, limits, self._secrets, auth, self._on_announcements_ended)
+        auth = oauth.stored_auth(source, self._credentials, self._secrets) if source.oauth else None
+        self._http = BoundedClient(
+            source, limits, self._secrets, auth, self._on_announcements_ended, pauses=self._pauses, label=self._label
+        )
         await stack.enter_async_context(self._http)
         return await stack.enter_async_context(
             streamable_http_client(
@@ -194,22 +210,10 @@ class Connection:
             )
         )
 
-    async def _negotiate(self, session: ClientSession) -> None:
-        """Try `server/discover`, then the handshake. The SDK's `Client` does so too, but hides its dispatcher."""
-        try:
-            session.adopt(types.DiscoverResult.model_validate(await session.send_discover(LATEST_MODERN_VERSION)))
-            return
-        except ConnectionClosedError as error:
-            if not isinstance(error.__cause__, Refusal) or error.__cause__.error.rule != "not-mcp":
-                raise
-        except (MCPError, ValueError, RuntimeError):
-            pass
-        try:
-            await session.initialize()
-        except MCPError as error:
-            if error.code != types.UNSUPPORTED_PROTOCOL_VERSION:
-                raise
-            await session.discover()  # A server that was slow to start has taken the first request after all.
+    def _on_child_lost(self, failure: SkillwardError) -> None:
+        if failure.rule == "disconnected" and not (self.is_open or self.failure or self._handshake):
+            self.next_needs_handshake = True
+        self.retire(failure)
 
     def _adopt(self, session: ClientSession) -> None:
         offers, info = session.server_capabilities or types.ServerCapabilities(), session.server_info
@@ -227,7 +231,8 @@ class Connection:
             self._envelope = {
                 types.PROTOCOL_VERSION_META_KEY: session.protocol_version,
                 types.CLIENT_INFO_META_KEY: _CLIENT,
-                types.CLIENT_CAPABILITIES_META_KEY: {},
+                # Without this a server may not name the page that a person has to open.
+                types.CLIENT_CAPABILITIES_META_KEY: {"elicitation": {"url": {}}},
             }
 
     async def _on_message(self, message: object) -> None:

@@ -17,6 +17,7 @@ from skillward.limits import Limits
 from skillward.source import Source
 from skillward.sources.mcp.redaction import Secrets
 from skillward.sources.mcp.wire import too_large, without_lone_surrogates
+from skillward.sources.pauses import Pauses
 
 _HEADER_VALUE = re.compile(r"[ -~]+")
 _EVENTS, _JSON = "text/event-stream", "application/json"
@@ -40,6 +41,9 @@ class BoundedClient(httpx2.AsyncClient):
         secrets: Secrets,
         auth: httpx2.Auth | None,
         on_stream_end: Callable[[], None],
+        *,
+        pauses: Pauses,
+        label: str,
     ) -> None:
         """`on_stream_end` is called when a handshake server's stream of announcements ends."""
         # Requests have deadlines of their own. This one frees the sockets of abandoned calls and of dead streams.
@@ -52,9 +56,12 @@ class BoundedClient(httpx2.AsyncClient):
             event_hooks={"response": [self._bound]},
         )
         self._source, self._bounds, self._secrets, self._on_stream_end = source, limits, secrets, on_stream_end
+        self._pauses, self._label = pauses, label
         self.has_session = False
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        if error := paused(self._pauses):  # The SDK also sends on its own: to reopen a stream, cancel or end a session.
+            raise Refusal(error)
         response = await super().send(request, **options)
         if request.method == "POST" and (error := self._error_for(response)):
             await response.aclose()
@@ -63,6 +70,7 @@ class BoundedClient(httpx2.AsyncClient):
 
     async def _bound(self, response: httpx2.Response) -> None:
         """A hook, so that it also covers the replies that redirects and OAuth read before `send` returns."""
+        self._pauses.hear(response.status_code, response.headers)
         if self._source.oauth:
             self._secrets.add(response.request.headers.get("authorization", ""))
         self.has_session |= MCP_SESSION_ID in response.request.headers
@@ -73,11 +81,12 @@ class BoundedClient(httpx2.AsyncClient):
     def _error_for(self, response: httpx2.Response) -> SkillwardError | None:
         status, kind = response.status_code, _kind(response)
         if status in (401, 403):
-            source = self._source
-            advice = "check its credentials" if source.token_env or source.header_env else "add it with credentials"
+            advice = "check its credentials" if self._source.variables else "add it with credentials"
+            if status == 401 and not (self._source.token_env or self._source.oauth):
+                advice += f", or run `skillward login {self._label}` if it uses OAuth"
             return ServerUnreachable(f"the server refused us with HTTP {status}; {advice}", rule="unauthorized")
         if status in (408, 429, 502, 503, 504):
-            return ServerUnreachable(f"the server is unavailable (HTTP {status})")
+            return paused(self._pauses) or ServerUnreachable(f"the server is unavailable (HTTP {status})")
         if target := response.next_request:
             if target.url.netloc == response.url.netloc and target.method == "POST":
                 return None
@@ -129,6 +138,10 @@ class _Body(httpx2.AsyncByteStream):
             if self._ended:
                 self._ended()
             await self._stream.aclose()
+
+
+def paused(pauses: Pauses) -> SkillwardError | None:
+    return ServerUnreachable(cause, rule="retry-later") if (cause := pauses.cause()) else None
 
 
 def _kind(response: httpx2.Response) -> str:

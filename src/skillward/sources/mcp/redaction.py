@@ -51,10 +51,13 @@ class Secrets:
         self.add(value)
         return value
 
-    def detail(self, words: str, *, tail: bool = False) -> str:
-        """The start or the end of a server's words, as one inert line without our secrets."""
+    def hide(self, words: str) -> str:
         for value in sorted(self._values, key=len, reverse=True):
             if len(value) >= _SHORTEST_SECRET:
                 words = words.replace(value, "[secret]").replace(quote(value, safe="", errors="replace"), "[secret]")
-        words = words.strip()
+        return words
+
+    def detail(self, words: str, *, tail: bool = False) -> str:
+        """The start or the end of a server's words, as one inert line without our secrets."""
+        words = self.hide(words).strip()
         return one_line(" ".join((words[-DETAIL_CHARS:] if tail else words[:DETAIL_CHARS]).split()))
