@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NODE_TOOLS := tests/judges/node_modules tests/console/node_modules
+PYTHON_JUDGES := .cache/judges/model-signing/.installed
 TEST_TOOLS := a2a-sdk|agent-framework-openai|build|fastmcp|hatchling|hypothesis|import-linter|mypy|openai|playwright
 TEST_TOOLS := $(TEST_TOOLS)|pytest[a-z-]*|ruff|tenacity|typer|types-pyyaml
 
@@ -10,7 +11,7 @@ TEST_TOOLS := $(TEST_TOOLS)|pytest[a-z-]*|ruff|tenacity|typer|types-pyyaml
 demo: $(VENV)/.product
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo/run.sh
 
-test: lint $(NODE_TOOLS)
+test: lint $(NODE_TOOLS) $(PYTHON_JUDGES)
 	$(BIN)/pytest -n auto --dist loadfile --ignore tests/clients $(TESTS)
 
 # Claude Code, Codex, Gemini CLI and OpenCode: 1.4 GB from npm. Needs Linux, and root or unprivileged user namespaces.
@@ -18,7 +19,7 @@ test-clients: $(VENV)/.development tests/clients/node_modules
 	$(BIN)/pytest -n auto --maxprocesses 4 tests/clients
 
 # Each dependency at its lower bound. The test tools, which declare none, stay at their pinned versions.
-test-lowest: $(VENV)/.development $(NODE_TOOLS)
+test-lowest: $(VENV)/.development $(NODE_TOOLS) $(PYTHON_JUDGES)
 	$(BIN)/pip install --quiet uv
 	$(PYTHON) -m venv --clear .cache/lowest
 	grep -iE '^($(TEST_TOOLS))==' constraints.txt > .cache/lowest/tools.txt
@@ -46,6 +47,12 @@ $(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet "pip>=25.1"
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all]" --group dev
 	touch $@ $(VENV)/.product
+
+# Each has an environment of its own, so that its pins do not bind ours.
+.cache/judges/%/.installed: tests/judges/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile --requirement $<
+	touch $@
 
 # Without npm, the tests that need these are skipped, except in CI.
 %/node_modules: %/package.json

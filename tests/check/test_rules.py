@@ -18,6 +18,7 @@ from skillward.sources.parsing import parse_source
 from tests.sources.web import web_server
 from tests.support.misbehaving import INDEX, Misbehaving, RpcError
 from tests.support.processes import require
+from tests.support.signing import make_root, sign_folder
 from tests.support.skills import skill_text, write_skill
 
 ROOT = Path(__file__).parents[2]
@@ -60,6 +61,19 @@ def skills(*paths):
 
 def within(change):
     return folder(lambda root: change(write_skill(root, "demo", {"notes.md": "Notes."})))
+
+
+def signed(*, trusted=True, ignore=()):
+    def check(root):
+        authority = make_root()
+        sign_folder(write_skill(root, "demo", {"notes.md": "Notes."}), authority.issue(), ignore)
+        return check_folder(str(root), roots=[authority.pem] if trusted else []).findings
+
+    return check
+
+
+def must_be_signed(root):
+    return check_folder(str(write_skill(root, "demo")), roots=[make_root().pem]).findings
 
 
 def link(target):
@@ -232,6 +246,10 @@ EXAMPLES = {
     "link-outside": (skill(body="[a](../other/SKILL.md)"), skill(body="[a](https://example.com/a.md)")),
     "hidden-character": (files({"a.txt": "ok\U000e0041"}), files({"a.txt": "\ufeff👩\u200d💻 ⚠\ufe0f\r\n"})),
     "listing-budget": (skills(*(f"s{n}" for n in range(101))), skills(*(f"s{n}" for n in range(100)))),
+    "signature-valid": (signed(), SKILL),
+    "signature-stale": (signed(trusted=False, ignore=["notes.md"]), SKILL),
+    "signature-untrusted": (signed(trusted=False), SKILL),
+    "signature-missing": (must_be_signed, SKILL),
     "json-syntax": (document(b'{"type": "string",}'), document(b'{"type": "string"}')),
     "json-duplicate-key": (document(b'{"type": "null", "type": "string"}'), document({"type": "string"})),
     "document-unknown": (document({"skils": []}), listing()),

@@ -1,13 +1,14 @@
 """Check any source but an MCP server, through the scan that `serve` makes of it. Nothing here imports the SDK."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
 from skillward.check.content import Signs, budget_findings, collision_findings, file_findings, sift
 from skillward.check.rules import finding
+from skillward.check.signatures import folder_signatures
 from skillward.limits import LIMITS
 from skillward.skill import frontmatter, rules
 from skillward.skill.findings import Finding
@@ -67,7 +68,9 @@ def scan_source(
     return scan_tree(fetch_tree(source, None, checkpoint), checkpoint=checkpoint)
 
 
-def check_folder(source: Published, progress: Progress = lambda done, total: None) -> Checked:
+def check_folder(
+    source: Published, progress: Progress = lambda done, total: None, roots: Sequence[str] = ()
+) -> Checked:
     scan = scan_source(source, progress, _SiftedTree)
     tree = scan.tree
     shown = {folder: tree.show(f"{folder}/{skill.skill_file}".lstrip("/")) for folder, skill in scan.found.items()}
@@ -89,6 +92,7 @@ def check_folder(source: Published, progress: Progress = lambda done, total: Non
     moved = {known.file for known in found if known.rule == "name-collision"}
     namesakes = collision_findings((s.name, shown[s.folder], shown[s.folder], None) for s in scan.skills)
     found += [known for known in namesakes if known.file not in moved]
+    found += folder_signatures(scan, shown, roots)
     found.sort(key=lambda known: (known.file, known.line or 0, known.column or 0, known.rule))
     found += budget_findings([(skill.name, skill.fields["description"]) for skill in scan.skills], tree.show(""))
     skills = sum(1 for skill in scan.found.values() if skill.files or skill.findings)

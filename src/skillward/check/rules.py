@@ -89,6 +89,16 @@ SECTIONS: dict[str, dict[str, Rule]] = {
             "Names and descriptions exceed a client's budget", "shorten descriptions, or serve fewer skills together"
         ),
     },
+    "Signatures": {
+        "signature-valid": _note("A trusted signer signed these very files", "nothing"),
+        "signature-stale": _warning(
+            "The files are not those that were signed", "sign the skill again, or restore the signed files"
+        ),
+        "signature-untrusted": _note(
+            "A signature leads to no trusted root", "give its root with --signed-by, or have it signed again"
+        ),
+        "signature-missing": _error("--signed-by is given, and a skill is unsigned", "have its publisher sign it"),
+    },
     "Documents": {
         "json-syntax": _error("The document is not JSON", "correct the JSON at this place"),
         "json-duplicate-key": _warning("A key appears twice, and parsers keep either", "keep one of the two"),

@@ -4,7 +4,7 @@ A fault in one reply is a finding and costs no other check. A server that cannot
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,12 +16,13 @@ from skillward.check.documents import arguments_in, check_sample, pick_tool
 from skillward.check.folder import Checked, Progress, check_folder
 from skillward.check.mentions import Mentions
 from skillward.check.rules import finding
+from skillward.check.signatures import signature_finding, unsigned
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UnknownSkill, VerificationFailed
 from skillward.skill import frontmatter, rules
 from skillward.skill.entry import Entry, File
 from skillward.skill.findings import Finding
 from skillward.skill.index import IndexItem
-from skillward.skill.uri import INDEX_URI, SKILL_FILE, UriError, name_of, path_within
+from skillward.skill.uri import INDEX_URI, SIGNATURE_FILE, SKILL_FILE, UriError, name_of, path_within
 from skillward.source import Source
 from skillward.sources.files.lfs import is_lfs_pointer
 from skillward.sources.files.private import holds_private_key, is_secret_name
@@ -45,12 +46,16 @@ async def check_source(source: Source, *, credentials: Path | None = None) -> li
 
 
 async def check_server(
-    source: Source, *, credentials: Path | None = None, progress: Progress = lambda done, total: None
+    source: Source,
+    *,
+    credentials: Path | None = None,
+    progress: Progress = lambda done, total: None,
+    roots: Sequence[str] = (),
 ) -> Checked:
     from skillward.sources.mcp.client import McpUpstream  # Imports the SDK.
 
     async with McpUpstream(source, credentials=credentials) as upstream:
-        return await _ServerCheck(upstream, progress).run()
+        return await _ServerCheck(upstream, progress, roots).run()
 
 
 async def check_call(
@@ -72,8 +77,8 @@ async def check_call(
 
 
 class _ServerCheck:
-    def __init__(self, upstream: "McpUpstream", progress: Progress) -> None:
-        self.upstream, self.progress = upstream, progress
+    def __init__(self, upstream: "McpUpstream", progress: Progress, roots: Sequence[str]) -> None:
+        self.upstream, self.progress, self.roots = upstream, progress, roots
         self.found: list[Finding] = []
         self.hints = False
         self.mentions: Mentions | None = None
@@ -112,6 +117,8 @@ class _ServerCheck:
         if entries and self.hints:
             jobs.append(_job(self._read_hints, entries[0].uri))
         settled = len(self.found)
+        bare = [entry.uri for entry in entries if SIGNATURE_FILE not in entry.by_path()]
+        self.found += unsigned(bare + [item.url for item in items if item.url not in uris], self.roots)
         await self._work(jobs)
         self.found[settled:] = sorted(set(self.found[settled:]), key=lambda f: (f.file, f.line or 0, f.rule, f.message))
         return Checked(self.found, len(listed or indexed or ()), self.files)
@@ -209,6 +216,9 @@ class _ServerCheck:
             except VerificationFailed as error:
                 self._add(error.rule, error.for_people(), uri)
             self._inspect(entry, path, data, paths, uri)
+            if path == SIGNATURE_FILE:
+                digests = {name: each.digest for name, each in entry.by_path().items()}
+                self.found.append(signature_finding(digests, data, self.roots, uri))
 
     async def _read_indexed(self, item: IndexItem) -> None:
         with self._reporting_faults(item.url):

@@ -93,6 +93,9 @@ def read_document(path: str) -> bytes:
 @click.option("--fix", is_flag=True, help="Write the publisher's repairs into a folder, then check it.")
 @click.option("--diff", is_flag=True, help="Show what --fix would change, and change nothing.")
 @click.option("--ignore", metavar="RULE", multiple=True, help="Leave out a rule's findings.")
+@click.option(
+    "--signed-by", metavar="FILE", multiple=True, help="Require signatures from these root certificates (PEM)."
+)
 @click.option("--schema", metavar="FILE", help="TARGET is arguments or a result for this tool or JSON Schema.")
 @click.option("--tool", metavar="NAME", help="Which tool, where there are several.")
 @click.option("--arguments", metavar="FILE", help="Check these arguments against a tool of TARGET.")
@@ -106,6 +109,7 @@ def check_command(
     fix: bool,
     diff: bool,
     ignore: tuple[str, ...],
+    signed_by: tuple[str, ...],
     schema: str | None,
     tool: str | None,
     arguments: str | None,
@@ -127,6 +131,9 @@ def check_command(
     if (fix or diff) and (command or sampled or not all(map(os.path.isdir, targets))):
         raise UsageError("--fix and --diff work on folders on disk.")
     everything = identify_targets(targets, command, access)
+    if signed_by and (sampled or any(isinstance(t, str) and not os.path.isdir(t) for t in everything)):
+        raise UsageError("--signed-by needs skills with their files: a folder, another source or a server.")
+    roots = [root for path in signed_by for root in _read_roots(path)]
     if fix or diff:
         if diff and form != "text":
             raise UsageError("--diff prints a diff, so it takes no --format.")
@@ -136,7 +143,7 @@ def check_command(
     if sampled:
         checks = [Checked(_check_samples(t, schema, tool, arguments, result, call), 0, 0) for t in everything]
     else:
-        checks = [_check(target) for target in everything]
+        checks = [_check(target, roots) for target in everything]
     findings = [found for checked in checks for found in checked.findings if found.rule not in ignore]
     if form == "text":
         click.echo(report.as_text(findings, colour=sys.stdout.isatty() and "NO_COLOR" not in os.environ), nl=False)
@@ -157,15 +164,24 @@ def _is_server(target: Target) -> bool:
     return isinstance(target, Source) and target.kind in ("http", "stdio")
 
 
-def _check(target: Target) -> Checked:
+def _read_roots(path: str) -> list[str]:
+    from skillward.review.signatures import read_roots
+
+    try:
+        return read_roots(read_document(path))
+    except (UsageError, OSError) as error:
+        raise UsageError(f"--signed-by {path!r}: {error}") from None
+
+
+def _check(target: Target, roots: Sequence[str]) -> Checked:
     if isinstance(target, Source) and _is_server(target):
         from skillward.check.server import check_server
 
         with _progress() as progress:
-            return run_async(check_server(target, progress=progress))
+            return run_async(check_server(target, progress=progress, roots=roots))
     if isinstance(target, Source) or os.path.isdir(target):
         with _progress() as progress, gc_paused():
-            return check_folder(target, progress)
+            return check_folder(target, progress, roots)
     if target.lower().endswith(".md") and os.path.exists(target):
         raise UsageError(f"{target!r} is not a SKILL.md. Name the folder of its skill.")
     from skillward.check.documents import check_document
