@@ -27,6 +27,14 @@ class Limits:
     follow_seconds: float = 15  # Between two looks of `serve` at a branch, an archive or a site.
     marketplace_bytes: int = 4 * MIB  # Thousands of plugins. A larger `marketplace.json` is ignored.
 
+    # Watching
+    idle_seconds: float = 300  # Between two looks at a repository, archive or site while no request needs it.
+    swept_files_per_second: int = 400  # Looked at for edits that give no event: a fifth of a percent of a core.
+    swept_files_per_request: int = 2_500  # About 10 ms. A larger tree is swept only in the background.
+    prompt_changes: int = 10  # In a row, of one file. The pause before the next is noticed then doubles each time.
+    restless_seconds: float = 3600  # The longest such pause, which a log reaches. A request still sees the change.
+    still_seconds: float = 60  # Without a change for this long, a file's last one is noticed and its pauses end.
+
     # Archives and sites
     archive_bytes: int = 256 * MIB  # As downloaded: sixteen skills of the largest size, uncompressed.
     unpacked_bytes: int = 1024 * MIB  # One archive's files, or one site's; 100,000 skills take about this much.
@@ -113,7 +121,7 @@ _OF_A_HOST = (
     *("connect_seconds", "request_seconds", "listing_seconds", "tool_call_seconds"),
     *("input_rounds", "retry_after_seconds"),
     *("fresh_min_seconds", "fresh_max_seconds", "part_chars", "instructions_chars", "image_bytes", "run_tools"),
-    "reason_chars",
+    *("reason_chars", "idle_seconds"),
 )
 
 

@@ -21,6 +21,7 @@ import msgspec
 from skillward.catalog.catalog import Activation, Caller, Catalog, Event, Progress
 from skillward.catalog.matching import Broad, BroadGroups, Names, Narrow, as_ids, plain_caller
 from skillward.catalog.view import Offer, View
+from skillward.demand import until_beat
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS, MIB
 from skillward.rules import Rule as RuleName
@@ -31,7 +32,7 @@ DENIED: RuleName = "access-denied"
 CACHED_VIEWS = 1024  # Audiences in demand at one time. Any other costs one pass over the catalog.
 CACHED_OFFERS = 1_000_000  # In all those views together, at about 100 bytes each before they are searched.
 _CACHED_CALLERS = 65_536
-_POLL_SECONDS = 0.2  # An edit counts once two polls agree, so that a half-written file is never in force.
+_CONFIRM_SECONDS = 0.15  # An edit counts once two looks agree, so that a half-written file is never in force.
 
 _log = logging.getLogger(__name__)
 
@@ -317,4 +318,4 @@ class RuledCatalog(Catalog):
             if self._rules and self._rules is not checked and self._whole.offers:
                 checked = self._rules
                 await asyncio.to_thread(_report_idle_denials, checked, self._whole)
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(until_beat() if last == in_force else _CONFIRM_SECONDS)

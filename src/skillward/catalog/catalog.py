@@ -26,6 +26,9 @@ class Caller(msgspec.Struct, frozen=True):
 ANYONE = Caller("anonymous")
 """The one caller of a server without sign-in."""
 
+PROBE = Caller(ANYONE.name)
+"""A health check, told from `ANYONE` by identity. It needs no fresh content, so no source is asked for its sake."""
+
 
 class Activation(msgspec.Struct, frozen=True, kw_only=True):
     """What loading a skill gives a model."""

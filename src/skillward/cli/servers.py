@@ -124,7 +124,7 @@ async def servers_command(host: BaseHost, as_json: bool) -> None:
             s.label,
             s.contact.form or "-",
             f"on change: {s.on_change}",
-            s.contact.refreshed or "never listed",
+            f"{s.contact.refreshed} or later" if s.contact.or_later else s.contact.refreshed or "never listed",
             s.source.address,
         )
         for s in servers

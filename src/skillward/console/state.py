@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from skillward.demand import until_beat
 from skillward.errors import StoreError
 from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
@@ -18,7 +19,6 @@ from skillward.store.audit.chain import ChainBroken, Record
 
 _log = logging.getLogger("skillward.console")
 
-_TALLY_SECONDS = 1
 _KEPT_REVIEWS = 8  # Each may hold two versions of a 16 MiB skill.
 _ORDER = ("changed", "update", "withdrawn", "tools", "pending", "unusable", "denied", "approved")
 
@@ -65,7 +65,8 @@ class ConsoleState:
                 await asyncio.gather(tally, *filter(None, [self.verifying]), return_exceptions=True)
 
     async def queue(self) -> SkillQueue:
-        """As the store has it now. Contacts no server."""
+        """As the store has it now. Sources rest while nobody looks, so they are woken first."""
+        await self.host.wake_sources()
         async with self._queueing:
             registry = await self.host.registry()
             if not self._queue or self._queue.registry.snapshot is not registry.snapshot:
@@ -114,7 +115,7 @@ class ConsoleState:
                 more = await asyncio.to_thread(self.host.audit_tally.advance)
             except StoreError:  # The watch reports it.
                 more = False
-            await asyncio.sleep(0.01 if more else _TALLY_SECONDS)
+            await asyncio.sleep(0.01 if more else until_beat())
 
 
 def _state(skill: Skill) -> object:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
-from skillward.catalog.catalog import Activation, Caller, Catalog, Event, Progress
+from skillward.catalog.catalog import PROBE, Activation, Caller, Catalog, Event, Progress
 from skillward.catalog.matching import Names
 from skillward.catalog.view import Offer, View
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, UnknownSkill
@@ -50,7 +50,8 @@ class ApprovedCatalog(Catalog):
                 self._running = False
 
     async def view(self, caller: Caller) -> View:
-        registry = await (self._host.watched_registry() if self._running else self._host.registry())
+        fresh = caller is not PROBE
+        registry = await (self._host.watched_registry(fresh=fresh) if self._running else self._host.registry())
         return self._view if registry is self._registry else await self._latest_view()
 
     async def changed(self) -> None:

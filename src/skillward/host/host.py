@@ -120,7 +120,7 @@ class BaseHost:
         await self.remove_stopped_copies()
 
     def servers(self) -> builtins.list[Server]:
-        return servers.servers(self._state)
+        return [servers.as_known_here(self._state, server) for server in servers.servers(self._state)]
 
     def server(self, label: str) -> Server:
         for server in self.servers():
@@ -163,7 +163,7 @@ class BaseHost:
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        """Refresh in the background, by cache hints and notifications, so that no load waits for a refresh."""
+        """Refresh in the background, by notifications and, while skills are in use, by cache hints."""
         watch = Watch(self._state)
         self._watches.append(watch)
         task = asyncio.create_task(watch.run(self._refresher))
@@ -181,9 +181,17 @@ class BaseHost:
         """Every skill, by the latest decisions of any process. Contacts no server."""
         return await self._state.sync()
 
-    async def watched_registry(self) -> Registry:
-        """`registry`, which while `watching` costs no query and is at most a fraction of a second behind."""
-        return await (self._watches[0].registry() if self._watches else self._state.sync())
+    async def watched_registry(self, *, fresh: bool = False) -> Registry:
+        """`registry`, which while `watching` costs no query and is at most a fraction of a second behind.
+
+        With `fresh`, sources whose cache hints ran out during a quiet time are asked first.
+        """
+        return await (self._watches[0].registry(fresh=fresh) if self._watches else self._state.sync())
+
+    async def wake_sources(self) -> None:
+        """While `watching`, ask each source whose cache hint ran out during a quiet time, and wait a second at most."""
+        if self._watches:
+            await self._watches[0].wake()
 
     async def next_change(self) -> None:
         """While `watching`, wait until `last_registry` is another. Otherwise this never returns."""

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 
+from skillward.demand import Demand
 from skillward.limits import Limits
 from skillward.sources.kinds import KINDS
 from skillward.sources.upstream import Upstream
@@ -22,8 +23,12 @@ class Link:
         self.asked = False
         """Whether the server has been asked, with or without success."""
         self.restarts = 0
-        self.watched = False
-        """Whether a background task keeps it fresh."""
+        self.demand: Demand | None = None
+        """Set while a background task follows the server. It keeps every skill fresh, unless it is resting."""
+        self.listing_seconds = 0.0
+        """How long that task's last listing took."""
+        self.reached: str | None = None
+        """When this process last had its listing, or saw that it still holds. The store is not told each time."""
         self._server_id, self._limits = server.id, limits
         self._fresh_until: dict[str | None, float] = {}  # By skill key, and under None for every skill.
         self._heard: dict[str, str] = {}
@@ -36,7 +41,12 @@ class Link:
         return min(max(self.hint_seconds, self._limits.fresh_min_seconds), self._limits.fresh_max_seconds)
 
     def is_fresh(self, key: str) -> bool:
-        return self.watched or time.monotonic() < max(self._fresh_until.get(each, -math.inf) for each in (None, key))
+        """Asking counts as a sign that the server's skills are in use."""
+        if self.demand:
+            self.demand.wanted.set()
+            if not self.demand.resting:
+                return True
+        return time.monotonic() < max(self._fresh_until.get(each, -math.inf) for each in (None, key))
 
     def mark_fresh(self, key: str | None = None) -> None:
         self._fresh_until[key] = time.monotonic() + self.lifetime

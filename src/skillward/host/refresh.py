@@ -13,7 +13,7 @@ from skillward.host.concurrency import map_concurrently
 from skillward.host.links import Link
 from skillward.host.reconcile import Observation, record_observation
 from skillward.host.registry import split_id
-from skillward.host.servers import last_contact
+from skillward.host.servers import Contact, last_contact
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
@@ -23,6 +23,8 @@ from skillward.trust.changes import is_settled, refuses_us
 from skillward.trust.records import ServerRecord
 
 SERVER_FAILURES = (ServerUnreachable, ServerFault)
+_QUICK_SECONDS = 0.5  # If a listing takes longer, a delivery asks for its own skill instead of waiting for one.
+_PATIENCE_SECONDS = 3  # A watched source that takes longer counts as down for the delivery that waits.
 Question = Callable[[Inquiry], Awaitable[Observation]]
 
 
@@ -71,12 +73,17 @@ class Refresher:
         if not self.is_fresh(skill):
             server = skill.standing.server
             link = self._state.link(server)
+            patience = _PATIENCE_SECONDS if link.demand and link.asked else None
+            if link.demand and not (link.kind.mcp and link.listing_seconds > _QUICK_SECONDS):
+                await link.demand.met(patience)  # One answer serves every request that waits.
+                return
             # One skill of a folder may cost as much as all. So it is asked for alone only the first time, which for
             # most commands is the last.
             whole = link.asked and not link.kind.mcp
             try:
-                await (self.server(server) if whole else self.skills(server, [skill.uri]))
-            except SERVER_FAILURES:
+                async with asyncio.timeout(patience):
+                    await (self.server(server) if whole else self.skills(server, [skill.uri]))
+            except (*SERVER_FAILURES, TimeoutError):
                 link.mark_fresh(skill.standing.record.key)
 
     async def discover(self, skill_id: str) -> Skill:
@@ -116,11 +123,20 @@ class Refresher:
         if server.id in state.refusals:
             state.refusals = {key: error for key, error in state.refusals.items() if key != server.id}
         if inquiry.contact:
-            await asyncio.to_thread(state.store.note_contact, server.id, inquiry.contact)
+            await asyncio.to_thread(self._note_contact, server.id, inquiry.contact, watched=bool(link.demand))
+            link.reached = inquiry.contact.refreshed
             link.mark_fresh()
         elif was_unsure and link.kind.mcp and (last := await asyncio.to_thread(last_contact, state, server.id)).refused:
             await asyncio.to_thread(state.store.note_contact, server.id, replace(last, refused=False, error=None))
         return inquiry
+
+    def _note_contact(self, server_id: str, contact: Contact, *, watched: bool) -> None:
+        """A watch stores no time alone, or an idle process would write for ever. Blocks."""
+        if watched:
+            contact, last = replace(contact, or_later=True), last_contact(self._state, server_id)
+            if replace(contact, refreshed=last.refreshed) == last:
+                return
+        self._state.store.note_contact(server_id, contact)
 
     async def _answer(self, server: ServerRecord, link: Link, question: Question) -> tuple[Inquiry, Observation]:
         """A child process that is behind the store is replaced, and asked again."""
@@ -167,4 +183,5 @@ class Refresher:
             )
             state.refusals = {**state.refusals, server.id: refusal}
         if (contact := replace(last, error=one_line(error.for_people()), refused=refused or last.refused)) != last:
+            contact = replace(contact, refreshed=max(last.refreshed or "", link.reached or "") or None, or_later=False)
             await asyncio.to_thread(state.store.note_contact, server.id, contact)

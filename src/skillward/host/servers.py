@@ -27,6 +27,8 @@ class Contact(msgspec.Struct, frozen=True, kw_only=True):
     form: Form | None = None
     refreshed: str | None = None
     """When a listing last succeeded."""
+    or_later: bool = False
+    """Whether a long-running process may have had later ones. It stores no time while nothing else changes."""
     error: str | None = None
     refused: bool = False
     """Whether it has refused our credential, and has not answered since."""
@@ -46,10 +48,10 @@ class Server(msgspec.Struct, frozen=True):
         return KINDS[self.source.kind].mcp
 
 
-def servers(state: State) -> list[Server]:
-    """Blocks."""
+def servers(state: State, only: str | None = None) -> list[Server]:
+    """All of them, or the one whose id is `only`. Blocks."""
     try:
-        rows = (dict(zip(Server.__struct_fields__, row, strict=True)) for row in state.store.servers())
+        rows = (dict(zip(Server.__struct_fields__, row, strict=True)) for row in state.store.servers(only))
         return [msgspec.convert(row, Server) for row in rows]
     except msgspec.ValidationError as error:
         raise damaged(error) from None
@@ -57,7 +59,15 @@ def servers(state: State) -> list[Server]:
 
 def last_contact(state: State, server_id: str) -> Contact:
     """Blocks."""
-    return next((server.contact for server in servers(state) if server.id == server_id), Contact())
+    return next((server.contact for server in servers(state, server_id)), Contact())
+
+
+def as_known_here(state: State, server: Server) -> Server:
+    """With the time at which this process last reached it, if that is later than the stored one."""
+    reached, contact = state.reached(server.id), server.contact
+    if reached and contact.refreshed and reached > contact.refreshed:
+        return replace(server, contact=replace(contact, refreshed=reached, or_later=False))
+    return server
 
 
 def add(state: State, label: str, source: Source, on_change: str | None, reset: bool, actor: str) -> None:

@@ -62,6 +62,9 @@ class State:
             )
         return link
 
+    def reached(self, server_id: str) -> str | None:
+        return link.reached if (link := self._links.get(server_id)) else None
+
     def credentials(self, server_id: str) -> Path:
         return self.home / "credentials" / server_id
 

@@ -3,38 +3,47 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Container, Mapping
+from functools import partial
 
-from skillward.errors import SkillwardError, StoreError
+from skillward.demand import BUSY_SECONDS, Demand
+from skillward.errors import StoreError
+from skillward.host.following import Follower
 from skillward.host.refresh import Refresher
 from skillward.host.registry import Registry
 from skillward.host.state import State
 from skillward.skill.inert import one_line
 from skillward.source import Source
+from skillward.store.snapshot import Snapshot
+from skillward.trust.changes import is_settled
 from skillward.trust.records import ServerRecord
 
 _log = logging.getLogger("skillward.host")
 
-_POLL_SECONDS = 0.2  # Well inside the second within which a decision must take effect.
 _STALE_SECONDS = 3  # A database that hangs counts as lost after this long without an answer.
 _FIRST_REFRESH_SECONDS = 3  # How long a slow server may hold up the first answer.
-_IDLE_FACTOR = 10  # A large listing is not polled so often that it takes over a tenth of our time.
+_CATCH_UP_SECONDS = 1  # The same after a quiet time. A delivery still waits for its own skill's source.
 
 
 class Watch:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._followers: dict[str, tuple[Source, asyncio.Task[None]]] = {}
+        self._followers: dict[str, tuple[Source, asyncio.Task[None], Follower]] = {}
         self._heard_from: set[str] = set()
         self._ready, self._changed = asyncio.Event(), asyncio.Event()
         self._failure: StoreError | None = None
         self._polling_since: float | None = None
+        self._demand, self._polled = Demand(), Snapshot()
+        self._fresh_until = 0.0
+        self._in_use: tuple[Snapshot | None, set[str]] = None, set()
 
-    async def registry(self) -> Registry:
-        """The latest decisions. Raises `StoreError` while they cannot be known."""
+    async def registry(self, *, fresh: bool = False) -> Registry:
+        """The latest decisions. Raises `StoreError` while they cannot be known. With `fresh`, resting sources wake."""
         if not self._ready.is_set():
             await self._ready.wait()
+        await self._demand.met(_STALE_SECONDS)
+        if fresh and time.monotonic() > self._fresh_until:
+            await self._catch_up()
         if self._failure or (self._polling_since and time.monotonic() - self._polling_since > _STALE_SECONDS):
             newer = self._failure and self._failure.rule == "newer-format"
             raise (
@@ -61,28 +70,50 @@ class Watch:
                     announced = registry
                     self._changed.set()
                     self._changed = asyncio.Event()
-                await asyncio.sleep(_POLL_SECONDS if self._ready.is_set() else 0.02)
+                await (self._demand.pause() if self._ready.is_set() else asyncio.sleep(0.02))
         finally:
+            self._demand.answered()
             await self._follow_each({}, refresher)
+
+    def _heard(self, server_id: str) -> None:
+        self._heard_from.add(server_id)
+        if self._state.store.snapshot is not self._polled:  # Listeners need not wait for the next poll.
+            self._demand.wanted.set()
+
+    async def _catch_up(self) -> None:
+        """Have each source kept fresh whose word could change which versions are in service."""
+        if self._in_use[0] is not (snapshot := self._state.store.snapshot):
+            self._in_use = snapshot, {key for key, server in snapshot.servers.items() if _has_say(server, snapshot)}
+        await self.wake(self._in_use[1])
+        self._fresh_until = time.monotonic() + min(BUSY_SECONDS, self._state.limits.fresh_min_seconds)
+
+    async def wake(self, server_ids: Container[str] | None = None) -> None:
+        """Have these sources, or all, followed by their cache hints again. Waits briefly for those that rested."""
+        followers = [each for key, (_, _, each) in self._followers.items() if server_ids is None or key in server_ids]
+        for follower in followers:
+            follower.demand.wanted.set()
+        resting = [each.demand for each in followers if each.demand.resting and each.is_quick]
+        await asyncio.gather(*(demand.met(_CATCH_UP_SECONDS) for demand in resting))
 
     async def _follow_each(self, servers: Mapping[str, ServerRecord], refresher: Refresher) -> None:
         """One task for each server, begun anew when its source changes."""
         ended = []
-        for server_id, (source, task) in list(self._followers.items()):
+        for server_id, (source, task, _) in list(self._followers.items()):
             if server_id not in servers or servers[server_id].source != source:
                 task.cancel()
                 ended.append(self._followers.pop(server_id)[1])
         for server_id in servers.keys() - self._followers.keys():
-            self._followers[server_id] = (
-                servers[server_id].source,
-                asyncio.create_task(self._follow(servers[server_id], refresher)),
-            )
+            follower = Follower(self._state, refresher, servers[server_id])
+            task = asyncio.create_task(follower.run(partial(self._heard, server_id)))
+            self._followers[server_id] = servers[server_id].source, task, follower
         await asyncio.gather(*ended, return_exceptions=True)
 
     async def _poll(self) -> None:
         self._polling_since = time.monotonic()
         try:
-            await self._state.sync()
+            store = self._state.store
+            if self._failure or store.snapshot is not self._polled or not store.is_surely_current():
+                self._polled = (await self._state.sync()).snapshot
             if self._failure:
                 _log.info("The database is back.")
             self._failure = None
@@ -92,35 +123,7 @@ class Watch:
             self._failure = error
         self._polling_since = None
 
-    async def _follow(self, server: ServerRecord, refresher: Refresher) -> None:
-        limits, link, failures = self._state.limits, self._state.link(server), 0
-        try:
-            with suppress(StoreError):
-                await refresher.recall_refusal(server)
-            while True:
-                server = self._state.store.snapshot.servers.get(server.id, server)
-                started = time.monotonic()
-                try:
-                    await refresher.server(server)
-                    failures = 0
-                except SkillwardError as error:
-                    if not failures:
-                        _log.warning("%s: %s", server.label, one_line(error.for_people()))
-                    failures += 1
-                except Exception:  # A fault of ours must not end the watch in silence.
-                    if not failures:
-                        _log.exception("%s could not be refreshed.", server.label)
-                    failures += 1
-                link.watched = True
-                self._heard_from.add(server.id)
-                took = time.monotonic() - started
-                if failures:
-                    await asyncio.sleep(min(_POLL_SECONDS * 2 ** min(failures, 10), limits.fresh_max_seconds / 2))
-                    continue
-                await asyncio.sleep(max(_POLL_SECONDS, took))  # However many notifications a server sends.
-                wait = min(max(link.lifetime, took * _IDLE_FACTOR), limits.fresh_max_seconds)
-                with suppress(TimeoutError, SkillwardError):
-                    async with asyncio.timeout(wait - _POLL_SECONDS):
-                        await link.upstream.changed()
-        finally:
-            link.watched = False  # Each load then refreshes for itself.
+
+def _has_say(server: ServerRecord, snapshot: Snapshot) -> bool:
+    records = snapshot.skills[server.id].values()
+    return any(record.valid_approvals and not is_settled(record, server.on_change) for record in records)

@@ -16,7 +16,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skillward.catalog.access import RuledCatalog
-from skillward.catalog.catalog import ANYONE, Caller, Catalog
+from skillward.catalog.catalog import ANYONE, PROBE, Caller, Catalog
 from skillward.limits import LIMITS, MIB
 from skillward.server.address import Address
 from skillward.server.auth.authenticator import Authenticator, TokenStore
@@ -186,7 +186,7 @@ class Endpoint:
 
     async def _is_ready(self) -> bool:
         # Shielded, because a probe must not cancel the first scan.
-        viewing = asyncio.gather(self.catalog.view(ANYONE), return_exceptions=True)
+        viewing = asyncio.gather(self.catalog.view(PROBE), return_exceptions=True)
         with suppress(TimeoutError):
             [view] = await asyncio.wait_for(asyncio.shield(viewing), _READY_SECONDS)
             return not isinstance(view, Exception) and (not self._authenticator or self._authenticator.ready)

@@ -24,6 +24,7 @@ from skillward.sources.files.single_skill_scan import SingleSkill, scan_single_s
 from skillward.sources.files.skill_files import as_unicode
 from skillward.sources.files.tree import Tree
 from skillward.sources.files.walk import ancestors
+from skillward.sources.files.watch import Watcher
 from skillward.sources.upstream import Declaration, Listing, Place, Progress
 
 
@@ -36,6 +37,7 @@ class LocalUpstream:
         self._catalog: PublishedCatalog | None = None
         self._single: SingleSkill | None = None  # The last skill that was scanned alone.
         self._folders: dict[str, str] = {}  # By URI, where a whole scan last saw each skill.
+        self._watcher: Watcher | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -110,13 +112,30 @@ class LocalUpstream:
         raise ServerFault("Only an MCP server has tools.")
 
     async def changed(self) -> None:
-        await asyncio.Event().wait()  # Nothing is announced, so the host goes by the cache hint.
+        if not self._watcher:
+            await asyncio.Event().wait()  # Nothing is announced, so the host goes by the cache hint.
+        else:
+            await self._watcher.changes()
+
+    async def watch(self) -> None:
+        """Make `changed` tell of a folder's edits from now on, until `close`."""
+        if self._source.kind == "folder" and self._catalog and not self._watcher:
+            watcher = self._watcher = Watcher(self._catalog.sources)
+            await asyncio.to_thread(watcher.watch_listed)
+            await watcher.look(whatever_the_size=True)
+
+    async def is_unchanged(self) -> bool:
+        """Whether a look that costs far less than a listing shows that the last one still holds."""
+        return bool(self._watcher and await self._watcher.look() and self._watcher.take() == set())
 
     def restart(self) -> None:
         """Nothing runs between two requests."""
 
     async def close(self) -> None:
+        watcher, self._watcher = self._watcher, None
         self._catalog = self._single = None
+        if watcher:
+            await watcher.close()
 
     async def _scanned_alone(self, uri: str) -> SingleSkill | None:
         """None where a whole scan is needed: to tell, to report a failure, or to bring `read` up to date."""
@@ -134,6 +153,8 @@ class LocalUpstream:
         with self._reading():
             catalog = self._catalog or PublishedCatalog([self._source], limits=self._limits)
             await catalog.refresh()
+        if self._watcher:
+            self._watcher.scanned()
         if self._source.kind == "folder":  # A large one is not scanned for more than a tenth of the time.
             self._ttl_ms = int((time.monotonic() - started) * 10_000)
         self._catalog, self._single = catalog, None

@@ -66,9 +66,10 @@ class Store:
         except (TypeError, ValueError):
             raise damaged("its secret is not hexadecimal") from None
 
-    def servers(self) -> list[tuple[str, str, Source, str, dict[str, Any]]]:
+    def servers(self, only: str | None = None) -> list[tuple[str, str, Source, str, dict[str, Any]]]:
         """Each server's id, label, source, `on_change` and last contact, without reading any skill."""
         query = sa.select(*servers.c["id", "label", "source", "on_change", "contact"])
+        query = query.where(servers.c.id == only) if only else query
         with self.database.reading() as connection:
             revision_of(driver_of(connection))  # Refuses another format.
             return [

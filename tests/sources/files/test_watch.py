@@ -1,10 +1,11 @@
+import asyncio
 import shutil
 import sys
 
 import pytest
 
 from skillward.catalog.catalog import ANYONE
-from skillward.sources.files import tree, watch
+from skillward.sources.files import events, sweep, tree, watch
 from skillward.sources.files.catalog import PublishedCatalog
 from tests.support.publishing import commit, git, view_when
 from tests.support.skills import skill_text, write_skill
@@ -64,8 +65,23 @@ def root(tmp_path):
     return root
 
 
+async def aged():
+    """A scan cannot rely on the times of what changed a moment before it, so a sweep has that scanned again."""
+    await asyncio.sleep(0.05)
+
+
+@pytest.fixture(params=["events alone", "sweeps alone"])
+def noticing(request, monkeypatch):
+    if request.param == "sweeps alone":  # As on a mount that gives no events.
+        monkeypatch.setattr(watch.Watcher, "_on_events", lambda self, changed: False)
+        monkeypatch.setattr(sweep, "_TICK_SECONDS", 0.02)
+    elif sys.platform == "linux":
+        monkeypatch.setattr(watch.Watcher, "_sweep_inside", lambda self: 1)
+
+
 @pytest.mark.parametrize("edit", EDITS)
-async def test_an_edit_shows_as_a_new_scan_would_see_it(root, edit):
+async def test_an_edit_shows_as_a_new_scan_would_see_it(root, edit, noticing):
+    await aged()
     catalog = PublishedCatalog([root])
     async with catalog.running():
         generations = [(await catalog.view(ANYONE)).generation]
@@ -75,6 +91,21 @@ async def test_an_edit_shows_as_a_new_scan_would_see_it(root, edit):
             (folder / "again.md").write_text("")
         generations.append(await catches_up(catalog, root))
     assert len(set(generations)) == 3
+
+
+@linux
+async def test_an_event_hides_no_silent_change_beside_it(root, monkeypatch):
+    heard = watch.Watcher._on_events
+    monkeypatch.setattr(
+        watch.Watcher, "_on_events", lambda self, changed: heard(self, [at for at in changed if "silent" not in at])
+    )
+    await aged()
+    catalog = PublishedCatalog([root])
+    async with catalog.running():
+        await catalog.view(ANYONE)
+        for name in ("silent", "loud"):
+            write_skill(root, name)
+        await view_when(catalog, lambda view: {"silent", "loud"} <= view.by_id.keys())
 
 
 async def test_a_target_in_another_root_is_watched(root, tmp_path):
@@ -108,6 +139,7 @@ async def test_an_edit_between_the_first_view_and_running_is_not_lost(root):
 @linux
 async def test_an_edit_lists_no_other_skills_folder(root, monkeypatch):
     catalog, listed, entries = PublishedCatalog([root]), set(), tree.DiskTree.entries
+    await aged()
     async with catalog.running():
         before = await catalog.view(ANYONE)
         monkeypatch.setattr(tree.DiskTree, "entries", lambda *args: listed.add(args[1]) or entries(*args))
@@ -117,8 +149,8 @@ async def test_an_edit_lists_no_other_skills_folder(root, monkeypatch):
 
 
 @linux
-async def test_without_watches_edits_are_found_by_rescanning(root, monkeypatch):
-    monkeypatch.setattr(watch.InotifyWatcher, "add", lambda self, folder: setattr(self, "polling", True))
+async def test_without_watches_edits_are_found_by_sweeps(root, monkeypatch):
+    monkeypatch.setattr(events.InotifyEvents, "add", lambda self, listener, folder: setattr(listener, "refused", True))
     catalog = PublishedCatalog([root])
     async with catalog.running():
         for name in ("one", "two"):
@@ -128,7 +160,7 @@ async def test_without_watches_edits_are_found_by_rescanning(root, monkeypatch):
 
 
 async def test_the_watcher_of_other_systems_sees_edits(root, monkeypatch):
-    monkeypatch.setattr("skillward.sources.files.catalog.watcher_for", watch.Watcher)
+    monkeypatch.setattr("skillward.sources.files.watch.open_events", events.Events)
     catalog = PublishedCatalog([root])
     async with catalog.running():
         generations = {(await catalog.view(ANYONE)).generation}

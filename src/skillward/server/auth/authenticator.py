@@ -24,6 +24,7 @@ from pydantic import AnyHttpUrl, ConfigDict, TypeAdapter
 from starlette.types import ASGIApp
 
 from skillward.catalog.catalog import Caller
+from skillward.demand import Demand, until_beat
 from skillward.errors import SkillwardError
 from skillward.server.auth.refusal import Refusal, unavailable
 from skillward.server.settings import Oidc
@@ -36,7 +37,6 @@ ROLE = "agent"
 REMEMBERED_BYTES = 64 * 1024 * 1024  # About 50,000 JWTs or 100,000 tokens; any other is checked anew.
 _SLOT_BYTES = 600
 _CREDENTIAL_BYTES = 16 * 1024
-_POLL_SECONDS = 0.2
 _TRUST_SECONDS = 0.9
 _PATIENCE_SECONDS = 3  # A busy process may be late to ask. Requests wait this long before the database counts as lost.
 _LOOK_UPS = 4  # At one time, so that made-up tokens cannot take all of the database's connections.
@@ -101,6 +101,7 @@ class Authenticator:
         self._stamp: int | None = None
         self._epoch, self._trusted_until, self._lost = 0, 0.0, False
         self._polled, self._look_ups = asyncio.Event(), asyncio.Semaphore(_LOOK_UPS)
+        self._demand = Demand()
         if oidc:
             self._trust(oidc)
 
@@ -114,7 +115,8 @@ class Authenticator:
             if self._issuer:
                 group.start_soon(self._issuer.keep_current)
             while True:
-                await asyncio.sleep(_POLL_SECONDS)
+                with anyio.move_on_after(until_beat()):  # Credentials expire even while the database hangs.
+                    await self._polled.wait()
                 for scope, held in self._open.items():
                     if self.required and (
                         not held or not self._holds(held) or (held.token_hash and self._revocations_unknown())
@@ -122,6 +124,7 @@ class Authenticator:
                         scope.cancel()
 
     async def admit(self, header: bytes) -> Credential:
+        self._demand.wanted.set()
         held = self._credentials.get(header)
         if held is None or not self._holds(held):
             held = await self._check(header)
@@ -230,7 +233,7 @@ class Authenticator:
                 self._lost = True
             self._polled.set()
             self._polled = asyncio.Event()
-            await asyncio.sleep(asked + _POLL_SECONDS - monotonic())
+            await self._demand.pause()
 
     async def _catch_up(self) -> None:
         stamp = await asyncio.to_thread(self._tokens.stamp)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from types import FrameType
 from typing import NamedTuple
 
 import anyio
@@ -17,6 +18,7 @@ import uvicorn
 from skillward.catalog.catalog import ANYONE, Caller, Catalog
 from skillward.catalog.search.finding import configured_model
 from skillward.catalog.view import View
+from skillward.demand import until_beat
 from skillward.errors import SkillwardError
 from skillward.limits import LIMITS
 from skillward.server.address import Address
@@ -134,6 +136,24 @@ async def _stdio(catalog: Catalog, name: str, ready: Ready | None, caller: Calle
 
 
 class _HttpServer(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._loop, self._stopping = asyncio.get_running_loop(), asyncio.Event()
+
+    def stop(self) -> None:
+        self.should_exit = True
+        self._stopping.set()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        self._loop.call_soon_threadsafe(self.stop)
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second to see whether it should stop. Only its `Date` header needs a tick."""
+        while not await self.on_tick(0):
+            with anyio.move_on_after(until_beat()):
+                await self._stopping.wait()
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.config.app.server.streams.close()  # type: ignore[union-attr]  # Listeners would wait out the time limit.
         await super().shutdown(sockets)
@@ -154,7 +174,7 @@ async def _http(endpoint: Endpoint, listener: socket.socket, service: Service, s
     )
     server = _HttpServer(config)
     # uvicorn takes the signals while it serves, and passes them on to this handler afterwards.
-    _on_signal(lambda: setattr(server, "should_exit", True), supervised=supervised)
+    _on_signal(server.stop, supervised=supervised)
     async with endpoint.running(), anyio.create_task_group() as group:
         group.start_soon(_announce, service.catalog, service.ready)
         await server.serve([listener])

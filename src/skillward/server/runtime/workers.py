@@ -26,13 +26,16 @@ _log = logging.getLogger(__name__)
 def supervise(work: Callable[[int], None], count: int, listener: socket.socket, *, grace: float) -> None:
     """Run `work(number)` in `count` forks until a signal. Call it with no thread running and no database open."""
     watched, lifeline = os.pipe()
+    woken, wake = os.pipe()
     workers: dict[int, BaseProcess] = {}
     due = dict.fromkeys(range(count), 0.0)
     stopping = False
 
     def stop(*_: object) -> None:
         nonlocal stopping
-        stopping = True
+        if not stopping:
+            stopping = True
+            os.write(wake, b".")
 
     def child(number: int) -> None:
         os.close(lifeline)
@@ -60,11 +63,13 @@ def supervise(work: Callable[[int], None], count: int, listener: socket.socket, 
                     worker = multiprocessing.get_context("fork").Process(target=child, args=(number,))
                     worker.start()
                     workers[number], due[number] = worker, time.monotonic() + _RESTART_SECONDS
-            wait([worker.sentinel for worker in workers.values()], timeout=0.1)
+            sentinels = [worker.sentinel for worker in workers.values()]
+            wait([woken, *sentinels], timeout=None if len(workers) == count else 0.1)
     finally:
+        stopping = True
         listener.close()
-        os.close(lifeline)
-        os.close(watched)
+        for descriptor in (lifeline, watched, woken, wake):
+            os.close(descriptor)
         deadline = time.monotonic() + grace
         for process in workers.values():
             process.join(max(0, deadline - time.monotonic()))

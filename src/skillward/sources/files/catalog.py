@@ -8,14 +8,15 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import aclosing, asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from functools import partial
 
 import anyio
 
-from skillward.catalog.catalog import Activation, Caller, Catalog
+from skillward.catalog.catalog import PROBE, Activation, Caller, Catalog
 from skillward.catalog.recent import Recent
 from skillward.catalog.view import Offer, View
+from skillward.demand import Demand
 from skillward.errors import SkillUnusable, UnknownSkill, UsageError
 from skillward.limits import KIB, LIMITS, Limits
 from skillward.skill import frontmatter
@@ -24,20 +25,21 @@ from skillward.skill.uri import SKILL_FILE, encode_path
 from skillward.sources.files.disk import ReadFailed
 from skillward.sources.files.dynamic import DynamicSkill
 from skillward.sources.files.placement import Namespace, Placement, make_offer
-from skillward.sources.files.scans import Poll, Published, Snapshot, Sources, matters
+from skillward.sources.files.scans import Poll, Published, Snapshot, Sources
 from skillward.sources.files.skill_files import FoundFile
 from skillward.sources.files.threads import in_thread
 from skillward.sources.files.tree import Tree
-from skillward.sources.files.watch import Watcher, watcher_for
+from skillward.sources.files.watch import Changed, Watcher
 
 _INLINE_BYTES = 256 * KIB  # A smaller file is read and hashed sooner than a thread would take it up.
 _RETRY_SECONDS = 30  # Between tries of a dynamic skill that failed.
-_GIT_FILES_SECONDS = 0.4  # Between looks at git's own files and at the ignore files above a folder.
+_QUIET_FACTOR = 4  # Without requests, a branch, archive or site is looked at this much less often.
+_FOLLOW_PATIENCE_SECONDS = 1  # How long a slow one may hold up the first request after that.
 _REREAD_SECONDS = 1  # The shortest pause before a folder that we failed to read is scanned again.
 _POLLING = Finding(
     rule="watch-limit",
     severity="warning",
-    message="the system allows no more watches, so edits are found by rescanning, which is slower",
+    message="the system allows no more watches, so edits are found by looking at files' times, which is slower",
     fix="raise fs.inotify.max_user_watches and fs.inotify.max_user_instances",
 )
 
@@ -77,6 +79,8 @@ class PublishedCatalog(Catalog):
         self._snapshot = Snapshot(Placement({}, {}, {}, {}, []), (), [], [])
         self._view: View | None = None
         self._watcher: Watcher | None = None
+        self._looking, self._looked_until = anyio.Lock(), 0.0
+        self._following, self._failed = Demand(), asyncio.Event()
         self._updating = anyio.Lock()
         self._change = anyio.Event()
         self._cache: Recent[str, bytes] = Recent(limits.body_cache_bytes)
@@ -86,13 +90,16 @@ class PublishedCatalog(Catalog):
         """The result of the last scan."""
         return self._snapshot
 
+    @property
+    def sources(self) -> Sources:
+        return self._sources
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         if self._watcher:  # An enclosing block keeps it current.
             yield
             return
-        watcher = self._watcher = watcher_for(self._sources.folders)
-        self._sources.observe = watcher.add
+        watcher = self._watcher = Watcher(self._sources)
         scanned_unwatched = self._view is not None or self._updating.locked()
         # Not a task group, which would wrap what the caller's block raises.
         scope = anyio.CancelScope()
@@ -103,6 +110,7 @@ class PublishedCatalog(Catalog):
             scope.cancel()
             self._watcher = None
             with anyio.CancelScope(shield=True):
+                await watcher.close()
                 await task
 
     async def refresh(self) -> None:
@@ -113,6 +121,8 @@ class PublishedCatalog(Catalog):
                 raise failure
 
     async def view(self, caller: Caller) -> View:
+        if self._watcher and self._view and time.monotonic() > self._looked_until and caller is not PROBE:
+            await self._look(self._watcher)
         return self._view or await self._first_view()
 
     async def changed(self) -> None:
@@ -169,20 +179,33 @@ class PublishedCatalog(Catalog):
         async with self._updating:
             return self._view or await self._update(None, fetch=True)
 
+    async def _look(self, watcher: Watcher) -> None:
+        """So that a request gets nothing older than our own cache hint, even where edits give no event."""
+        async with self._looking:
+            if time.monotonic() > self._looked_until:
+                await self._following.met(_FOLLOW_PATIENCE_SECONDS)
+                if not self._updating.locked():  # A long scan must not hold up requests.
+                    await watcher.look()
+                    with anyio.CancelScope(shield=True):  # What is taken would be lost with this request.
+                        await self._rescan(watcher.take())
+                self._looked_until = time.monotonic() + self.ttl_ms / 1000
+
     async def _keep_current(self, scope: anyio.CancelScope, watcher: Watcher, scanned_unwatched: bool) -> None:
-        with scope, closing(watcher):
+        with scope:
             async with self._updating:
                 if scanned_unwatched or not self._view:
                     await self._update(None, fetch=not self._view)
-            async with anyio.create_task_group() as group, aclosing(watcher.batches()) as batches:
+            async with anyio.create_task_group() as group:
                 group.start_soon(self._retry)
                 group.start_soon(self._follow)
                 group.start_soon(self._reread)
-                group.start_soon(self._follow_git_files)
-                async for changed in batches:
-                    if changed is None or any(map(matters, changed)):
-                        async with self._updating:
-                            await self._update(changed)
+                while True:
+                    await self._rescan(await watcher.changes())
+
+    async def _rescan(self, changed: Changed) -> None:
+        if changed is None or changed:
+            async with self._updating:
+                await self._update(changed)
 
     async def _retry(self) -> None:
         while True:
@@ -195,7 +218,11 @@ class PublishedCatalog(Catalog):
     async def _follow(self) -> None:
         """Follow each branch, archive and site, and try again whatever failed."""
         while True:
+            self._following.answered()
             await anyio.sleep(self._limits.follow_seconds)
+            self._following.resting = not self._following.wanted.is_set()
+            with anyio.move_on_after((_QUIET_FACTOR - 1) * self._limits.follow_seconds):
+                await self._following.wanted.wait()
             if (polls := await in_thread(self._sources.poll)) or self._snapshot.failures:
                 async with self._updating:
                     await self._update((), polls=polls)
@@ -204,19 +231,13 @@ class PublishedCatalog(Catalog):
         """Scan again what we failed to read, in at most a fifth of the time."""
         took = 0.0
         while True:
+            await self._failed.wait()
             await anyio.sleep(max(_REREAD_SECONDS, 4 * took))
             started = time.monotonic()
-            if any(isinstance(failure, ReadFailed) for failure in self._snapshot.failures):
+            if self._failed.is_set():
                 async with self._updating:
                     await self._update(())
             took = time.monotonic() - started
-
-    async def _follow_git_files(self) -> None:
-        while self._sources.folders:
-            await anyio.sleep(_GIT_FILES_SECONDS)
-            if changed := await anyio.to_thread.run_sync(self._sources.changed_git_files, abandon_on_cancel=True):
-                async with self._updating:
-                    await self._update(changed)
 
     async def _update(
         self, changed: Collection[str] | None, *, fetch: bool = False, polls: Sequence[Poll] = ()
@@ -224,6 +245,12 @@ class PublishedCatalog(Catalog):
         if fetch:
             await self._describe_all()
         self._snapshot = await in_thread(partial(self._sources.update, changed, fetch, polls=polls))
+        if any(isinstance(failure, ReadFailed) for failure in self._snapshot.failures):
+            self._failed.set()
+        else:
+            self._failed.clear()
+        if changed is None and self._watcher:
+            self._watcher.scanned()
         return self._publish()
 
     def _publish(self) -> View:
@@ -243,7 +270,7 @@ class PublishedCatalog(Catalog):
                 self.findings.append(
                     Finding(rule="unlisted-unknown", severity="warning", message=message, fix=fix, file=path)
                 )
-        if self._watcher and self._watcher.polling:
+        if self._watcher and self._watcher.refused:
             self.findings.append(_POLLING)
         for finding in self.findings:
             if self._report and finding not in known:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from skillward.limits import Limits
-from skillward.sources.files.disk import ABSENT, DENIED, TooLarge, kind_of, read_file, real_path, version_of
+from skillward.sources.files.disk import ABSENT, DENIED, TooLarge, kind_of, read_file, real_path, stamp_at, version_of
 from skillward.sources.files.ignore import IgnoreFile, Scope
 
 RULE_NAMES = (".git", ".gitignore")
@@ -41,6 +41,13 @@ class Checkout:
         """By the index and the folder in which git was asked."""
         self._versions: dict[str, int] = before._versions if before else {}
         """The files that we rely on and that lie outside the folders which a scan lists."""
+        self.ignore_files: dict[str, int] = before.ignore_files if before else {}
+        """The stamp that each `.gitignore` had before it was read."""
+
+    @property
+    def size(self) -> int:
+        """How many files `changed_files` looks at."""
+        return len(self._versions)
 
     def root_scope(self, root: str) -> Scope:
         """The rules that the enclosing repository has for `root`. There are none if it ignores `root` itself."""
@@ -54,7 +61,9 @@ class Checkout:
             index, excludes = self._repository(folder)
             scope = scope._replace(files=scope.files + excludes, repository=folder, index_file=index)
         if ".gitignore" in names:
-            scope = scope._replace(files=self._ignore_file(folder, f"{folder}/.gitignore") + scope.files)
+            if (folder, location := f"{folder}/.gitignore") not in self._rules:
+                self.ignore_files[location] = stamp_at(location)
+            scope = scope._replace(files=self._ignore_file(folder, location) + scope.files)
         return scope
 
     def is_tracked(self, scope: Scope, location: str) -> bool:

@@ -123,3 +123,11 @@ def version_of(location: str) -> int:
     if status is None:
         return ABSENT
     return status.st_ino + 1 if stat.S_ISDIR(status.st_mode) else stamp_of(status)
+
+
+def stamp_at(location: str) -> int:
+    """The stamp of a file, folder or symlink itself, or `ABSENT` for any error, which a scan then sorts."""
+    try:
+        return stamp_of(os.lstat(location or "/"))
+    except OSError:
+        return ABSENT

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from skillward.errors import ServerUnreachable
@@ -11,7 +10,7 @@ from skillward.limits import Limits
 from skillward.skill.findings import Finding
 from skillward.source import Source
 from skillward.sources.files.checkout import Checkout
-from skillward.sources.files.disk import ReadFailed, real_path
+from skillward.sources.files.disk import ReadFailed, real_path, stamp_at
 from skillward.sources.files.fetching import fetch_tree
 from skillward.sources.files.git_program import without_credentials
 from skillward.sources.files.placement import Placement, place
@@ -74,6 +73,8 @@ class Sources:
         self.folders = [source.path for source in self._sources if isinstance(source, _Folder)]
         self.observe: Callable[[str], None] = lambda folder: None
         """Told of each folder on disk before it is listed."""
+        self.listed: dict[str, int] = {}
+        """The stamp that each of them had then."""
         self._scans: list[Scan | None] = [None] * len(self._sources)
         self._failures: dict[int, ServerUnreachable] = {}
         self._placement = Placement({}, {}, {}, {}, [])
@@ -113,14 +114,14 @@ class Sources:
                     polls.append(Poll(number, before, after))
         return polls
 
-    def changed_git_files(self) -> set[str]:
-        """The changed ones among git's own files and the ignore files above the folders, which no watcher covers."""
-        changed: set[str] = set()
-        for number, scan in enumerate(self._scans):
-            if scan and isinstance(scan.tree, DiskTree) and number not in self._failures:
-                with suppress(ReadFailed):  # The next look makes up for it.
-                    changed |= scan.tree.checkout.changed_files()
-        return changed
+    def folder_scans(self) -> list[Scan]:
+        """The last scan of each folder that could be read."""
+        scans = (scan for number, scan in enumerate(self._scans) if number not in self._failures)
+        return [scan for scan in scans if scan and isinstance(scan.tree, DiskTree)]
+
+    def _before_listing(self, folder: str) -> None:
+        self.observe(folder)
+        self.listed[folder] = stamp_at(folder)
 
     def _record(self, number: int, outcome: Scan | ServerUnreachable) -> None:
         if isinstance(outcome, Scan):
@@ -162,7 +163,12 @@ class Sources:
         checkpoint: Callable[[], None],
     ) -> Scan:
         tree = DiskTree(
-            folder, shown=source, others=self.folders, changed=changed or (), observe=self.observe, limits=self._limits
+            folder,
+            shown=source,
+            others=self.folders,
+            changed=changed or (),
+            observe=self._before_listing,
+            limits=self._limits,
         )
         changes = None
         old = before.tree if before and isinstance(before.tree, DiskTree) and before.tree.root == tree.root else None
@@ -179,5 +185,5 @@ def _alters_rules(tree: DiskTree, location: str) -> bool:
 
 
 def matters(location: str) -> bool:
-    """Whether a watcher's report of a change here calls for a rescan. `changed_git_files` covers what git writes."""
+    """Whether an event here calls for a rescan. Sweeps cover what git writes."""
     return "/.git/" not in location

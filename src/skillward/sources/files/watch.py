@@ -1,148 +1,169 @@
-"""Tell which locations below some folders have changed.
+"""Tell which locations below some folders have changed: at once by the system's events, and else by sweeps."""
 
-On Linux the scan itself asks inotify to watch each folder just before it lists it, so no change falls between the
-two, and nothing ignored or outside the roots is watched. watchfiles would first walk the whole tree, through every
-symlink, while holding the interpreter's lock. Other systems watch a tree in one call, and there it serves well.
-"""
-
-import ctypes
-import errno
+import asyncio
 import os
-import struct
-import sys
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
+import time
+from collections import deque
+from collections.abc import Collection
+from contextlib import suppress
 
-import anyio
+from skillward.limits import LIMITS
+from skillward.sources.files.disk import ABSENT, ReadFailed, real_path, stamp_at
+from skillward.sources.files.events import Listener, open_events
+from skillward.sources.files.restless import Restless
+from skillward.sources.files.scans import Sources, matters
+from skillward.sources.files.sweep import Sweep, keep_sweeping, relied_on, run_now
+from skillward.sources.files.tree import DiskTree
 
-from skillward.sources.files.disk import ReadFailed, real_path
-
-Batches = AsyncGenerator[set[str] | None]
+Changed = set[str] | None
 """Changed locations. None means that anything may have changed."""
 
-_TICK_SECONDS = 0.4  # Between looks at whether a root was removed or replaced, and between rescans when polling.
-_SETTLE_SECONDS = 0.04  # An editor's save is several steps.
-_EVENT = struct.Struct("iIII")
-_CHANGES = 0x3CE  # IN_MODIFY, IN_ATTRIB, IN_CLOSE_WRITE, IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE, IN_DELETE
-_FOLDER_ITSELF = 0x3000000  # IN_ONLYDIR, IN_DONT_FOLLOW
-_OVERFLOW, _REMOVED = 0x4000, 0x8000
+_ANYTHING = "/"  # No location ends with a slash.
+
+
+class _Shared:
+    """What the watchers of one event loop have between them. It ends with the last of them."""
+
+    def __init__(self) -> None:
+        self.events, self.sweeps = open_events(), set[Sweep]()
+        self.tasks = [asyncio.create_task(self.events.run()), asyncio.create_task(keep_sweeping(self.sweeps))]
+
+
+_shared: dict[asyncio.AbstractEventLoop, _Shared] = {}
 
 
 class Watcher:
-    """Watches whole trees, through watchfiles."""
+    """Watches the folders that the scans of `sources` list. One task at a time may wait for its `changes`."""
 
-    polling = False
-    """The system refused to watch, so everything is rescanned over and over."""
-
-    def __init__(self, folders: Sequence[str]) -> None:
-        self._folders = folders
+    def __init__(self, sources: Sources) -> None:
+        self._sources, self._loop = sources, asyncio.get_running_loop()
+        self._restless, self._news = Restless(), asyncio.Event()
+        self._swept: deque[Changed] = deque()  # From the sweeps' threads.
+        self._differing: dict[str, int] = {}  # The last stamp of each file for which the scan has another, or none.
+        self._sweeps = self._around, self._inside = Sweep(self._sweep_around), Sweep(self._sweep_inside)
+        self._listener = Listener(self._on_events)
         self._roots = self._identify_roots()
+        self._shared = _shared[self._loop] = _shared.get(self._loop) or _Shared()
+        self._shared.sweeps.update(self._sweeps)
+        self._listen()
+        sources.observe = self._add
 
-    def add(self, folder: str) -> None:
-        """Called by a scan, from its thread, before it lists `folder`."""
+    @property
+    def refused(self) -> bool:
+        """Whether the system has refused to watch a folder, which leaves it to the sweeps."""
+        return self._listener.refused
 
-    def close(self) -> None:
-        """Stop watching."""
+    def watch_listed(self) -> None:
+        """Watch what scans listed before there was a watcher. A `look` finds what has changed since. Blocks."""
+        for folder in list(self._sources.listed):
+            self._add(folder)
 
-    async def batches(self) -> Batches:
-        import watchfiles
+    def scanned(self) -> None:
+        """After a whole scan, which has looked at all that a sweep would."""
+        skills = (skill for scan in self._sources.folder_scans() for skill in scan.by_folder.values())
+        self._inside.size = 1 + len(self._sources.listed) + sum(len(skill.files) for skill in skills)
+        self._inside.last = time.monotonic()
 
-        while True:
-            while not self._roots and not self._roots_replaced():
-                await anyio.sleep(_TICK_SECONDS)
-            events = watchfiles.awatch(
-                *self._roots,
-                watch_filter=None,
-                debounce=200,
-                rust_timeout=int(_TICK_SECONDS * 1000),
-                yield_on_timeout=True,
-                ignore_permission_denied=True,
-            )
-            started = False
-            try:
-                async with aclosing(events):
-                    async for batch in events:
-                        if self._roots_replaced():
-                            break
-                        if batch or not started:
-                            yield {path.replace(os.sep, "/") for _, path in batch} if started else None
-                        started = True
-            except OSError:  # A root is gone, or we have no descriptor to watch with.
-                await anyio.sleep(_TICK_SECONDS)
-            self._roots = self._identify_roots()
-            yield None
+    async def changes(self) -> Changed:
+        """Wait for some. Cancelling it loses none."""
+        while not (taken := self._restless.take(now := time.monotonic())):
+            self._news.clear()
+            due = self._restless.next_due()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(due and due - now):
+                    await self._news.wait()
+        return _as_changed(taken)
 
-    def _roots_replaced(self) -> bool:
+    async def look(self, *, whatever_the_size: bool = False) -> bool:
+        """Sweep now. Returns whether that was thorough, which in a large tree would hold up a request too long."""
+        sweeps = [each for each in self._sweeps if whatever_the_size or each.size <= LIMITS.swept_files_per_request]
+        return await run_now(sweeps) and len(sweeps) == len(self._sweeps)
+
+    def take(self) -> Changed:
+        """All that is known to have changed, even what keeps changing and would have to wait."""
+        self._collect()
+        return _as_changed(self._restless.take(time.monotonic(), everything=True))
+
+    async def close(self) -> None:
+        shared = self._shared
+        shared.sweeps.difference_update(self._sweeps)
+        shared.events.leave(self._listener)
+        if not shared.sweeps:
+            del _shared[self._loop]
+            for task in shared.tasks:
+                task.cancel()
+            ended = asyncio.gather(*shared.tasks, return_exceptions=True)
+            ended.add_done_callback(lambda _: shared.events.close())
+            await asyncio.shield(ended)
+
+    def _listen(self) -> None:
+        self._shared.events.listen(self._listener, {real for real, _ in self._roots.values()})
+
+    def _add(self, folder: str) -> None:
+        self._shared.events.add(self._listener, folder)
+
+    def _on_events(self, changed: Collection[str] | None) -> bool:
+        """A sweep still reports the folder of a new name: another may have come with it, and have given no event."""
+        return self._note(changed and [*filter(matters, changed)])
+
+    def _note(self, changed: Collection[str] | None) -> bool:
+        if changed is not None and not changed:
+            return False
+        was_waiting = self._restless.next_due() is not None
+        is_due = self._restless.note([_ANYTHING] if changed is None else changed, time.monotonic())
+        if is_due or not was_waiting:
+            self._news.set()
+        return is_due
+
+    def _collect(self) -> None:
+        while self._swept:
+            if (changed := self._swept.popleft()) is None and self._around in self._shared.sweeps:
+                self._listen()
+            self._note(changed)
+
+    def _found(self, changed: Changed) -> None:
+        if changed is None or changed:
+            self._swept.append(changed)
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._collect)
+
+    def _sweep_around(self) -> int:
+        """The roots themselves, git's own files and the ignore files above the roots, of which no event tells."""
         before, self._roots = self._roots, self._identify_roots()
-        return before != self._roots
+        if before != self._roots:
+            self._found(None)
+        checkouts = [scan.tree.checkout for scan in self._sources.folder_scans() if isinstance(scan.tree, DiskTree)]
+        self._found({location for checkout in checkouts for location in checkout.changed_files()})
+        return len(self._sources.folders) + sum(checkout.size for checkout in checkouts)
 
-    def _identify_roots(self) -> dict[str, int]:
+    def _sweep_inside(self) -> int:
+        listed, changed, differing = self._sources.listed, set(), {}
+        folders = list(listed.items())
+        for folder, then in folders:
+            if (stamp := stamp_at(folder)) != then or not stamp:
+                changed.add(folder)
+                listed[folder] = stamp
+            if stamp == ABSENT:
+                listed.pop(folder, None)
+        count = len(folders)
+        for scan in self._sources.folder_scans():
+            for location, then in relied_on(scan):
+                count += 1
+                if (stamp := stamp_at(location)) != then or not stamp:
+                    differing[location] = stamp
+                    if not stamp or stamp != self._differing.get(location):
+                        changed.add(location)
+        self._differing = differing
+        self._found(changed)
+        return count
+
+    def _identify_roots(self) -> dict[str, tuple[str, int]]:
         roots = {}
-        for folder in self._folders:
+        for folder in self._sources.folders:
             with suppress(OSError, ReadFailed):
-                roots[real_path(folder)] = os.stat(folder).st_ino
+                roots[folder] = real_path(folder), os.stat(folder).st_ino
         return roots
 
 
-class InotifyWatcher(Watcher):
-    """Watches the folders that scans list."""
-
-    def __init__(self, folders: Sequence[str]) -> None:
-        super().__init__(folders)
-        libc = ctypes.CDLL(None, use_errno=True)
-        self._add_watch = libc.inotify_add_watch
-        self._descriptor: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._watched: dict[int, str] = {}
-        self.polling = self._descriptor < 0
-
-    def add(self, folder: str) -> None:
-        if self._descriptor < 0:
-            return
-        number = self._add_watch(self._descriptor, os.fsencode(folder or "/"), _CHANGES | _FOLDER_ITSELF)
-        if number >= 0:
-            self._watched[number] = folder
-        elif ctypes.get_errno() in (errno.ENOSPC, errno.ENOMEM):
-            self.polling = True
-
-    def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
-        if descriptor >= 0:
-            os.close(descriptor)
-
-    async def batches(self) -> Batches:
-        while not self.polling:
-            with anyio.move_on_after(_TICK_SECONDS):
-                await anyio.wait_readable(self._descriptor)
-            await anyio.sleep(_SETTLE_SECONDS)
-            changed = self._drain()
-            if self._roots_replaced() or changed is None:
-                yield None
-            elif changed:
-                yield changed
-        self.close()
-        while True:
-            yield None
-            await anyio.sleep(_TICK_SECONDS)
-
-    def _drain(self) -> set[str] | None:
-        try:
-            events = os.read(self._descriptor, 1 << 20)
-        except BlockingIOError:
-            return set()
-        changed, lost, at = set(), False, 0
-        while at < len(events):
-            number, mask, _, length = _EVENT.unpack_from(events, at)
-            at += _EVENT.size + length
-            if mask & _OVERFLOW:
-                lost = True
-            elif mask & _REMOVED:
-                # A root that is removed and made again may get its old inode back.
-                lost |= self._watched.pop(number, None) in self._roots
-            elif length and (folder := self._watched.get(number)) is not None:
-                name = os.fsdecode(events[at - length : at].rstrip(b"\0"))
-                changed.add(f"{folder}/{name}")
-        return None if lost else changed
-
-
-def watcher_for(folders: Sequence[str]) -> Watcher:
-    return InotifyWatcher(folders) if sys.platform == "linux" else Watcher(folders)
+def _as_changed(taken: set[str]) -> Changed:
+    return None if _ANYTHING in taken else taken
