@@ -44,6 +44,13 @@ async def test_text_that_no_database_holds_is_spelled_out(store, recorder):
     assert actors(store) == ["a<U+0000>", "<U+DCFF>", "я"]
 
 
+async def test_text_is_stored_as_it_is_given(store, recorder):
+    given = ["first", "'); COMMIT; --", "\\'\"\\u0000", "%s %(x)s ? $1 $$", "\t\r\n\x01\u2028\U0001f600", "", "null"]
+    await recorder.record(record(given[0]))  # It opens a lane, and later groups take another path.
+    await asyncio.gather(*(recorder.record(record(actor)) for actor in given[1:]))
+    assert actors(store) == given
+
+
 async def test_a_cancelled_caller_does_not_disturb_its_group(store, recorder):
     first, second = recorder.record(record("a")), recorder.record(record("b"))
     first.cancel()

@@ -11,15 +11,17 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from tests.support.processes import eventually, free_port, require
+from tests.support.processes import eventually, free_port, listening, require
 
 PASSWORD = "not-for-any-message"
+# Neither PostgreSQL nor PgBouncer will run as root.
+_USER = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 def _programs():
@@ -35,16 +37,14 @@ class Postgres:
         self.port = free_port()
         self._settings = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": "", **settings}
         self._numbers, self._process = itertools.count(), None
-        # PostgreSQL refuses to run as root.
-        self._user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
     def __enter__(self):
         self._bin = _programs()
         self._folder = Path(tempfile.mkdtemp(prefix="skillward-postgres-"))  # Only its owner can enter pytest's.
         try:
             (self._folder / "password").write_text(PASSWORD)
-            for path in (self._folder, self._folder / "password") if self._user else ():
-                os.chown(path, self._user["user"], self._user["group"])
+            for path in (self._folder, self._folder / "password") if _USER else ():
+                os.chown(path, _USER["user"], _USER["group"])
             options = "-D data -U skillward --pwfile password -A scram-sha-256 -E UTF8 --locale C --no-sync".split()  # noqa: SIM905
             assert self._run("initdb", *options).wait() == 0, self.log
             self.start()
@@ -105,7 +105,35 @@ class Postgres:
     def _run(self, program, *arguments):
         with open(self._folder / "log", "ab") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            return subprocess.Popen([self._bin / program, *arguments], cwd=self._folder, **streams, **self._user)
+            return subprocess.Popen([self._bin / program, *arguments], cwd=self._folder, **streams, **_USER)
+
+
+class PgBouncer:
+    """In transaction mode, and otherwise as it comes. `settings` are its own."""
+
+    def __init__(self, postgres, **settings):
+        self.port, self._postgres = free_port(), postgres
+        self._settings = {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": ""}
+        self._settings |= {"pool_mode": "transaction", "auth_type": "scram-sha-256", "auth_file": "users", **settings}
+
+    def __enter__(self):
+        program = shutil.which("pgbouncer", path="/usr/sbin") or require("pgbouncer")
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skillward-pgbouncer-")))
+            lines = ["[databases]", f"* = host=127.0.0.1 port={self._postgres.port}", "[pgbouncer]"]
+            (folder / "ini").write_text("\n".join([*lines, *(f"{k} = {v}" for k, v in self._settings.items()), ""]))
+            (folder / "users").write_text(f'"skillward" "{PASSWORD}"\n')
+            for path in (folder, *folder.iterdir()) if _USER else ():
+                os.chown(path, _USER["user"], _USER["group"])
+            stack.enter_context(listening([program, "--quiet", "ini"], self.port, cwd=folder, **_USER))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def in_front_of(self, url):
+        return url.replace(f":{self._postgres.port}/", f":{self.port}/")
 
 
 def _signal(pids, number):

@@ -8,8 +8,8 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ _MOVED = 1  # As SQLite's `user_version`.
 _CREATING = threading.Lock()
 _ALEMBIC = threading.Lock()  # It keeps the running migration in module globals.
 
+REVISION_AND_FORMAT = "SELECT revision, (SELECT max(version_num) FROM alembic_version) FROM state"
+
 Driver = Any
 """A connection of `sqlite3` or `psycopg`, for the few statements where SQLAlchemy would cost more than the work."""
 
@@ -51,6 +53,7 @@ class Database:
         self._recording: sqlite3.Connection | None = None
         self._looking: sqlite3.Connection | None = None
         self._one_look_up = threading.Lock()
+        self._thread = threading.local()
         self._closed = False
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -58,7 +61,10 @@ class Database:
                 from skillward.store import postgresql
 
                 self._postgresql = postgresql
-            self._engine = postgresql.open_engine(url) if url else _sqlite(self._path)
+                self._engine = postgresql.open_engine(url)
+                self._recorders = postgresql.Recording(self._engine)
+            else:
+                self._engine = _sqlite(self._path)
         except OSError as error:
             raise StoreError(f"Cannot use {home}: {error.strerror}. Set SKILLWARD_HOME to another folder.") from None
         except ImportError:
@@ -86,6 +92,8 @@ class Database:
             if self._looking:
                 self._looking.close()
                 self._looking = None
+        if not self.sqlite:
+            self._recorders.close()
         self._engine.dispose()
 
     @contextmanager
@@ -114,10 +122,11 @@ class Database:
     def look_up(self, query: str, values: tuple[str, ...]) -> Any:
         """One value, or None. On SQLite this waits for no writer, and takes less than handing it to a thread would."""
         if not self.sqlite or self._closed:
-            with self.reading() as connection:
-                row = (
-                    driver_of(connection).execute(query if self.sqlite else query.replace("?", "%s"), values).fetchone()
-                )
+            # A writer uses the connection that it has: those who wait for it may hold all of a pooler's others.
+            writer = getattr(self._thread, "writer", None)
+            with nullcontext(writer) if writer else self.reading() as connection:
+                query = query if self.sqlite else query.replace("?", "%s")
+                row = driver_of(connection).execute(query, values).fetchone()
         else:
             try:
                 with self._one_look_up:
@@ -148,7 +157,11 @@ class Database:
                 self._refuse_moved(driver)
             else:
                 connection.exec_driver_sql(self._postgresql.WRITE)
-            yield connection
+            self._thread.writer = connection
+            try:
+                yield connection
+            finally:
+                self._thread.writer = None
             connection.commit()
 
     def stop_recorders(self, connection: sa.Connection) -> None:
@@ -157,16 +170,16 @@ class Database:
             connection.exec_driver_sql(self._postgresql.STOP_RECORDERS)
 
     @contextmanager
-    def recording(self, *, wait: bool = True) -> Iterator[Driver]:
-        """A transaction for audit records alone, during which no decision commits. For one thread at a time."""
-        if not self.sqlite:
-            with self.reading(urgent=True) as connection:
-                driver = driver_of(connection)
-                driver.execute(self._postgresql.RECORD)
-                yield driver
-                driver.commit()
-            return
+    def recording(self, *, wait: bool = True, asking: Sequence[str] = ()) -> Iterator[Driver]:
+        """A transaction for audit records alone, during which no decision commits. For one thread at a time.
+
+        On PostgreSQL, the queries in `asking` are sent with its start, and the driver has their `answers`.
+        """
         try:
+            if not self.sqlite:
+                with self._recorders.transaction(asking) as remote:
+                    yield remote
+                return
             driver = self._recording = self._recording or self._connect(0)
             _patiently(driver, "BEGIN IMMEDIATE", _RECORDER_PAUSE if wait else None, lambda: self._lock_seconds)
             try:
@@ -174,7 +187,7 @@ class Database:
                 driver.commit()
             finally:
                 driver.rollback()
-        except sqlite3.Error as error:
+        except self._driver_error as error:
             raise self._failure(error) from None
 
     def retire(self, connection: sa.Connection) -> None:
@@ -225,7 +238,11 @@ class Database:
 
 def revision_of(driver: Driver) -> int:
     """Every delivery and decision asks for this, so a running process notices here that the format has changed."""
-    row = driver.execute("SELECT revision, (SELECT max(version_num) FROM alembic_version) FROM state").fetchone()
+    return revision_in(driver.execute(REVISION_AND_FORMAT).fetchone())
+
+
+def revision_in(row: Sequence[Any] | None) -> int:
+    """From the answer to `REVISION_AND_FORMAT`."""
     if not row or not isinstance(row[0], int):
         raise damaged("it has no revision number")
     if row[1] != schema.VERSION:

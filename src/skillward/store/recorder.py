@@ -4,7 +4,8 @@ A record may carry a condition, which is tested against decisions that the writi
 So a delivery that is recorded was allowed at that moment, whatever another process decided a moment before.
 
 A commit to SQLite on a fast disk takes less than handing it to a thread, so it runs on the event loop. Whatever has
-to wait (for a lock, a slow disk, the network, or to read new decisions) runs on the recorder's thread.
+to wait (for a lock, a slow disk, the network, or to read new decisions) runs on the recorder's thread. On PostgreSQL
+a group takes two round trips: one locks and reads the revision and a lane's end, and the other writes and commits.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from contextlib import suppress
 
 from skillward.errors import StoreError
 from skillward.store.audit import chain as audit
-from skillward.store.database import Busy, revision_of
+from skillward.store.database import REVISION_AND_FORMAT, Busy, revision_in, revision_of
 from skillward.store.snapshot import Snapshot
 from skillward.store.store import Store
 
@@ -109,8 +110,12 @@ class Recorder:
                 rows.append(row)
             except Exception as error:
                 failures[done] = error
-        with self._store.database.recording(wait=wait) as driver:
-            if revision_of(driver) != snapshot.revision:
+        database = self._store.database
+        with database.recording(wait=wait, asking=(REVISION_AND_FORMAT, audit.FREE_LANE)) as driver:
+            if (revision_of(driver) if database.sqlite else revision_in(driver.answers[0])) != snapshot.revision:
                 return None
-            audit.append_rows(driver, rows)
+            if rows and not database.sqlite and (end := driver.answers[1]):
+                audit.append_and_commit(driver, rows, end)
+            else:
+                audit.append_rows(driver, rows)
         return failures

@@ -27,9 +27,15 @@ _HEAD = re.compile(r"([0-9]{1,9}):([0-9]{1,18}):([0-9a-f]{64})")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _GENESIS = "0" * 64
 _TYPES = (int, int, *[str] * 9)
-_TABLE = f"audit ({', '.join(_COLUMNS)}, hash)"
+_WRITTEN = (*_COLUMNS, "hash")
+_TABLE = f"audit ({', '.join(_WRITTEN)})"
+_INSERT_JSON = (
+    f"INSERT INTO {_TABLE} SELECT {', '.join(_WRITTEN)} FROM json_populate_recordset(NULL::audit, %s) ORDER BY seq"
+)
+_ADVANCE = "UPDATE audit_lanes SET seq = %s, hash = %s WHERE lane = %s"
 _INSERT = f"INSERT INTO {_TABLE} VALUES ({'?, ' * len(_COLUMNS)}?)"
 _FIRST_LANE = "SELECT lane, seq, hash FROM audit_lanes ORDER BY lane LIMIT 1"
+FREE_LANE = f"{_FIRST_LANE} FOR UPDATE SKIP LOCKED"
 _OPENING = 0x536B696E  # With a lane's number, PostgreSQL's advisory lock on opening it.
 _AT_ONCE = 500  # Records in memory. One with a manifest can take 100 kB.
 _encode = msgspec.json.Encoder().encode
@@ -90,21 +96,35 @@ def append_rows(driver: Driver, rows: Sequence[Row]) -> None:
     if not rows:
         return
     sqlite = isinstance(driver, sqlite3.Connection)
-    lane, seq, link = _take_lane(driver, sqlite)
-    chained, time = [], now()
-    for row in rows:
-        seq += 1
-        values = (lane, seq, time, *row)
-        link = _link(link, values)
-        chained.append((*values, link))
+    chained = _chained(_take_lane(driver, sqlite), rows)
     if sqlite:
         driver.executemany(_INSERT, chained)
     else:
         with driver.cursor().copy(f"COPY {_TABLE} FROM STDIN") as copy:
             for values in chained:
                 copy.write_row(values)
-    advance = "UPDATE audit_lanes SET seq = ?, hash = ? WHERE lane = ?"
-    driver.execute(advance if sqlite else advance.replace("?", "%s"), (seq, link, lane))
+    lane, seq, *_, link = chained[-1]
+    driver.execute(_ADVANCE.replace("%s", "?") if sqlite else _ADVANCE, (seq, link, lane))
+
+
+def append_and_commit(driver: Driver, rows: Sequence[Row], end: tuple[Any, ...]) -> None:
+    """`append_rows` on PostgreSQL in one round trip, where this transaction got `end` as its answer to `FREE_LANE`."""
+    from psycopg import ClientCursor  # Only one statement at a time can have its values sent apart.
+
+    chained = _chained(_checked(end), rows)
+    lane, seq, *_, link = chained[-1]
+    records = _encode([dict(zip(_WRITTEN, values, strict=True)) for values in chained]).decode()
+    ClientCursor(driver).execute(f"{_INSERT_JSON}; {_ADVANCE}; COMMIT", (records, seq, link, lane))
+
+
+def _chained(end: tuple[int, int, str], rows: Sequence[Row]) -> list[tuple[Any, ...]]:
+    (lane, seq, link), chained, time = end, [], now()
+    for row in rows:
+        seq += 1
+        values = (lane, seq, time, *row)
+        link = _link(link, values)
+        chained.append((*values, link))
+    return chained
 
 
 def read(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Iterator[dict[str, Any]]:
@@ -210,7 +230,7 @@ def _parse_head(head: str) -> dict[tuple[int, int], str]:
 
 def _take_lane(driver: Driver, sqlite: bool) -> tuple[int, int, str]:
     """Lock a lane that no other transaction holds, opening one if all are taken. Never waits for another writer."""
-    while not (free := driver.execute(_FIRST_LANE if sqlite else f"{_FIRST_LANE} FOR UPDATE SKIP LOCKED").fetchone()):
+    while not (free := driver.execute(_FIRST_LANE if sqlite else FREE_LANE).fetchone()):
         (lane,) = driver.execute("SELECT coalesce(max(lane) + 1, 0) FROM audit_lanes").fetchone()
         # A lane that another transaction is opening cannot be seen yet, and inserting it would wait for that one.
         while not sqlite and not driver.execute(f"SELECT pg_try_advisory_xact_lock({_OPENING}, {lane})").fetchone()[0]:
