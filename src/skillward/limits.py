@@ -90,6 +90,8 @@ class Limits:
 
     # Reviewing
     diff_lines: int = 20_000  # A longer changed stretch is shown whole, old and then new.
+    notes_of_a_kind: int = 10  # In one file, at one level. The rest are counted, since they would bury other notes.
+    file_findings: int = 2_000  # Places to note in one file. Past that, a high note says that the rest is unexamined.
     console_lines: int = 500_000  # Of one file: 16 MiB of prose. `show` prints any number.
     rendered_bytes: int = 256 * KIB  # About a second of Markdown. A longer file is shown as source.
     console_selection: int = 500  # Skills in one decision: ten pages of the queue.

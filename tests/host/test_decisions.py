@@ -102,7 +102,7 @@ async def test_a_change_is_shown_against_the_bytes_that_were_inspected(host, ser
     review = await host.inspect(ID)
     [hunk] = review.files[1].hunks
     assert [line.mark + line.text for line in hunk][:2] == ["-Thirty days.", "+Ninety days."]
-    assert [(note.kind, note.path, note.line) for note in review.notes] == [("url", PATH, 2)]
+    assert [(note.kind, note.path, note.line) for note in review.notes] == [("links", "", None)]
 
 
 async def test_without_approved_bytes_the_whole_new_file_is_shown(host, server):

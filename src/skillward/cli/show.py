@@ -16,6 +16,7 @@ from skillward.skill.uri import SKILL_FILE
 from skillward.trust.records import Approver, Denial
 
 _MARK_COLOURS = {"+": "green", "-": "red", " ": None}
+_LEVEL_COLOURS = {"high": "red", "low": "yellow"}
 
 
 @click.command()
@@ -91,7 +92,8 @@ def print_review(host: BaseHost, review: Review) -> None:
         _print_change(file)
     _heading("Review notes")
     for note in review.notes:
-        say(f"  {note.path}{f':{note.line}' if note.line else ''}: {note.message}", fg="yellow")
+        level = f"{note.level}, accepted" if note.accepted else note.level
+        say(f"  [{level}] {note.place}: {note.message}", fg=None if note.accepted else _LEVEL_COLOURS[note.level])
     say(
         f"  {'' if review.notes else 'None. '}Matching digests show that a server is consistent, not that it is honest."
     )

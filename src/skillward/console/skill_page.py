@@ -25,7 +25,6 @@ from skillward.skill.uri import SKILL_FILE
 
 _MOST_LOADERS = 50
 _NO_LINES: list[Any] = [None]  # A change without lines still takes a row, for its heading.
-_ROUTINE_NOTES = {"script": 1, "binary": 2, "url": 3}  # These come last, so that they bury no rarer kind.
 # Never SVG, which is a document that can hold script and text. It is shown as source.
 _IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
@@ -87,7 +86,6 @@ def _contents(request: PageRequest, review: Review) -> dict[str, Any]:
     changes = sum(each.change != "same" for each in review.files) + sum(t.change != "same" for t in review.tools)
     values: dict[str, Any] = {"notes": notes, "changes": changes, "file": None, "tree": list(_tree(review))}
     values["paths"] = {each.path for each in review.files}
-    values["ranked_notes"] = sorted(review.notes, key=lambda note: _ROUTINE_NOTES.get(note.kind, 0))
     if not review.files:
         return {**values, "view": None}
     if changes and "file" not in request.query:

@@ -16,13 +16,15 @@ from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.review import diff
 from skillward.review.changes import FileReview, ToolReview
-from skillward.review.notes import Note, notes
+from skillward.review.notes import Note, skill_notes
 from skillward.skill.paths import find_file
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust import grants, tools
 from skillward.trust.records import Approval, Grant, Toolset
 from skillward.trust.verify import Verified, verify
 from skillward.trust.versions import examined
+
+_TOOL = "/tool "
 
 
 @dataclass(frozen=True)
@@ -57,23 +59,18 @@ class Review:
 
     @cached_property
     def notes(self) -> list[Note]:
-        """For a changed skill, on what is new."""
-        changed = any(file.change != "same" for file in self.files)
-        found = [
-            note
-            for file in self.files
-            if file.data is not None and (file.change != "same" or not changed)
-            for note in notes(file.path, file.data, file.approved)
+        """On the files and the bound tools. Those that the last approved version had too are marked as accepted."""
+        files = {file.path: file.data for file in self.files if file.data is not None}
+        before = {file.path: file.data if file.change == "same" else file.approved for file in self.files}
+        for tool in self.tools:
+            # No file has such a path, so a skill cannot put a tool's definition out of the rules' sight.
+            files[place := f"{_TOOL}{tool.name}"] = diff.tool_text(tool.definition).encode(errors="replace")
+            before[place] = diff.tool_text(tool.approved).encode(errors="replace")
+        approved = {path: data for path, data in before.items() if data is not None} if self.previous else None
+        return [
+            note._replace(path=note.path[1:], line=None) if note.path.startswith(_TOOL) else note
+            for note in skill_notes(files, approved)
         ]
-        # YAML and JSON escapes can spell a hidden character with visible ones.
-        parsed = {f"tool {tool.name}": tool.definition for tool in self.tools}
-        parsed["frontmatter"] = self.skill.entry.frontmatter if self.files else None
-        for place, value in parsed.items():
-            text = diff.tool_text(value).encode()
-            found += [
-                n._replace(line=None) for n in notes(place, text) if n.kind in ("hidden-character", "bidirectional")
-            ]
-        return found
 
 
 class Inspector:

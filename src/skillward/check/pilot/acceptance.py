@@ -201,6 +201,6 @@ def _summary(review: Review) -> SkillReport:
         for each in review.files
         if (file := listed.get(each.path))
     ]
-    notes = [*filter(None, [skill.reason]), *(f"{note.path}:{note.line or 1}: {note.message}" for note in review.notes)]
+    notes = [*filter(None, [skill.reason]), *(f"{note.place}: {note.message}" for note in review.notes)]
     notes += [f"same name as {other}" for other in review.collisions]
     return SkillReport(skill.uri, skill.name, skill.description, skill.fingerprint, checks, [*review.asked], notes)

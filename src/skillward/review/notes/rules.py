@@ -1,0 +1,147 @@
+"""Loads the rulebook. The opening comment of `rulebook/terms.toml` gives the notation.
+
+Every pattern is cut into pieces that have no gaps. One pass of RE2 over a statement tells which pieces it has, and only
+a pattern with all of its pieces there gets a closer look. RE2 never backtracks, so no rule can take more than linear
+time.
+"""
+
+import re
+import tomllib
+from collections.abc import Iterator, Set
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import re2
+
+from skillward.review.notes.note import Level
+
+Span = tuple[int, int]
+
+_GAP = 80  # Characters that a bare `~` may skip.
+_TERM = re.compile(r"<([a-z_]+)>")
+# An escape, a class and a count keep their braces. Any other brace is the edge of a word.
+_BRACE = re.compile(r"\\.|\[(?:\\.|[^]\\])*\]|\{[\d,]+\}|[{}]")
+_EDGES = {"{": r"(?:\b(?:", "}": r")\b)"}
+
+
+class Chain(NamedTuple):
+    """Pieces in order, each within its gap of the one before."""
+
+    pieces: tuple[int, ...]
+    gaps: tuple[int, ...]
+
+
+class Part(NamedTuple):
+    """Chains that one statement must have, in any order."""
+
+    chains: tuple[Chain, ...]
+    pieces: frozenset[int]
+
+
+class Rule(NamedTuple):
+    name: str
+    kind: str
+    level: Level
+    message: str
+    ignore: str | None
+    soften: str | None
+
+
+class Pattern(NamedTuple):
+    order: int
+    """Of its rule in the rulebook. Of two rules of a kind that match a statement, the first gives the note."""
+    rule: Rule
+    earlier: Part | None
+    """What this statement, or one shortly before it, must have too."""
+    part: Part
+
+
+def rule_data() -> dict[str, Any]:
+    """The rulebook's files as one. A rule's kind is the name of its file."""
+    data: dict[str, Any] = {"sources": {}, "terms": {}, "rules": {}}
+    for file in sorted((Path(__file__).parent / "rulebook").glob("*.toml")):
+        for table, entries in tomllib.loads(file.read_text(encoding="utf-8")).items():
+            if table == "rules":
+                entries = {name: {**rule, "kind": file.stem} for name, rule in entries.items()}
+            data[table] |= entries
+    return data
+
+
+class Rules:
+    def __init__(self, data: dict[str, Any]) -> None:
+        # A name that holds a value from a source is replaced by that source's mark, a byte that no statement has.
+        marks = {name: number for number, name in enumerate(data["sources"], 1)}
+        self._terms: dict[str, str] = data["terms"] | {name: rf"\x{mark:02x}" for name, mark in marks.items()}
+        self._options = re2.Options()
+        self._options.encoding, self._options.never_capture = re2.Options.Encoding.LATIN1, True
+        self._options.max_mem = 64 << 20  # A ceiling for the states that RE2 caches as it meets them.
+        self._numbers: dict[str, int] = {}
+        self._compiled: dict[str, Any] = {}
+        self.sources = {self._piece(text): marks[name] for name, text in data["sources"].items()}
+        self.patterns: dict[int, list[Pattern]] = {}
+        """By the last piece of each."""
+        for order, (name, each) in enumerate(data["rules"].items()):
+            rule = Rule(name, each["kind"], each["level"], each["message"], each.get("ignore"), each.get("soften"))
+            for line in each["patterns"].strip().splitlines():
+                *earlier, part = map(self._part, line.strip().split(" ~~ "))
+                pattern = Pattern(order, rule, earlier[0] if earlier else None, part)
+                self.patterns.setdefault(part.chains[-1].pieces[-1], []).append(pattern)
+        self._pieces = list(self._numbers)
+        self._all = re2.Set.SearchSet(self._options)
+        for piece in self._pieces:
+            self._all.Add(self._expanded(piece).encode())
+        self._all.Compile()
+
+    def pieces_in(self, text: bytes) -> Set[int]:
+        return frozenset(self._all.Match(text) or ())
+
+    def regex(self, notation: str) -> Any:
+        if notation not in self._compiled:
+            self._compiled[notation] = re2.compile(self._expanded(notation).encode(), self._options)
+        return self._compiled[notation]
+
+    def find(self, part: Part, text: bytes) -> int | None:
+        """Where `part` starts in `text`, if it is there."""
+        starts = []
+        for chain in part.chains:
+            reached = list(self._spans(chain.pieces[0], text))
+            for piece, gap in zip(chain.pieces[1:], chain.gaps, strict=True):
+                reached = list(self._extended(reached, piece, gap, text))
+            if not reached:
+                return None
+            starts.append(reached[0][0])
+        return min(starts)
+
+    def _spans(self, piece: int, text: bytes) -> Iterator[Span]:
+        return (match.span() for match in self.regex(self._pieces[piece]).finditer(text))
+
+    def _extended(self, reached: list[Span], piece: int, gap: int, text: bytes) -> Iterator[Span]:
+        search, following = self.regex(self._pieces[piece]).search, (-1, -1)
+        for start, end in reached:
+            if following[0] < end:
+                if not (match := search(text, end)):
+                    return
+                following = match.span()
+            if following[0] - end <= gap:
+                yield start, following[1]
+
+    def _part(self, notation: str) -> Part:
+        chains = []
+        for chain in notation.split(" & "):
+            cut = re.split(r" ~(\d*) ", chain)
+            chains.append(Chain(tuple(map(self._piece, cut[::2])), tuple(int(gap or _GAP) for gap in cut[1::2])))
+        return Part(tuple(chains), frozenset(piece for chain in chains for piece in chain.pieces))
+
+    def _piece(self, notation: str) -> int:
+        return self._numbers.setdefault(notation, len(self._numbers))
+
+    def _expanded(self, notation: str) -> str:
+        choices = "|".join(line.strip() for line in notation.strip().splitlines())
+        choices = _BRACE.sub(lambda found: _EDGES.get(found[0], found[0]), choices)
+        return _TERM.sub(lambda term: f"(?:{self._expanded(self._terms[term[1]])})", choices)
+
+
+@cache
+def rules() -> Rules:
+    return Rules(rule_data())
