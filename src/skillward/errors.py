@@ -81,6 +81,12 @@ class ServerFault(SkillwardError):
     rule: Rule = "server-fault"
 
 
+class ScannerFailed(SkillwardError):
+    """An outside scanner gave no result, which is never a clean one."""
+
+    rule: Rule = "scanner-failed"
+
+
 class StoreError(SkillwardError):
     """The operator has to fix the database or the home folder."""
 

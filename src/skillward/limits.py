@@ -104,6 +104,10 @@ class Limits:
     signature_bytes: int = 4 * MIB  # The most files that a skill can have, each with the longest path.
     signature_certificates: int = 8  # In one signature. Real chains have three.
     roots_bytes: int = 1 * MIB  # One file of trusted roots. A browser's whole list takes a quarter of this.
+    scanner_seconds: float = 300  # For one skill, by default. A scanner that asks a model takes a minute or two.
+    scanner_output_bytes: int = 16 * MIB  # Stdout and stderr together. Some logs describe thousands of rules.
+    scanner_notes: int = 200  # From one scan, high ones first. The rest are counted.
+    scanner_message_chars: int = 500  # A paragraph.
 
     # The database
     database_lock_seconds: float = 60  # Another process may be recording a listing of 100,000 skills.

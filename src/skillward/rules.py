@@ -36,6 +36,6 @@ Rule = Literal[
     "lockfile", "not-installable", "local-edit", "symlink", "path-collision", "path-not-portable", "json-syntax",
     "document-too-large", "document-too-deep",
     # Running Skillward.
-    "chain-broken", "moved-away", "newer-format", "cannot-listen", "search-model", "pilot-step",
+    "chain-broken", "moved-away", "newer-format", "cannot-listen", "search-model", "pilot-step", "scanner-failed",
 ]
 # fmt: on

@@ -11,9 +11,10 @@ from contextlib import contextmanager, suppress
 from urllib.parse import unquote
 
 from skillward.limits import LIMITS, Limits
+from skillward.programs import watchdog
 from skillward.source import Source
 from skillward.sources.files.disk import Kind
-from skillward.sources.files.git_program import Git, GitFailed, watchdog, without_credentials
+from skillward.sources.files.git_program import Git, GitFailed, without_credentials
 from skillward.sources.files.spooled import Blob, Spool, SpooledTree
 from skillward.sources.files.tree import Tree
 

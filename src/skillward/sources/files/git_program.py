@@ -2,20 +2,18 @@
 
 import os
 import re
-import signal
 import subprocess
-import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from subprocess import DEVNULL, PIPE
+from contextlib import contextmanager
+from subprocess import DEVNULL
 from typing import IO
 from urllib.parse import unquote
 
 from skillward.errors import ServerUnreachable
 from skillward.limits import Limits
+from skillward.programs import TooMuchOutput, end_group, wait_within
 from skillward.sources.files.disk import ReadFailed
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
@@ -27,8 +25,6 @@ _ENVIRONMENT = {
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
 }
-# This script acts when its input closes, which happens however our process ends.
-_WATCHDOG = 'while read -r line; do git=$line; done; [ -z "$git" ] || kill -s KILL -- "-$git"; rm -rf -- "$1"'
 # Set inside a git hook, where they would point our commands at the hook's repository.
 _INHERITED = re.compile(r"GIT_(?:DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|QUARANTINE_PATH)")
 
@@ -62,22 +58,6 @@ def ask_git(folder: str, limits: Limits, *arguments: str) -> str:
         raise ReadFailed(f"git has to say which files belong to them, but {error.cause}", error.stderr) from None
     except OSError as error:
         raise ReadFailed.because_of(error) from None
-
-
-@contextmanager
-def watchdog(folder: str) -> Iterator[Callable[[int | None], object]]:
-    """Should this process be killed, end the git that was last reported as running, and remove `folder`."""
-    if sys.platform == "win32":
-        yield lambda group: None
-        return
-    command = ["/bin/sh", "-c", _WATCHDOG, "sh", folder]
-    with subprocess.Popen(command, 0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True) as process:
-        pipe = process.stdin
-        assert pipe
-        try:
-            yield lambda group: pipe.write(f"{group or ''}\n".encode())
-        finally:
-            process.kill()
 
 
 @contextmanager
@@ -131,24 +111,14 @@ class Git:
                 raise GitFailed(f"the git program did not start ({error.strerror}){advice}") from None
             try:
                 self._running(process.pid)
-                # `wait` with a timeout sleeps between polls, whereas a thread is joined the moment that git ends.
-                waiter = threading.Thread(target=process.wait, daemon=True)
-                waiter.start()
-                while True:
-                    has_ended = not waiter.is_alive()
-                    if sum(os.fstat(file.fileno()).st_size for file in (into, errors)) > limit:
-                        raise GitFailed(f"git wrote over {limit:,} bytes")
-                    if has_ended:
-                        break
-                    self._checkpoint()
-                    if time.monotonic() > self._deadline:
-                        raise GitFailed(f"git took over {self.limits.git_seconds:g} s")
-                    waiter.join(0.05)
+                wait_within(process, (into, errors), limit, self._deadline, self._checkpoint)
+            except TooMuchOutput:
+                raise GitFailed(f"git wrote over {limit:,} bytes") from None
+            except TimeoutError:
+                raise GitFailed(f"git took over {self.limits.git_seconds:g} s") from None
             finally:
                 if process.poll() is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
-                    process.wait()
+                    end_group(process)
                 self._running(None)
             if process.returncode:
                 errors.seek(0)
