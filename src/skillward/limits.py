@@ -84,7 +84,8 @@ class Limits:
     # What people hand us
     document_bytes: int = 256 * MIB  # A saved listing or lockfile of 100,000 skills.
     rules_bytes: int = 4 * MIB  # Access rules that name 100,000 callers.
-    mcp_json_bytes: int = 256 * KIB  # About a thousand servers.
+    mcp_json_bytes: int = 64 * MIB  # Claude Code keeps each project's history in the same file as its servers.
+    mcp_json5_bytes: int = 256 * KIB  # Such a file with comments, which is slow to parse. About a thousand servers.
     card_bytes: int = 1 * MIB  # An Agent Card has a few kilobytes, and a prompt of this size fills any context.
     reason_chars: int = 2_000  # A reason is a sentence or two, and stays in the audit for good.
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import sys
 
@@ -11,6 +12,9 @@ from skillward.errors import UsageError
 from skillward.skill.rules import is_name
 from skillward.source import Source
 from skillward.sources.parsing import check_source
+from tests.support.misbehaving import Misbehaving
+from tests.support.processes import skillward
+from tests.support.terminal import at_terminal
 
 URL = "https://docs.example.com/mcp"
 GOOD = {"url": URL}
@@ -70,14 +74,128 @@ def test_references_to_variables_are_kept_as_names(form, read, monkeypatch):
 
 
 def test_values_that_cannot_be_stored_name_the_variables_to_set(read):
-    env = {"REGION": "moon-1", "PORT": 80, "API_KEY": "${OTHER}", "DB": "postgres://me:${input:password}@db"}
+    env = {"API_KEY": "${OTHER}", "DB": "postgres://me:${input:password}@db"}
     headers = {"Authorization": "Bearer ${input:token}", "X-Region": "moon-1"}
     sources, sentences = read({"a": {"command": "sh", "env": env}, "b": {"url": URL, "headers": headers}})
     assert sources["a"].env == tuple(env)
     assert (sources["b"].token_env, sources["b"].header_env) == ("MCP_B_TOKEN", {"X-Region": "MCP_B_X_REGION"})
-    assert "Set REGION, PORT, API_KEY, DB " in sentences[0]
+    assert "Set API_KEY, DB " in sentences[0]
     assert "Set MCP_B_TOKEN to its bearer token" in sentences[1]
     assert "moon-1" not in f"{sources}{sentences}"
+
+
+def test_plain_values_are_stored(read, tmp_path):
+    env = {"REGION": "eu", "PORT": 80, "USE_AUTH": False, "LEVEL": "${NO_SUCH_LEVEL:-info}", "zone": "eu-west-1"}
+    env |= {"API_URL": "https://api.example.com/v2", "DATA": "${workspaceFolder}/new.db", "CREDENTIALS": str(tmp_path)}
+    sources, [sentence] = read({"a": {"command": "sh", "env": env}})
+    filled = {"PORT": "80", "USE_AUTH": "false", "LEVEL": "info", "DATA": f"{tmp_path}/new.db"}
+    assert (sources["a"].settings, sources["a"].env) == (env | filled, ())
+    assert ", ".join(env) in sentence
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *((name, "hunter") for name in ("GITHUB_TOKEN", "PGPASSWORD", "OPENAI_KEY", "DB_PASS", "GH_PAT", "SENTRY_DSN")),
+        ("API_KEY", "${API_KEY:-hunter}"),
+        ("PIN", 1234),
+        ("DB", "postgres://me:hunter@db"),
+        ("DB", "me:hunter@tcp(db)/shop"),
+        ("DB", "Server=db;Pwd=hunter"),
+        ("HEADERS", '{"Authorization": "Bearer hunter"}'),
+        ("ENDPOINT", "https://example.com/?k=hunter"),
+        ("ENDPOINT", "https://example.com/T01/a1B2c3D4e5"),
+        ("ACCOUNT", "0f8fad5b-d9cb-469f-a165-70867728950e"),
+        ("ACCOUNT", "qzXvHkRwPbNmTgLsYdFj"),
+        ("ACCOUNT", "$OTHER"),
+        ("ACCOUNT", "${INNOCENT}"),
+        ("ACCOUNT", "two\nlines"),
+    ],
+)
+def test_a_value_that_may_be_a_secret_is_kept_by_name_only(name, value, read, monkeypatch):
+    monkeypatch.setenv("INNOCENT", "hunter")
+    sources, [sentence] = read({"a": {"command": "sh", "env": {name: value, "REGION": "eu"}}})
+    assert (sources["a"].env, sources["a"].settings) == ((name,), {"REGION": "eu"})
+    assert f"Set {name} wherever" in sentence
+    assert "hunter" not in sentence
+
+
+def test_the_projects_of_a_large_claude_code_file(tmp_path):
+    shop, blog, local = tmp_path / "shop", tmp_path / "blog", {"command": "sh"}
+    for folder in (shop, blog):
+        folder.mkdir()
+    projects = {
+        str(shop): {"mcpServers": {"docs": GOOD, "wiki": GOOD, "db": local}, "history": ["x" * 1_000_000]},
+        str(blog): {"mcpServers": {"wiki": GOOD, "db": local, "off": GOOD}, "disabledMcpServers": ["off"]},
+        str(tmp_path / "gone"): {"mcpServers": {"old": local}},
+        "/none": {"mcpServers": None},
+    }
+    (file := tmp_path / ".claude.json").write_text(json.dumps({"projects": projects}))
+    assert list(read_servers(file)[0]) == ["docs", "wiki", "db", "db-blog"]
+    file.write_text(json.dumps({"projects": projects, "mcpServers": {"docs": {"url": URL + "/all"}}}))
+    sources, sentences = read_servers(file)
+    assert {label: source.cwd or source.location for label, source in sources.items()} == {
+        "docs": URL + "/all",
+        "docs-shop": URL,
+        "wiki": URL,
+        "db": str(shop),
+        "db-blog": str(blog),
+    }
+    assert sentences[-2:] == [
+        "'off' of the project 'blog' was left out: It is disabled.",
+        "'old' of the project 'gone' was left out: The place where it runs is not a folder here.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("entry", "fields"),
+    [
+        (
+            {"oauth": {"clientId": "ours", "callbackPort": 8080, "scopes": "a b"}},
+            {"client_id": "ours", "callback_port": 8080, "scopes": ("a", "b")},
+        ),
+        (
+            {"oauth": {"clientId": "ours", "clientSecret": SECRET, "scopes": ["a"]}},
+            {"client_id": "ours", "client_secret_env": "MCP_A_CLIENT_SECRET", "scopes": ("a",)},
+        ),
+        (
+            {"auth": {"CLIENT_ID": "ours", "CLIENT_SECRET": "${env:OURS}"}},
+            {"client_id": "ours", "client_secret_env": "OURS"},
+        ),
+        (
+            {"oauth": {"authServerMetadataUrl": "https://id.example/.well-known/oauth-authorization-server/acme"}},
+            {"issuer": "https://id.example/acme"},
+        ),
+        ({"oauth": {"authServerMetadataUrl": "https://id.example/metadata.json"}}, {}),
+        ({"oauth": {"enabled": False, "clientId": "ours"}}, {"oauth": False}),
+    ],
+)
+def test_an_oauth_client_is_kept_without_its_secret(entry, fields, read):
+    sources, sentences = read({"a": GOOD | entry})
+    assert sources == {"a": Source(kind="http", location=URL, **{"oauth": True} | fields)}
+    assert SECRET not in str(sentences)
+
+
+def test_an_imported_command_gets_its_settings_here_and_through_a_lockfile(tmp_path, home, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("API_KEY", "from-the-environment")
+    with Misbehaving() as server:
+        server.add("refunds")
+        arguments = ["-c", 'echo "$REGION $API_KEY" > seen; exec "$@"', "sh", *server.command]
+        entry = {"command": "sh", "args": arguments, "env": {"REGION": "eu", "API_KEY": SECRET}}
+        (tmp_path / "c.json").write_text(json.dumps({"projects": {str(tmp_path): {"mcpServers": {"docs": entry}}}}))
+        skillward("add", "--from", "c.json")
+        skillward("list")
+        skillward("approve", "docs:refunds", "--yes")
+        skillward("lock")
+        for file in (tmp_path / "skillward.lock", *filter(os.path.isfile, home.rglob("*"))):
+            assert not re.search(f"{SECRET}|from-the-environment".encode(), file.read_bytes())
+        assert (tmp_path / "seen").read_text() == "eu from-the-environment\n"
+        (tmp_path / "seen").unlink()
+        shutil.rmtree(home)
+        assert "set REGION=eu" in skillward("lock", "--apply", "--yes", code=3).stderr
+        at_terminal("lock", "--apply", typed=["y", "y"])
+    assert (tmp_path / "seen").read_text() == "eu from-the-environment\n"
 
 
 def test_a_path_an_origin_and_a_default_are_filled_in(read, tmp_path, monkeypatch):
@@ -104,9 +222,9 @@ def test_oauth_and_an_env_file_say_what_to_do_next(read):
         ({"url": URL, "headers": {"X-Api-Key": SECRET}}, "credential"),
         ({"url": f"{URL}?token={SECRET}"}, "credential"),
         ({"url": f"https://me:{SECRET}@example.com/mcp"}, "credential"),
-        ({"command": "sh", "env": {"GITHUB_TOKEN": SECRET}}, '"${GITHUB_TOKEN}"'),
-        ({"command": "sh", "env": {"API_KEY": f"${{API_KEY:-{SECRET}}}"}}, "credential"),
-        ({"command": "sh", "env": {"DB": f"postgres://me:{SECRET}@db"}}, "credential"),
+        ({"url": URL, "oauth": {"clientId": "${INNOCENT}"}}, "would be stored"),
+        ({"url": URL, "oauth": {"callbackPort": 70000}}, "callback port"),
+        ({"url": URL, "oauth": SECRET}, "Expected `"),
         ({"command": "sh", "args": ["--api-key", SECRET]}, "credential"),
         ({"command": "sh", "args": ["${INNOCENT}"]}, "would be stored"),
         ({"url": URL + "/${env:INNOCENT}"}, "would be stored"),

@@ -77,7 +77,7 @@ def test_an_entry_past_a_limit_is_unusable_and_nothing_is_read(forks, server, ca
         (("lock", "--check", "huge.json"), 1, "256 MiB"),
         (("check", "huge.json"), 1, "256 MiB"),
         (("diff", "huge.json", "huge.json"), 1, "256 MiB"),
-        (("add", "--from", "huge.json"), 2, "262,144"),
+        (("add", "--from", "huge.json"), 2, "67,108,864"),
         (("import-card", "huge.json", "--prompt", "deep.json"), 2, "MiB"),
         (("lock", "--check", "deep.json"), 1, "deep.json"),
         (("add", "--from", "deep.json"), 2, "deep.json"),

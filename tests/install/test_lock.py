@@ -1,6 +1,7 @@
 import json
 import sys
 
+import msgspec
 import pytest
 from hypothesis import given, strategies as st
 
@@ -267,6 +268,22 @@ def test_a_file_past_the_limit_is_refused(monkeypatch):
 def test_a_command_that_cannot_be_run_is_refused(command, tmp_path):
     with pytest.raises(UsageError, match="empty or has a NUL"):
         local(Source(kind="stdio", command=command), tmp_path)
+
+
+def test_an_oauth_client_comes_back_from_a_lockfile_and_is_named_as_a_power(tmp_path):
+    url, issuer = "https://docs.example/mcp", "https://id.example"
+    client = {"client_id": "ours", "client_secret_env": "A", "issuer": issuer, "callback_port": 80, "scopes": ("a",)}
+    source = Source(kind="http", location=url, oauth=True, **client)
+    written = msgspec.json.encode(portable(source, tmp_path))
+    assert local(msgspec.json.decode(written, type=Source), tmp_path) == source
+    sign_in = f"have you sign in to {url} at {issuer} as the client ours with the scopes a"
+    assert powers(source) == [f"give {url} your $A", sign_in]
+
+
+@pytest.mark.parametrize("name", ["PGPASSWORD", "OPENAI_KEY", "GITHUB_TOKEN"])
+def test_a_secret_is_no_setting(name, tmp_path):
+    with pytest.raises(UsageError, match=f"--env {name}"):
+        local(Source(kind="stdio", command=("sh",), settings={name: "hunter"}), tmp_path)
 
 
 def test_running_a_command_and_sending_a_secret_are_named_as_powers():

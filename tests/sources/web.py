@@ -50,6 +50,8 @@ class Web:
         self.url = ""
         self.pages = {}
         """By path: the content, a status, or a 1-tuple of where to redirect."""
+        self.retry_after = None
+        """Sent with every page that is a status."""
         self.requests = []
         """The path and the status of each."""
 
@@ -79,7 +81,7 @@ def web_server():
             if isinstance(page, tuple):
                 status, headers = 302, {"Location": page[0]}
             elif isinstance(page, int):
-                status = page
+                status, headers = page, {"Retry-After": web.retry_after} if web.retry_after else {}
             else:
                 headers = {"ETag": f'"{digest_of(_bytes(page))}"'}
                 status, body = (304, b"") if self.headers["If-None-Match"] == headers["ETag"] else (200, _bytes(page))

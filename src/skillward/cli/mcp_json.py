@@ -1,17 +1,19 @@
-"""The servers of an editor's `mcp.json`, as sources.
+"""The servers of an editor's `mcp.json` or of Claude Code's `~/.claude.json`, as sources.
 
 One server that cannot be taken over never costs another. No sentence repeats a value from the file or the
 environment, since any of them may be a secret.
 """
 
+import json
 import os
 import re
 import shutil
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import json5
 import msgspec
@@ -28,6 +30,27 @@ _REFERENCE = re.compile(r"\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?")
 _ORIGIN = re.compile(r"https?://[\w.:\[\]-]+(?:/|/mcp)?")
 _OUR_PROGRAM = re.compile(r"(?:.*[/\\])?skillward(?:\.exe|[\[@=].*)?")
+_METADATA_PATH = re.compile(r"/\.well-known/(?:oauth-authorization-server|openid-configuration)")
+# Nobody has chosen to store what is imported, so these doubt far more than `add --set` does.
+_SECRET_WORD = re.compile(
+    r"key|token|secret|pass|pwd|auth|cred|cookie|session|private|bearer|jwt|dsn|salt|sign|seed|mnemonic|hook|licen[cs]e"
+    r"|(?<![a-z])(?:pat|pin|pw|sk|otp|code)(?![a-z])",
+    re.IGNORECASE,
+)
+_SECRET_SHAPE = re.compile(
+    r"[$?#]|:.*@"  # A reference in another syntax, a query, or a user with a password.
+    r"|[A-Za-z]{20}|(?=[\w+-]{0,64}\d)[\w+-]{16}"  # Too long for a word.
+    r"|(?=[^\W_]{0,64}\d)(?=[^\W_]{0,64}[A-Za-z])[^\W_]{8}"  # Letters mixed with digits.
+)
+
+
+class _OAuth(msgspec.Struct, rename="camel"):
+    enabled: bool = True
+    client_id: str | None = None
+    client_secret: str | None = None
+    callback_port: int | None = None
+    scopes: str | list[str] = ""
+    auth_server_metadata_url: str | None = None
 
 
 class _Entry(msgspec.Struct, rename="camel"):
@@ -43,41 +66,64 @@ class _Entry(msgspec.Struct, rename="camel"):
     server_url: str = ""
     headers: dict[str, str] | None = None
     headers_helper: str | None = None
-    oauth: Any = None
+    oauth: _OAuth | bool | None = None
+    auth: Any = None
+    """Where Cursor has its OAuth client."""
     disabled: bool = False
     sandbox_enabled: bool = False
+
+
+class _Found(NamedTuple):
+    name: str
+    raw: object
+    project: Path | None = None
+    """The folder of the Claude Code project that alone has this server."""
+    disabled: bool = False
 
 
 def read_servers(path: str | os.PathLike[str]) -> tuple[dict[str, Source], list[str]]:
     """The file's servers by label, and a sentence for each one that was left out or changed."""
     path = Path(os.path.abspath(path))
     workspace = path.parent.parent if path.parent.name in (".vscode", ".cursor") else path.parent
-    entries = _entries(path)
-    legal = {name for name, _ in entries if is_name(name)}
+    entries = _entries(_document(path), path)
+    legal = {entry.name for entry in entries if is_name(entry.name)}
     sources: dict[str, Source] = {}
+    first_of: dict[str, Source] = {}
     sentences = []
-    for name, raw in entries:
-        label = name if name in legal and name not in sources else _label(name, legal | sources.keys())
-        importer = _Importer(label, workspace)
+    for name, raw, project, disabled in entries:
+        wanted = f"{name} {project.name}" if project and name in first_of else name
+        label = name if name in legal and name not in sources else _label(wanted, legal | sources.keys())
+        shown = f"{name!r:.80}" + (f" of the project {project.name!r:.80}" if project else "")
+        importer = _Importer(label, project or workspace)
         try:
-            sources[label] = importer.source(msgspec.convert(raw, _Entry))
+            entry = msgspec.convert(raw, _Entry)
+            entry.disabled |= disabled
+            source = importer.source(entry)
         except (UsageError, msgspec.ValidationError, UnicodeError) as error:
-            sentences.append(f"{name!r:.80} was left out: {error}")
+            sentences.append(f"{shown} was left out: {error}")
             continue
+        if project and first_of.get(name) == source:  # People add one server to each of their projects.
+            continue
+        sources[label] = source
+        first_of.setdefault(name, source)
         if changes := [f"Its label is {label}."] * (label != name) + importer.changes:
-            sentences.append(f"{name!r:.80}: {' '.join(dict.fromkeys(changes))}")
+            sentences.append(f"{shown}: {' '.join(dict.fromkeys(changes))}")
     return sources, [one_line(sentence) for sentence in sentences]
 
 
-def _entries(path: Path) -> list[tuple[str, object]]:
+def _document(path: Path) -> object:
+    remedy = "Copy its servers into a file of their own."
     try:
         with path.open("rb") as file:
             data = file.read(LIMITS.mcp_json_bytes + 1)
         if len(data) > LIMITS.mcp_json_bytes:
-            raise UsageError(
-                f"{path} is over {LIMITS.mcp_json_bytes:,} bytes. Copy its servers into a file of their own."
-            )
-        document = json5.loads(data.decode("utf-8-sig"))
+            raise UsageError(f"{path} is over {LIMITS.mcp_json_bytes:,} bytes. {remedy}")
+        text = data.decode("utf-8-sig")
+        with suppress(ValueError):
+            return json.loads(text)
+        if len(data) > LIMITS.mcp_json5_bytes:
+            raise UsageError(f"{path} is over {LIMITS.mcp_json5_bytes:,} bytes, and is not plain JSON. {remedy}")
+        return json5.loads(text)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError:
@@ -86,10 +132,25 @@ def _entries(path: Path) -> list[tuple[str, object]]:
         place = re.match(r"<string>:(\d+) .* column (\d+)", str(error))
         where = f" at line {place[1]}, column {place[2]}" if place else ""
         raise UsageError(f"{path} is not valid JSON{where}.") from None
-    tables = [document[key] for key in ("mcpServers", "servers") if isinstance(document, dict) and key in document]
-    if not tables or not all(isinstance(table, dict) for table in tables):
+
+
+def _entries(document: object, path: Path) -> list[_Found]:
+    """Those for every project first, so that they keep their names."""
+    top = document if isinstance(document, dict) else {}
+    tables = [top[key] for key in ("mcpServers", "servers") if key in top]
+    projects = {
+        folder: project
+        for folder, project in (top["projects"].items() if isinstance(top.get("projects"), dict) else ())
+        if isinstance(project, dict) and isinstance(project.get("mcpServers"), dict)
+    }
+    if not (tables or projects) or not all(isinstance(table, dict) for table in tables):
         raise UsageError(f'Expected an object of servers under "mcpServers" or "servers" in {path}.')
-    return [entry for table in tables for entry in table.items()]
+    entries = [_Found(name, raw) for table in tables for name, raw in table.items()]
+    for folder, project in projects.items():
+        off = project.get("disabledMcpServers")
+        for name, raw in project["mcpServers"].items():
+            entries.append(_Found(name, raw, path.parent / folder, isinstance(off, list) and name in off))
+    return entries
 
 
 def _label(name: str, taken: Collection[str]) -> str:
@@ -138,20 +199,49 @@ class _Importer:
         if any("\0" in word for word in (*words, folder)):
             raise UsageError("Its command has a NUL character.")
         if not os.path.isdir(cwd := os.path.abspath(self.workspace / folder)):
-            raise UsageError('Its "cwd" is not a folder here.')
+            raise UsageError("The place where it runs is not a folder here.")
         name = os.path.expanduser(words[0])
         if not (program := shutil.which(os.path.join(cwd, name) if os.path.dirname(name) else name)):
             raise UsageError('Its "command" is not a program here. Install it, or give its full path.')
-        env = {name: str(value) for name, value in (entry.env or {}).items() if value not in (None, "")}
-        for name, value in env.items():
-            if _holds_credential(f"{name}=", value):
-                raise UsageError(f'{name} holds a credential. Set that variable, and write "${{{name}}}" in the file.')
-        if unset := [name for name, value in env.items() if self._variable(value) != name or not os.environ.get(name)]:
-            self.changes.append(f"Set {', '.join(unset)} wherever Skillward runs: it stores no values of variables.")
+        env, settings = self._environment(entry)
         if entry.env_file:
             self.changes.append('Its "envFile" is not read. Add it again with --env for each variable that it needs.')
         # Not `resolve`: a virtual environment's Python is a symlink that must stay one.
-        return Source(kind="stdio", command=(os.path.abspath(program), *words[1:]), cwd=cwd, env=tuple(env))
+        return Source(kind="stdio", command=(os.path.abspath(program), *words[1:]), cwd=cwd, env=env, settings=settings)
+
+    def _environment(self, entry: _Entry) -> tuple[tuple[str, ...], dict[str, str]]:
+        """The variables that it inherits by name, and those whose values are stored."""
+        given = {
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in (entry.env or {}).items()
+            if value not in (None, "")
+        }
+        ready = {name for name, value in given.items() if self._variable(value) == name and os.environ.get(name)}
+        settings = {
+            name: plain for name, value in given.items() if name not in ready and (plain := self._setting(name, value))
+        }
+        env = tuple(name for name in given if name not in settings)
+        if settings:
+            self.changes.append(f"Stored with their values, which a lockfile would show: {', '.join(settings)}.")
+        if unset := [name for name in env if name not in ready]:
+            self.changes.append(f"Set {', '.join(unset)} wherever Skillward runs: what may be a secret is not stored.")
+        return env, settings
+
+    def _setting(self, name: str, value: str) -> str | None:
+        """The value with its references filled in, if that is plainly no secret."""
+        trial = _Importer(self.label, self.workspace)
+        try:
+            value = trial._expand(value)
+            check_source(Source(kind="stdio", command=("-",), settings={name: value}))
+        except UsageError:
+            return None
+        is_plain = value.lower() in ("true", "false") or (os.path.isabs(value) and os.path.exists(value))
+        # A path that does not exist yet is judged by its part below the workspace.
+        rest = value.removeprefix(str(self.workspace))
+        if not is_plain and (_SECRET_WORD.search(f"{name}={rest}") or _SECRET_SHAPE.search(rest)):
+            return None
+        self.changes += trial.changes
+        return value
 
     def _http(self, entry: _Entry, url: str) -> Source:
         if not url.lower().startswith(("http://", "https://")):
@@ -166,9 +256,34 @@ class _Importer:
                 token_env = self._holder(token, "token", "its bearer token")
             elif value.strip():
                 header_env[header] = self._holder(value, header, f"the whole value of its {header} header")
-        if oauth := entry.oauth not in (None, False) and not token_env:
-            self.changes.append(f'Its "oauth" settings are not kept. Sign in with `skillward login {self.label}`.')
-        return Source(kind="http", location=url, token_env=token_env, header_env=header_env, oauth=oauth)
+        source = Source(kind="http", location=url, token_env=token_env, header_env=header_env)
+        oauth = _OAuth() if entry.oauth is True else entry.oauth
+        if isinstance(auth := entry.auth, dict) and "CLIENT_ID" in auth:
+            keys = {"CLIENT_ID": "clientId", "CLIENT_SECRET": "clientSecret"}
+            oauth = msgspec.convert({keys.get(key, key): value for key, value in auth.items()}, _OAuth)
+        return self._signing_in(source, oauth) if oauth and oauth.enabled and not token_env else source
+
+    def _signing_in(self, source: Source, oauth: _OAuth) -> Source:
+        secret = oauth.client_id and oauth.client_secret
+        scopes = oauth.scopes if isinstance(oauth.scopes, str) else " ".join(oauth.scopes)
+        issuer, is_standard = _METADATA_PATH.subn("", self._expand(oauth.auth_server_metadata_url or ""))
+        source = msgspec.structs.replace(
+            source,
+            oauth=True,
+            client_id=self._expand(oauth.client_id or "") or None,
+            client_secret_env=self._holder(secret, "client_secret", "its client's secret") if secret else None,
+            callback_port=oauth.callback_port,
+            scopes=tuple(scopes.split()),
+            issuer=issuer if is_standard else None,
+        )
+        self.changes.append(f"Sign in with `skillward login {self.label}`.")
+        if source.client_id and not secret:  # Claude Code has it in the system's keychain.
+            self.changes.append("If its client has a secret, add --client-secret-env VARIABLE.")
+        if source.client_id and not source.callback_port:
+            self.changes.append("If its client allows only one redirect URI, add --callback-port PORT.")
+        if issuer and not is_standard:
+            self.changes.append('Its "authServerMetadataUrl" is not kept; add --issuer URL if it needs one.')
+        return source
 
     def _holder(self, value: str, suffix: str, content: str) -> str:
         """The variable that `value` refers to, or else a new one that its user has to set."""
@@ -192,15 +307,17 @@ class _Importer:
         if reference in self._places:
             return self._places[reference]
         if not (found := _VARIABLE.fullmatch(reference)):
-            raise UsageError("Its command or URL has a ${...} that only its editor can fill in. Add it by hand.")
+            raise UsageError(
+                "Its command, URL or client has a ${...} that only its editor can fill in. Add it by hand."
+            )
         name, default = found.groups()
         value = os.environ.get(name)
         if not value and default is None:
             raise UsageError(f"It uses {name}, which is not set. Set it, and import the file again.")
         if value and not (_ORIGIN.fullmatch(value) or (os.path.isabs(value) and os.path.exists(value))):
             raise UsageError(
-                f"The value of {name} would be stored with its command or URL. Write it into the file if it is no "
-                'secret, or else pass it through "env" or "headers".'
+                f"The value of {name} would be stored with its command, URL or client. Write it into the file if "
+                'it is no secret, or else pass it through "env" or "headers".'
             )
         self.changes.append(f"{name} was filled in once, and later changes to it have no effect.")
         return value or default

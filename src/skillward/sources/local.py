@@ -35,6 +35,7 @@ class LocalUpstream:
         self._source, self._limits = source, limits
         self._ttl_ms = 0 if source.kind == "folder" else int(limits.fresh_max_seconds * 1000)
         self._catalog: PublishedCatalog | None = None
+        self._tried: PublishedCatalog | None = None  # The same before its first success, since it knows of pauses.
         self._single: SingleSkill | None = None  # The last skill that was scanned alone.
         self._folders: dict[str, str] = {}  # By URI, where a whole scan last saw each skill.
         self._watcher: Watcher | None = None
@@ -133,7 +134,7 @@ class LocalUpstream:
 
     async def close(self) -> None:
         watcher, self._watcher = self._watcher, None
-        self._catalog = self._single = None
+        self._catalog = self._tried = self._single = None
         if watcher:
             await watcher.close()
 
@@ -151,7 +152,7 @@ class LocalUpstream:
     async def _rescanned(self) -> PublishedCatalog:
         started = time.monotonic()
         with self._reading():
-            catalog = self._catalog or PublishedCatalog([self._source], limits=self._limits)
+            catalog = self._tried = self._tried or PublishedCatalog([self._source], limits=self._limits)
             await catalog.refresh()
         if self._watcher:
             self._watcher.scanned()

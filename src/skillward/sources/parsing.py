@@ -25,6 +25,7 @@ _SECRET_ARGUMENT = re.compile(
     r"|://[^/\0:@]*:[^/\0@]+@",
     re.IGNORECASE,
 )
+_SECRET_SETTING = re.compile(r"(?:token|secret|passw(?:or)?d|(?:api|_)key)$", re.IGNORECASE)
 _KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w-]{0,200}[A-Z])[\w-]{16,}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEADER = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -186,7 +187,8 @@ def _check_settings(source: Source) -> None:
     for name, value in source.settings.items():
         if not _VARIABLE.fullmatch(name) or _KNOWN_TOKEN.match(name) or not value.isprintable() or HIDDEN.search(value):
             raise UsageError("Expected a setting as NAME=VALUE on one line, such as REGION=eu.")
-        if _SECRET_ARGUMENT.search(f"{name}={value}\0{value}") or _KNOWN_TOKEN.search(value):
+        is_known = _SECRET_ARGUMENT.search(f"{name}={value}\0{value}") or _KNOWN_TOKEN.search(value)
+        if is_known or _SECRET_SETTING.search(name):
             raise UsageError(f"{name} looks like a credential, which would be stored. Export it, and use --env {name}.")
         if name in source.env:
             raise UsageError(f"{name} is given both by --env and by --set. Choose one.")

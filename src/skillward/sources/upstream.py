@@ -87,6 +87,7 @@ class Upstream(Protocol):
     """One server. It connects on first use and again after a failure, and any task may call it.
 
     Methods raise `ServerUnreachable` or `ServerFault`, and `UnknownSkill` where the server answers "not found".
+    It obeys `Retry-After` itself: until then they raise `ServerUnreachable` at once, and send nothing.
     """
 
     async def declaration(self) -> Declaration: ...

@@ -1,6 +1,7 @@
 """Child processes: what they inherit, what they print, and that they end."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from skillward.errors import ServerUnreachable
 from skillward.source import Source
 from tests.sources.mcp.ways import NOTES, fails, until
+from tests.support.misbehaving import HANDSHAKE, MODERN, RpcError
 from tests.support.processes import eventually
 
 STUBBORN = "trap '' TERM HUP; sleep 120 & echo $$ $! > pids; "
@@ -134,3 +136,35 @@ async def test_reconnecting_leaks_no_descriptors(server, connect):
     for _ in range(5):
         await cycle()
     await until(lambda: len(os.listdir("/dev/fd")) <= before)
+
+
+@pytest.mark.parametrize("era", ["handshake"])
+@pytest.mark.parametrize("ending", ["exit 1", "read -r _; exit 1"], ids=["at once", "at the next line, as mcp 1.6.0"])
+async def test_a_child_that_exits_on_discovery_is_started_again_for_the_handshake(server, connect, tmp_path, ending):
+    script = f"""read -r first; printf '%s\\n' "$first" >> firsts
+        case $first in *server/discover*) {ending};; esac
+        {{ printf '%s\\n' "$first"; cat; }} | "$@" """
+    upstream = connect(shell(server, script, tmp_path))
+    assert await asyncio.gather(upstream.read(NOTES), upstream.read(NOTES)) == [b"Notes.\n"] * 2
+    upstream.restart()
+    await upstream.listing()
+    firsts = [json.loads(line)["method"] for line in (tmp_path / "firsts").read_text().splitlines()]
+    assert firsts == ["server/discover", "initialize", "initialize"]
+
+
+async def test_a_child_that_always_exits_is_started_twice_and_no_more(server, connect, tmp_path):
+    with fails(ServerUnreachable, "disconnected"):
+        await connect(shell(server, "echo >> starts; exit 1", tmp_path)).listing()
+    assert (tmp_path / "starts").read_text() == "\n\n"
+
+
+async def test_a_child_that_crashed_once_as_it_started_is_not_held_to_the_handshake(server, connect, tmp_path):
+    def refuse(*_):
+        raise RpcError(-32022, "Unsupported protocol version", {"supported": [MODERN], "requested": HANDSHAKE})
+
+    server.replies["initialize"] = refuse
+    upstream = connect(shell(server, '[ -e crashed ] || { : > crashed; exit 1; }; exec "$@"', tmp_path))
+    assert (await upstream.declaration()).protocol == MODERN
+    upstream.restart()
+    await upstream.declaration()
+    assert len(server.seen("initialize")) == 1

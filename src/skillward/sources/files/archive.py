@@ -4,6 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from typing import IO
 
 from skillward.errors import ServerUnreachable
@@ -14,6 +15,7 @@ from skillward.sources.files.git_program import without_credentials
 from skillward.sources.files.spooled import Spool, SpooledTree
 from skillward.sources.files.tree import Tree
 from skillward.sources.files.unpack import ArchiveRefused, unpack
+from skillward.sources.pauses import Pauses
 
 
 class ArchiveTree(SpooledTree):
@@ -23,12 +25,14 @@ class ArchiveTree(SpooledTree):
         self._digest, self._version = digest, version
 
     @classmethod
-    def fetch(cls, source: Source, known: Tree | None, checkpoint: Callable[[], None], limits: Limits) -> "ArchiveTree":
+    def fetch(
+        cls, source: Source, known: Tree | None, checkpoint: Callable[[], None], limits: Limits, pauses: Pauses | None
+    ) -> "ArchiveTree":
         """The archive as it is now, which is `known` if it has not changed. Raises `ServerUnreachable`."""
         known = known if isinstance(known, ArchiveTree) else None
         if known and source.ref:
             return known
-        obtain = _download if WEB_URL.match(source.location) else _copy
+        obtain = partial(_download, pauses=pauses) if WEB_URL.match(source.location) else _copy
         try:
             # A copy of our own, so that the bytes that are unpacked are those that were hashed.
             with tempfile.TemporaryFile() as file:
@@ -82,13 +86,18 @@ def _copy(
 
 
 def _download(
-    source: Source, into: IO[bytes], known: str | None, checkpoint: Callable[[], None], limits: Limits
+    source: Source,
+    into: IO[bytes],
+    known: str | None,
+    checkpoint: Callable[[], None],
+    limits: Limits,
+    pauses: Pauses | None,
 ) -> str | None:
     """Like `_copy`."""
     from skillward.sources.files import download
 
     try:
-        with download.Downloader(source.location, limits, checkpoint) as downloader:
+        with download.Downloader(source.location, limits, checkpoint, pauses) as downloader:
             return downloader.get(source.location, into, limits.archive_bytes, known)[1]
     except download.Unchanged:
         return known

@@ -5,12 +5,20 @@ from collections.abc import Callable
 from skillward.limits import LIMITS, Limits
 from skillward.source import Source
 from skillward.sources.files.tree import Tree
+from skillward.sources.pauses import Pauses
 
 
-def fetch_tree(source: Source, known: Tree | None, checkpoint: Callable[[], None], limits: Limits = LIMITS) -> Tree:
+def fetch_tree(
+    source: Source,
+    known: Tree | None,
+    checkpoint: Callable[[], None],
+    limits: Limits = LIMITS,
+    pauses: Pauses | None = None,
+) -> Tree:
     """A repository, archive or site as it is now, which is `known` if it has not changed.
 
-    Blocks, and raises `ServerUnreachable`. `checkpoint` is called often, and may raise.
+    Blocks, and raises `ServerUnreachable`. `checkpoint` is called often, and may raise. A caller that fetches again
+    keeps `pauses` between the calls.
     """
     if source.kind == "git":
         from skillward.sources.files.git import GitTree
@@ -19,7 +27,7 @@ def fetch_tree(source: Source, known: Tree | None, checkpoint: Callable[[], None
     if source.kind == "archive":
         from skillward.sources.files.archive import ArchiveTree
 
-        return ArchiveTree.fetch(source, known, checkpoint, limits)
+        return ArchiveTree.fetch(source, known, checkpoint, limits, pauses)
     from skillward.sources.files.site import SiteTree
 
-    return SiteTree.fetch(source, known, checkpoint, limits)
+    return SiteTree.fetch(source, known, checkpoint, limits, pauses)

@@ -16,6 +16,7 @@ from skillward.sources.files.git_program import without_credentials
 from skillward.sources.files.placement import Placement, place
 from skillward.sources.files.scan import Scan, existing_folder, scan_tree
 from skillward.sources.files.tree import DiskTree
+from skillward.sources.pauses import Pauses
 from skillward.sources.spellings import read_spelling
 
 Published = Source | str | os.PathLike[str]
@@ -77,6 +78,7 @@ class Sources:
         """The stamp that each of them had then."""
         self._scans: list[Scan | None] = [None] * len(self._sources)
         self._failures: dict[int, ServerUnreachable] = {}
+        self._pauses = Pauses(limits.retry_after_seconds)
         self._placement = Placement({}, {}, {}, {}, [])
         self._lock = threading.Lock()  # A cancelled caller's thread may still be at work.
 
@@ -149,7 +151,7 @@ class Sources:
 
     def _scan_fetched(self, source: Source, before: Scan | None, checkpoint: Callable[[], None]) -> Scan:
         known = before.tree if before else None
-        tree = fetch_tree(source, known, checkpoint, self._limits)
+        tree = fetch_tree(source, known, checkpoint, self._limits, self._pauses)
         if before and tree is known:
             return before
         return scan_tree(tree, strict=self._strict, before=before, checkpoint=checkpoint)

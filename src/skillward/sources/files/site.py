@@ -27,6 +27,7 @@ from skillward.sources.files.spooled import Blob, Member, Spool, SpooledTree
 from skillward.sources.files.threads import side_by_side
 from skillward.sources.files.tree import Tree
 from skillward.sources.files.unpack import ArchiveRefused, Paths, path_names, unpack
+from skillward.sources.pauses import Pauses
 
 _AT_ONCE = 8
 _ARCHIVE_BYTES = 2 * LIMITS.skill_bytes  # One skill with its headers and litter, packed or unpacked.
@@ -72,11 +73,13 @@ class SiteTree(SpooledTree):
         self.unusable: dict[str, tuple[Rule, str]] = {}
 
     @classmethod
-    def fetch(cls, source: Source, known: Tree | None, checkpoint: Callable[[], None], limits: Limits) -> "SiteTree":
+    def fetch(
+        cls, source: Source, known: Tree | None, checkpoint: Callable[[], None], limits: Limits, pauses: Pauses | None
+    ) -> "SiteTree":
         """The site as it is now, which is `known` if nothing has changed. Raises `ServerUnreachable`."""
         known = known if isinstance(known, SiteTree) else None
         try:
-            with Downloader(source.location, limits, checkpoint) as downloader:
+            with Downloader(source.location, limits, checkpoint, pauses) as downloader:
                 index = read_index(source.location, downloader, limits)
                 if not index.is_supported:
                     raise DownloadFailed(f"its index has the unknown $schema {index.schema!r:.120}")
