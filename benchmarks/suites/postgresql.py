@@ -15,7 +15,7 @@ from benchmarks.calls import Load
 from benchmarks.corpus import write_corpus
 from benchmarks.homes import LABEL, approved_home, gateway
 from benchmarks.processes import OTHER_CORES, listening
-from skillward.store.audit import chain
+from skillward.store.audit import verification
 from skillward.store.database import Database
 from skillward.store.move import move
 from skillward.store.tokens import Tokens
@@ -54,7 +54,7 @@ def run(bench: Bench) -> None:
         samples = bench.interleave(turns, 5)
 
         with database.reading() as connection:
-            records = chain.verify(connection).records
+            records = verification.verify(connection).records
         if records < (answered := int(sum(samples[OURS] + samples[_POOLED]) * seconds)):
             raise BenchError(f"The audit has {records:,} records for at least {answered:,} reads.")
         with psycopg.connect(url) as connection:

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from skillward.sources.files.dynamic import DynamicSkill as DynamicSkill
     from skillward.sources.upstream import Declaration as Declaration, Progress as Progress
     from skillward.store.audit.chain import Chain as Chain, Record as Record
+    from skillward.store.audit.pruning import Pruned as Pruned
     from skillward.store.audit.query import AuditSearch as AuditSearch, Filter as Filter, Page as Page
     from skillward.store.audit.tally import AuditTally as AuditTally, Loader as Loader, Size as Size
     from skillward.store.tokens import Token as Token, Tokens as Tokens
@@ -93,6 +94,7 @@ _NAMES = {
     "sources.files.dynamic": "DynamicSkill",
     "sources.upstream": "Declaration Progress",
     "store.audit.chain": "Chain Record",
+    "store.audit.pruning": "Pruned",
     "store.audit.query": "AuditSearch Filter Page",
     "store.audit.tally": "AuditTally Loader Size",
     "store.tokens": "Token Tokens",

@@ -59,6 +59,7 @@ class Limits:
     tool_call_seconds: float = 300  # A tool may do real work.
     input_rounds: int = 10  # Repeats of a request that the server answers with only its state, as in the official SDKs.
     retry_after_seconds: float = 3600  # A longer `Retry-After` counts as this. Most quotas are renewed every hour.
+    recorded_changes: int = 20  # A day's audit records of one kind about one skill or tool. A log changes each second.
     fresh_min_seconds: float = 1  # A shorter cache hint counts as this, or each load would be a request.
     fresh_max_seconds: float = 60  # A longer cache hint counts as this, so that it cannot hide a change.
 

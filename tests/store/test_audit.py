@@ -8,7 +8,7 @@ import pytest
 
 from skillward.cli.terminal import to_json
 from skillward.errors import SkillwardError
-from skillward.store.audit import chain as audit
+from skillward.store.audit import chain as audit, verification
 from skillward.store.audit.chain import ChainBroken, Record
 from skillward.store.audit.query import AuditSearch, Filter
 from skillward.store.audit.tally import AuditTally
@@ -43,7 +43,7 @@ def edit(database, *statements):
 
 def verify(database, head=None):
     with database.reading() as connection:
-        return audit.verify(connection, head)
+        return verification.verify(connection, head)
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_an_edit_to_any_column_shows(database):
         with database.writing() as connection:
             connection.exec_driver_sql(f"UPDATE audit SET {column} = {column} || 'x' WHERE id = 2")
             with pytest.raises(ChainBroken, match="Record 2 does not match"):
-                audit.verify(connection)
+                verification.verify(connection)
             connection.rollback()
 
 
@@ -147,6 +147,23 @@ def test_a_lane_of_the_wrong_type_stops_writers_with_a_message(database, change)
     for action in (verify, lambda database: write(database, "a")):
         with pytest.raises(SkillwardError, match="damaged"):
             action(database)
+
+
+@sqlite_only
+def test_a_damaged_page_reads_as_a_broken_chain(database, home):
+    write(database, *["filler"] * 1000, "marked", *["filler"] * 100)
+    database.close()
+    data = (file := home / "skillward.db").read_bytes()
+    page = data.index(b"marked") // 4096 * 4096
+    file.write_bytes(data[:page] + b"\xff" * 4096 + data[page + 4096 :])
+    with closing(Database(home)) as reopened, pytest.raises(ChainBroken, match="damaged: a record after the first"):
+        verify(reopened)
+
+
+def test_an_edited_time_does_not_reach_the_chart(database):
+    edit(database, "UPDATE audit SET outcome = 'refused', time = '2026-07-28Tno' WHERE id = 2")
+    AuditTally(database).advance()
+    assert AuditTally(database).by_hour(since="2026", until="2027") == []
 
 
 @sqlite_only

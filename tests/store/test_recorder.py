@@ -7,6 +7,7 @@ from skillward.errors import ApprovalNeeded, StoreError
 from skillward.store import recorder as recorder_module
 from skillward.store.audit import chain as audit
 from skillward.store.audit.chain import Record
+from skillward.store.audit.verification import verify
 from skillward.store.recorder import Recorder
 from tests.support.hosts import ID, approved
 
@@ -17,7 +18,7 @@ def record(actor):
 
 def actors(store):
     with store.database.reading() as connection:
-        audit.verify(connection)
+        verify(connection)
         return [record["actor"] for record in audit.read(connection)]
 
 

@@ -36,6 +36,18 @@ def covered(fingerprint: str, versions: Iterable[Version]) -> dict[str, Any]:
     return {"resources": files.pop(fingerprint, ())} | ({"other_versions": files} if files else {})
 
 
+def offered_files(version: Version, previous: Version | None) -> dict[str, Any]:
+    """How its files differ from those of the `previous` offer, or all of them if that list is as short."""
+    if not (entry := version.entry):
+        return {}
+    if previous and previous.entry:
+        before = {file.uri: file for file in previous.entry.files}
+        changed = [file for file in entry.files if before.pop(file.uri, None) != file]
+        if len(changed) + len(before) < len(entry.files):
+            return {"name": entry.name, "previous": previous.fingerprint, "changed": changed, "removed": [*before]}
+    return {"name": entry.name, "resources": entry.resources}
+
+
 def refusal_record(
     event: str, actor: str, subject: Skill | str, error: SkillwardError, detail: dict[str, str]
 ) -> Record:

@@ -8,6 +8,7 @@ import platform
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -32,8 +33,10 @@ from skillward.source import Source
 from skillward.sources.local_skills import is_local_skill_folder, local_skills
 from skillward.sources.parsing import identify_source, parse_source
 from skillward.sources.upstream import Progress
-from skillward.store.audit import chain
+from skillward.store.audit import chain, verification
+from skillward.store.audit.archive import Archive
 from skillward.store.audit.chain import Chain, Record
+from skillward.store.audit.pruning import Pruned, prune
 from skillward.store.audit.query import AuditSearch
 from skillward.store.audit.tally import AuditTally
 from skillward.store.home import home_folder
@@ -395,10 +398,14 @@ class BaseHost:
         with self._state.store.database.reading() as connection:
             yield from chain.read(connection)
 
-    def verify_audit(self, head: str | None = None) -> Chain:
-        """Recompute the chain, against a `head` noted earlier if there is one. Blocks."""
+    def verify_audit(self, head: str | None = None, *, archives: Iterable[str | os.PathLike[str]] = ()) -> Chain:
+        """Recompute the chain, with any `archives` that lead up to it, against a `head` noted earlier. Blocks."""
         with self._state.store.database.reading() as connection:
-            return chain.verify(connection, head)
+            return verification.verify(connection, head, [Archive(Path(path)) for path in archives])
+
+    def prune_audit(self, before: date, to: str | os.PathLike[str], *, actor: str | None = None) -> Pruned:
+        """Move the records from before a day or time (UTC, unless it has a zone) into a new archive. Blocks."""
+        return prune(self._state.store.database, before, Path(to), self._name(actor))
 
     async def _as_seen(self, versions: Iterable[object], actor: str) -> builtins.list[Seen]:
         given = [accept.version_of(version) for version in versions]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from skillward.host.audit_records import offered_files
+from skillward.host.news import News
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
 from skillward.source import Source
@@ -35,7 +37,7 @@ class _Plan:
         self.put: list[SkillRecord] = []
         self.drop: list[SkillRecord] = []
         self.merged: list[tuple[SkillRecord, SkillRecord]] = []
-        self.records: list[Record] = []
+        self.news: list[News] = []
 
     def observe(self, seen: Observation) -> "_Plan":
         absorbed = {
@@ -73,12 +75,18 @@ class _Plan:
         record = follow(replace(record, listed=listed), version, server.on_change)
         self.drop += aliases
         self.merged += ((alias, record) for alias in aliases)
-        self.records += (self._record("merge", "merged", version, {"from": each.offered.uri}) for each in aliases)
+        records = [self._record("merge", "merged", version, {"from": each.offered.uri}) for each in aliases]
         if is_news:
-            self.records.append(self._offer(old, record))
-        last = record.last_approval
-        undecided = (not last or last.state == "ended") and not self._snapshot.denials.of_id(server.label, version)
+            records.append(self._offer(old, record))
+        last, denials = record.last_approval, self._snapshot.denials.of_id(server.label, version)
+        undecided = (not last or last.state == "ended") and not denials
         (self.drop if gone and undecided else self.put).append(record)
+        # A decision makes a new topic. Skills that come and go undecided share one, or ever new names would escape.
+        decisions = frozenset([*(each.token for each in record.approvals), *(each.id for each in denials)])
+        turnover = (server.id, "turnover") if undecided else None
+        for each in records:
+            topic = turnover if gone and undecided else (record.key, decisions, each.event, each.outcome)
+            self.news.append(News(each, (topic,), needs=turnover))
 
     def _offer(self, old: SkillRecord | None, new: SkillRecord) -> Record:
         before, after = (each and standing_of(self.server, each, self._snapshot.denials) for each in (old, new))
@@ -90,8 +98,7 @@ class _Plan:
             outcome = "lapsed"
         if version.rule == "withdrawn":
             return self._record("withdraw", outcome, version, {})
-        detail = {"name": version.entry.name, "resources": version.entry.resources} if version.entry else {}
-        return self._record("offer", outcome, version, detail)
+        return self._record("offer", outcome, version, offered_files(version, old.offered if old else None))
 
     def _observe_tools(self, tools: Toolset) -> None:
         server, digest = self.server, digest_json(tools)
@@ -100,11 +107,15 @@ class _Plan:
             for name in sorted(server.tools.keys() | tools.keys())
             if not same_tool(server.tools.get(name), tools.get(name))
         }
-        self.records.append(
-            Record(actor=self._actor, event="tools", outcome="changed", server=server.label, detail={"tools": changed})
-        )
         pinned = {approval.toolset for record in self._stored.values() for approval in record.approvals}
         kept = {key: toolset for key, toolset in server.toolsets.items() if key in pinned}
+        # Each pinned tool is a topic of its own, so that a restless one cannot hide a change to another.
+        pins, names = frozenset(kept), {name for toolset in kept.values() for name in toolset}
+        topics = {(server.id, "tools", pins, name if name in names else None) for name in changed or [""]}
+        record = Record(
+            actor=self._actor, event="tools", outcome="changed", server=server.label, detail={"tools": changed}
+        )
+        self.news.append(News(record, tuple(topics)))
         self.server = replace(server, toolset=digest, toolsets={**kept, digest: tools})
 
     def _record(self, event: str, outcome: str, version: Version, detail: Mapping[str, object]) -> Record:
@@ -128,10 +139,11 @@ def record_observation(state: State, actor: str, server_id: str, source: Source,
         if not server or server.source.identity != source.identity:  # It was removed, or pinned to another ref.
             return None
         plan = _Plan(snapshot, server, actor).observe(seen)
-        return plan if plan.put or plan.records else None
+        return plan if plan.put or plan.news else None
 
     if not (plan := plan_for(snapshot := state.store.sync())):
         return
+    recorded = []
     with state.store.changing() as change:
         if plan := plan if change.before is snapshot else plan_for(change.before):
             if plan.server is not change.before.servers[server_id]:
@@ -140,7 +152,9 @@ def record_observation(state: State, actor: str, server_id: str, source: Source,
             for alias, record in plan.merged:
                 change.copy_held(alias, record)
             change.drop_skills(plan.server, plan.drop)
-            change.record(plan.records)
+            recorded = state.allowance.choose(plan.news)
+            change.record(news.record for news in recorded)
+    state.allowance.spend(recorded)
 
 
 def record_traits(state: State, learned: Iterable[tuple[SkillRecord, Version]]) -> None:

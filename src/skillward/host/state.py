@@ -7,6 +7,7 @@ from pathlib import Path
 from skillward.errors import SkillwardError, StoreError
 from skillward.host.audit_records import refusal_record
 from skillward.host.links import Link
+from skillward.host.news import Allowance
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.limits import Limits
@@ -23,6 +24,7 @@ class State:
         self.home, self.limits = home, limits
         self.store = Store(home, database_url)
         self.recorder = Recorder(self.store)
+        self.allowance = Allowance()
         self.held = partial(held.get, self.store.database)
         """The bytes of a file, by its skill's key. Blocks."""
         self.refusals: dict[str, SkillwardError] = {}

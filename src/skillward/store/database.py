@@ -207,8 +207,9 @@ class Database:
     def _failure(self, error: Exception) -> StoreError:
         cause = error.orig if isinstance(error, DBAPIError) else error
         detail = f"{self.address}: " + str(cause).partition("\n")[0]
-        if (code := getattr(cause, "sqlite_errorcode", 0) & 0xFF) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        if is_corruption(cause):
             return damaged(detail)
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
         return StoreError(f"The database cannot be used. {_REMEDIES.get(code, '')}".rstrip(), detail=detail)
 
     def _migrate(self, home: Path) -> None:
@@ -257,6 +258,12 @@ def _other_format(found: object) -> StoreError:
 
 def driver_of(connection: sa.Connection) -> Driver:
     return connection.connection.driver_connection
+
+
+def is_corruption(error: BaseException | None) -> bool:
+    """Of either driver's errors. The two states are PostgreSQL's for corrupt data and a corrupt index."""
+    in_sqlite = getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return in_sqlite or getattr(error, "sqlstate", None) in ("XX001", "XX002")
 
 
 def damaged(detail: object) -> StoreError:

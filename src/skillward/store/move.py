@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from skillward.errors import UsageError
 from skillward.store.audit import chain as audit
+from skillward.store.audit.verification import verify
 from skillward.store.database import Database, driver_of
 from skillward.store.home import SQLITE_FILE
 from skillward.store.schema import metadata, state
@@ -33,7 +34,7 @@ def move(home: Path, url: str) -> Moved:
         with target.writing() as new:
             _claim(new, target.address)
             rows = {table.name: _copy(source, table, new) for table in metadata.sorted_tables}
-            chain = audit.verify(new)
+            chain = verify(new)
     return Moved(target.address, rows, chain)
 
 

@@ -16,28 +16,27 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from skillward.errors import SkillwardError, UsageError
+from skillward.errors import SkillwardError
 from skillward.rules import Rule
 from skillward.skill.inert import one_line
 from skillward.store.database import Driver, damaged, driver_of
 from skillward.store.schema import audit, lanes
 
-_COLUMNS = ("lane", "seq", "time", "actor", "event", "server", "uri", "fingerprint", "outcome", "rule", "detail")
-_HEAD = re.compile(r"([0-9]{1,9}):([0-9]{1,18}):([0-9a-f]{64})")
+COLUMNS = ("lane", "seq", "time", "actor", "event", "server", "uri", "fingerprint", "outcome", "rule", "detail")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_GENESIS = "0" * 64
-_TYPES = (int, int, *[str] * 9)
-_WRITTEN = (*_COLUMNS, "hash")
+GENESIS = "0" * 64
+TYPES = (int, int, *[str] * 9)
+_WRITTEN = (*COLUMNS, "hash")
 _TABLE = f"audit ({', '.join(_WRITTEN)})"
 _INSERT_JSON = (
     f"INSERT INTO {_TABLE} SELECT {', '.join(_WRITTEN)} FROM json_populate_recordset(NULL::audit, %s) ORDER BY seq"
 )
 _ADVANCE = "UPDATE audit_lanes SET seq = %s, hash = %s WHERE lane = %s"
-_INSERT = f"INSERT INTO {_TABLE} VALUES ({'?, ' * len(_COLUMNS)}?)"
+_INSERT = f"INSERT INTO {_TABLE} VALUES ({'?, ' * len(COLUMNS)}?)"
 _FIRST_LANE = "SELECT lane, seq, hash FROM audit_lanes ORDER BY lane LIMIT 1"
 FREE_LANE = f"{_FIRST_LANE} FOR UPDATE SKIP LOCKED"
 _OPENING = 0x536B696E  # With a lane's number, PostgreSQL's advisory lock on opening it.
-_AT_ONCE = 500  # Records in memory. One with a manifest can take 100 kB.
+AT_ONCE = 500  # Records in memory. One with a manifest can take 100 kB.
 _encode = msgspec.json.Encoder().encode
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -55,6 +54,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 Row = tuple[str, ...]
 """A record's columns from `actor` to `detail`."""
+Ends = dict[int, tuple[int, str]]
+"""A place in every chain: by lane, the number and hash of a record. A lane that is left out is at its beginning."""
 
 
 class ChainBroken(SkillwardError):
@@ -70,6 +71,11 @@ class Chain(NamedTuple):
     records: int
     head: str
     """Note this elsewhere: a later `verify` can then tell that these records are all still there."""
+
+    @property
+    def earlier(self) -> int:
+        """How many records came before these, and are in archives that were not read."""
+        return sum(int(end.split(":")[1]) for end in self.head.split(",") if end) - self.records
 
 
 def now() -> str:
@@ -122,7 +128,7 @@ def _chained(end: tuple[int, int, str], rows: Sequence[Row]) -> list[tuple[Any, 
     for row in rows:
         seq += 1
         values = (lane, seq, time, *row)
-        link = _link(link, values)
+        link = link_of(link, values)
         chained.append((*values, link))
     return chained
 
@@ -130,14 +136,14 @@ def _chained(end: tuple[int, int, str], rows: Sequence[Row]) -> list[tuple[Any, 
 def read(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Iterator[dict[str, Any]]:
     """Records as they are exported, oldest first."""
     query = sa.select(audit).where(*conditions).order_by(audit.c.id)
-    with any_text(connection), connection.execute(query, execution_options={"yield_per": _AT_ONCE}) as rows:
+    with any_text(connection), connection.execute(query, execution_options={"yield_per": AT_ONCE}) as rows:
         for row in rows:
             yield exported(row._asdict())
 
 
 def exported(record: dict[str, Any]) -> dict[str, Any]:
     """An edited record is the one that an auditor most needs to see. What is wrong in it is spelled out and marked."""
-    for name, kind in zip((*_COLUMNS, "hash"), (*_TYPES, str), strict=True):
+    for name, kind in zip(_WRITTEN, (*TYPES, str), strict=True):
         value = record[name]
         if type(value) is not kind:
             record |= {name: repr(value), "damaged": True}
@@ -164,68 +170,20 @@ def any_text(connection: sa.Connection) -> Iterator[None]:
         driver.text_factory = before
 
 
-def verify(connection: sa.Connection, noted_head: str | None = None) -> Chain:
-    """Recompute every link. Only a head noted earlier, elsewhere, shows a chain that was cut or rewritten whole."""
-    noted = {} if noted_head is None else _parse_head(noted_head)
-    # Others may write meanwhile. So the lanes' ends are read before the records and again after, and bracket them.
-    stored = {(lane, seq): link for lane, seq, link in _lanes(connection) if seq}
-    ends: dict[int, tuple[int, str]] = {}
-    query = sa.select(audit.c.id, audit.c.hash, *audit.c[_COLUMNS]).order_by(audit.c.id)
-    with any_text(connection), connection.execute(query, execution_options={"yield_per": _AT_ONCE}) as rows:
-        for number, link, *values in rows:
-            if tuple(map(type, values)) != _TYPES:  # As JSON, bytes would pass for their base64.
-                raise _mistyped(number)
-            lane, seq = values[:2]
-            last_seq, last_link = ends.get(lane, (0, _GENESIS))
-            if seq != last_seq + 1:
-                found = f"Record {number} is number {seq} of lane {lane}, where {last_seq + 1} belongs"
-                raise ChainBroken(f"{found}: a record was removed or moved.", record=number)
-            try:
-                matches = link == _link(last_link, values)
-            except UnicodeError:
-                raise ChainBroken(
-                    f"Record {number} was edited: it has text that is not UTF-8.", record=number
-                ) from None
-            if not matches:
-                raise ChainBroken(f"Record {number} does not match its hash: it was edited or moved.", record=number)
-            if noted.pop((lane, seq), link) != link or stored.pop((lane, seq), link) != link:
-                raise ChainBroken(
-                    f"Record {number} is not the one in the head: the chain was recomputed.", record=number
-                )
-            ends[lane] = seq, link
-    for lane, seq in [*noted, *stored]:
-        raise ChainBroken(f"Lane {lane} ends before its record {seq}: the end of the chain was cut.")
-    later = {lane: seq for lane, seq, _ in _lanes(connection)}
-    for lane, (seq, _) in ends.items():
-        if seq > later.get(lane, 0):
-            raise ChainBroken(f"Lane {lane} has records past its end: they were added by hand, or its end was moved.")
-    head = ",".join(f"{lane}:{seq}:{link}" for lane, (seq, link) in sorted(ends.items()))
-    return Chain(sum(seq for seq, _ in ends.values()), head)
-
-
-def _link(previous: str, values: Sequence[object]) -> str:
+def link_of(previous: str, values: Sequence[object]) -> str:
     return hashlib.sha256(previous.encode() + _encode(values)).hexdigest()
 
 
-def _mistyped(number: int) -> ChainBroken:
-    return ChainBroken(f"Record {number} was edited: it has a value of the wrong type.", record=number)
-
-
-def _lanes(connection: sa.Connection) -> list[tuple[int, int, str]]:
-    return [_checked(tuple(row)) for row in connection.execute(sa.select(*lanes.c["lane", "seq", "hash"]))]
+def stored_ends(connection: sa.Connection) -> Ends:
+    with any_text(connection):
+        rows = connection.execute(sa.select(*lanes.c["lane", "seq", "hash"])).all()
+    return {lane: (seq, link) for lane, seq, link in map(_checked, map(tuple, rows)) if seq}
 
 
 def _checked(end: tuple[Any, ...]) -> tuple[int, int, str]:
     if tuple(map(type, end)) != (int, int, str):
         raise damaged("the end of an audit lane has a value of the wrong type")
     return end
-
-
-def _parse_head(head: str) -> dict[tuple[int, int], str]:
-    parts = [_HEAD.fullmatch(part.strip()) for part in head.split(",")]
-    if not all(parts):
-        raise UsageError("A head looks like LANE:NUMBER:HASH, as `skillward audit --verify` prints it.")
-    return {(int(part[1]), int(part[2])): part[3] for part in parts if part}
 
 
 def _take_lane(driver: Driver, sqlite: bool) -> tuple[int, int, str]:
@@ -235,6 +193,6 @@ def _take_lane(driver: Driver, sqlite: bool) -> tuple[int, int, str]:
         # A lane that another transaction is opening cannot be seen yet, and inserting it would wait for that one.
         while not sqlite and not driver.execute(f"SELECT pg_try_advisory_xact_lock({_OPENING}, {lane})").fetchone()[0]:
             lane += 1
-        opened = f"SELECT {lane}, 0, '{_GENESIS}' WHERE NOT EXISTS (SELECT 1 FROM audit_lanes WHERE lane = {lane})"
+        opened = f"SELECT {lane}, 0, '{GENESIS}' WHERE NOT EXISTS (SELECT 1 FROM audit_lanes WHERE lane = {lane})"
         driver.execute(f"INSERT INTO audit_lanes (lane, seq, hash) {opened}")
     return _checked(free)

@@ -61,6 +61,7 @@ class AuditSearch:
         with self._database.reading() as connection, any_text(connection):
             end = _newest(connection) + 1
             first = _first_at(connection, chosen.since, -_CLOCK_SKEW, end) if chosen.since else 0
+            first = max(first, connection.scalar(sa.select(sa.func.min(audit.c.id))) or 0)
             high = _first_at(connection, chosen.until, timedelta(days=1) + _CLOCK_SKEW, end) if chosen.until else end
             high, window = min(high, end if before is None else before), _WINDOW
             while high > first:

@@ -2,15 +2,20 @@
 
 Whoever wants the sums calls `advance`, so writers pay nothing. Progress is kept by lane, because only within a lane
 do records commit in the order of their ids. Each record is counted once, however many processes count.
+A prune counts what it moves first, so the sums outlast their records.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skillward.store.audit.chain import any_text, storable
+from skillward.store.audit.chain import ChainBroken, any_text, storable
+from skillward.store.audit.heads import count
+from skillward.store.audit.verification import start_of
 from skillward.store.database import Database
 from skillward.store.schema import audit, lanes, tallied, tally_hours, tally_loads
 from skillward.store.snapshot import skill_key
@@ -82,12 +87,18 @@ class AuditTally:
                     for statement, values in sums:
                         if values:
                             connection.execute(statement, values)
+                else:
+                    more = True  # Another process was first, and may have seen fewer records.
         return more
 
     def size(self) -> Size:
         query = sa.select(sa.func.sum(lanes.c.seq), sa.func.sum(_UNCOUNTED)).select_from(_LANES)
         with self._database.reading() as connection:
-            return Size(*(int(total or 0) for total in connection.execute(query).one()))
+            archived = 0
+            with suppress(ChainBroken):  # Verification reports that.
+                archived = count(start_of(connection))
+            records, uncounted = (int(total or 0) for total in connection.execute(query).one())
+        return Size(records - archived, uncounted)
 
     def by_hour(self, *, since: str, until: str, server: str = "") -> list[tuple[str, int, int]]:
         """Each hour, as in `2026-07-28T09`, with its loads and refusals. Both ends are included."""
@@ -96,13 +107,21 @@ class AuditTally:
         query = query.where(hour >= since, hour <= until, tally_hours.c.server == server if server else sa.true())
         with self._database.reading() as connection:
             rows = connection.execute(query.group_by(hour).order_by(hour))
-            return [(name, int(loads), int(refusals)) for name, loads, refusals in rows]
+            return [(name, int(loads), int(refusals)) for name, loads, refusals in rows if _is_hour(name)]
 
     def loaders(self, *, server: str, uri: str, most: int) -> list[Loader]:
         """Who loaded which version of a skill, the latest first."""
         query = sa.select(*tally_loads.c[Loader._fields]).where(tally_loads.c.skill == skill_key(server, uri))
         with self._database.reading() as connection:
             return [Loader(*row) for row in connection.execute(query.order_by(tally_loads.c.latest.desc()).limit(most))]
+
+
+def _is_hour(name: str) -> bool:
+    """The time of an edited record may be anything."""
+    try:
+        return datetime.fromisoformat(name).isoformat(timespec="hours") == name
+    except ValueError:
+        return False
 
 
 def _sums(rows: Sequence[sa.Row[Any]]) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
