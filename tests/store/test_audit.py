@@ -35,6 +35,18 @@ def write(database, *actors):
         audit.append(connection, [Record(actor=actor, event="read", outcome="delivered") for actor in actors])
 
 
+def start_writers(stack, home, database_url, count):
+    """Processes that each write 200 records, starting together."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", WRITER, home, database_url or ""]
+    writers = [stack.enter_context(subprocess.Popen([*command, str(n)], **pipes)) for n in range(count)]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.close()
+    return writers
+
+
 def edit(database, *statements):
     with database.writing() as connection:
         for statement in statements:
@@ -176,13 +188,7 @@ def test_the_command_names_a_record_of_the_wrong_type(database):
 
 def test_the_chain_verifies_while_many_processes_write(store, home, database_url):
     with ExitStack() as stack:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [sys.executable, "-c", WRITER, home, database_url or ""]
-        writers = [stack.enter_context(subprocess.Popen([*command, str(n)], **pipes)) for n in range(5)]
-        for writer in writers:
-            writer.stdout.readline()
-        for writer in writers:
-            writer.stdin.close()
+        writers = start_writers(stack, home, database_url, 5)
         head = None
         while any(writer.poll() is None for writer in writers):
             head = verify(store.database, head).head or None

@@ -19,7 +19,7 @@ from skillward.store.audit.chain import ChainBroken, Record
 from skillward.store.audit.query import AuditSearch, Filter
 from skillward.store.audit.tally import AuditTally
 from skillward.store.store import Store
-from tests.store.test_audit import WRITER, edit, sqlite_only
+from tests.store.test_audit import edit, sqlite_only, start_writers
 from tests.support.hosts import ID, URI, approved
 from tests.support.processes import skillward
 
@@ -251,13 +251,7 @@ def test_prunes_race_with_each_other_with_writers_and_with_verification(
     monkeypatch.setattr(pruning, "_STEP", 7)
     write(database, day(5), 40)
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [sys.executable, "-c", WRITER, home, database_url or ""]
-        writers = [stack.enter_context(subprocess.Popen([*command, str(n)], **pipes)) for n in range(2)]
-        for writer in writers:
-            writer.stdout.readline()
-        for writer in writers:
-            writer.stdin.close()
+        start_writers(stack, home, database_url, 2)
         prunes = [pool.submit(prune, *given) for given in ((day(6), "a"), (day(6), "a"), (FUTURE, "b"))]
         while not all(each.done() for each in prunes):
             verify(database)
