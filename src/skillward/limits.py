@@ -96,6 +96,7 @@ class Limits:
     file_findings: int = 2_000  # Places to note in one file. Past that, a high note says that the rest is unexamined.
     console_lines: int = 500_000  # Of one file: 16 MiB of prose. `show` prints any number.
     rendered_bytes: int = 256 * KIB  # About a second of Markdown. A longer file is shown as source.
+    console_patience_seconds: float = 1  # For a source's answer, before a skill's page shows what is held.
     console_selection: int = 500  # Skills in one decision: ten pages of the queue.
     form_fields: int = 12_000  # Two for each tool of the largest server.
     workbench_bytes: int = 32 * MIB  # More than a browser's text area bears. `check` takes larger files.

@@ -7,12 +7,16 @@ from tests.support.postgres import database_url, postgres, postgres_url  # noqa:
 
 
 @pytest.fixture
-async def host(server, tmp_path):  # noqa: F811
+def console_database():
+    """SQLite, unless a module overrides this with `database_url`."""
+
+
+@pytest.fixture
+async def host(server, tmp_path, home, console_database):  # noqa: F811
     """Knows `server` as `docs`, and does not refresh it in the background after the first time."""
     server.tool("unrelated")  # Or the connection would open with no tools declared.
-    async with Host(
-        actor="local-user", limits=Limits(fresh_min_seconds=600, fresh_max_seconds=600), project=tmp_path
-    ) as host:
+    limits = Limits(fresh_min_seconds=600, fresh_max_seconds=600)
+    async with Host(home, database_url=console_database, actor="local-user", limits=limits, project=tmp_path) as host:
         await host.add("docs", server.url)
         yield host
 

@@ -3,6 +3,7 @@
 import asyncio
 import html
 import re
+from collections import defaultdict
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
@@ -22,7 +23,9 @@ PNG = bytes.fromhex(
 class Running:
     def __init__(self, host, server, links):
         self.host, self.links, self.state = host, links, server.console.state
-        self.url = f"http://127.0.0.1:{server.address.port}"
+        self.port, self.url = server.address.port, f"http://127.0.0.1:{server.address.port}"
+        self.sessions = server.console._sessions._open.values()
+        self.state.patience = 60  # On a busy machine, a server that answers must not count as down.
         self.tokens = host.tokens
         self.clients = []
 
@@ -66,6 +69,18 @@ class Client(httpx2.AsyncClient):
 
 def fields(answer, name):
     return re.findall(f'name="{name}" value="([^"]*)"', answer.text)
+
+
+def link(answer, text):
+    return html.unescape(re.search(rf'href="([^"]+)"[^>]*>\s*(?:<span>)?{text}', answer.text)[1])
+
+
+def form_of(answer):
+    """The hidden fields, which a browser would send with any button."""
+    form = defaultdict(list)
+    for name, value in re.findall('type="hidden" name="([^"]+)" value="([^"]*)"', answer.text):
+        form[name].append(html.unescape(value))
+    return form
 
 
 def words(answer):

@@ -90,6 +90,19 @@ async def test_a_new_url_goes_only_to_the_terminal_and_never_replaces_an_unused_
     assert (await console.local_user()).welcome.status_code == 200
 
 
+async def test_the_url_leads_to_the_page_that_asked_for_it(console):
+    client = console.client()
+    assert (await client.get(f"/skill?id={ID}")).status_code == 401
+    assert (await client.get(console.links[0])).url.params["id"] == ID
+
+
+@pytest.mark.parametrize("wanted", ["//other.test/", "https://other.test/", "/\\other.test", "/sign-out", "/\n/", ""])
+async def test_signing_in_leads_only_to_a_page_of_the_console(host, wanted):
+    async with running(host, NAMED, links=False) as console:
+        form = {"token": console.token("auditor"), "wanted": wanted}
+        assert (await console.client().post("/sign-in", data=form, follow_redirects=False)).headers["location"] == "/"
+
+
 async def test_the_cookie_is_worthless_outside_its_own_path(console, reviewer):
     cookie = reviewer.welcome.history[0].headers["set-cookie"]
     assert {f"Path={reviewer.base}", "HttpOnly", "SameSite=strict"} <= set(cookie.split("; "))
@@ -139,15 +152,17 @@ async def test_a_shared_console_checks_host_and_origin_and_has_no_workbench(host
     async with running(host, address, links=False) as console:
         token = console.token("reviewer")
 
-        async def sign_in(host_header, origin):
-            headers = {"host": host_header, "origin": origin}
+        async def sign_in(host_header, origin, site="same-origin"):
+            headers = {"host": host_header, "origin": origin, "sec-fetch-site": site}
             return await console.client().post(
                 "/sign-in", data={"token": token}, headers=headers, follow_redirects=False
             )
 
         assert "Secure" in (await sign_in("review.test", "https://review.test")).headers["set-cookie"]
         assert (await sign_in("127.0.0.1:8765", "https://review.test")).status_code == 303
-        assert (await sign_in("review.test", "https://review.test:8443")).status_code == 403
+        assert (await sign_in("review.test", "https://review.test:8443")).status_code == 303
+        assert "--allow-origin" in (await sign_in("review.test", "https://review.test:8443", "same-site")).text
+        assert (await sign_in("review.test:8443", "https://review.test:9443")).status_code == 403
         assert (await sign_in("review.test", "http://localhost:3000")).status_code == 403
         assert (await sign_in("other.test", "https://other.test")).status_code == 421
         assert (await console.client().get("/sign-in?code=")).status_code == 401

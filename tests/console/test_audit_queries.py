@@ -102,8 +102,12 @@ def test_several_counters_count_each_record_once(database, records, monkeypatch)
     )
     loaders = audit_tally.AuditTally(database).loaders(server="x", uri=URIS[1], most=50)
     theirs = [r for r in loads if r["uri"] == URIS[1]]
-    assert {loader[:2]: loader.loads for loader in loaders} == Counter((r["actor"], r["fingerprint"]) for r in theirs)
-    assert loaders[0].latest == max(r["time"] for r in theirs)
+    assert {loader[:2]: loader.loads for loader in loaders if loader.loads} == Counter(
+        (r["actor"], r["fingerprint"]) for r in theirs
+    )
+    assert loaders[0].latest == max(
+        r["time"] for r in records if (r["outcome"], r["server"], r["uri"]) == ("delivered", "x", URIS[1])
+    )
 
 
 def test_a_record_that_commits_after_a_later_one_is_still_counted(home, postgres_url):

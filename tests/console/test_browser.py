@@ -8,25 +8,20 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from tests.console.browsers import launched_chromium
 from tests.console.consoles import PNG
 from tests.support.hosts import ID, approved, statuses
 from tests.support.misbehaving import Misbehaving
-from tests.support.processes import require
 
 AXE = Path(__file__).parent / "node_modules" / "axe-core" / "axe.min.js"
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 async def browser():
-    program = require("chromium")
-    async with (
-        async_playwright() as playwright,
-        await playwright.chromium.launch(executable_path=program, args=QUIET) as browser,
-    ):
+    async with launched_chromium() as browser:
         yield browser
 
 
@@ -121,7 +116,7 @@ async def test_a_selection_is_decided_by_keyboard_but_never_by_enter_in_a_field(
     await page.get_by_label("Reason").focus()
     for key in ("Enter", "Tab", "Tab", "Enter"):
         await page.keyboard.press(key)
-    await expect(page.get_by_role("status")).to_have_text("Denied 2 skills.")
+    await expect(page.get_by_role("status")).to_have_text(f"Denied 2 skills: {ID}, docs:taxes.")
     assert await statuses(host) == {ID: "denied", "docs:returns": "pending", "docs:taxes": "denied"}
 
 
@@ -266,3 +261,35 @@ async def test_rendered_text_is_never_cut_off_at_the_side(server, page, body):
     await page.goto(f"{page.base}/skill?id={ID}&file=SKILL.md&view=rendered")
     await page.locator(".markdown strong").scroll_into_view_if_needed()
     await expect(page.locator(".markdown strong")).to_be_in_viewport(ratio=0.9, timeout=5000)
+
+
+@pytest.mark.parametrize("page", [{"viewport": {"width": 360, "height": 700}}], indirect=True, ids=["narrow"])
+async def test_a_wide_table_scrolls_and_keeps_its_words_whole(server, page):
+    server.add("refunds", body=f"{'|Heading' * 8}|\n{'|-' * 8}|\n{'|**Reimbursement** of costs' * 8}|\n")
+    await page.goto(f"{page.base}/skill?id={ID}&file=SKILL.md&view=rendered")
+    assert await page.locator("td strong").evaluate_all("all => all.map(e => e.getClientRects().length)") == [1] * 8
+    assert await page.locator(".markdown").evaluate("e => e.scrollWidth > e.clientWidth")
+    assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.mark.parametrize("page", [{"java_script_enabled": False}], indirect=True, ids=["no-script"])
+async def test_without_script_back_ticks_no_other_skill(host, server, page):
+    server.add("returns"), server.add("taxes")
+    await host.refresh()
+    await page.reload()
+    await page.get_by_label("Select docs:returns").check()
+    await page.get_by_role("link", name=ID).click()
+    await host.deny(ID)
+    await page.go_back()
+    await press(page, "Approve selected")
+    await expect(page.get_by_role("status")).to_contain_text("select at least one skill")
+
+
+async def test_an_export_follows_the_fields_before_they_are_applied(host, page):
+    await host.deny(ID)
+    await page.goto(f"{page.base}/audit")
+    await page.get_by_label("Event").select_option("deny")
+    async with page.expect_download() as download:
+        await page.get_by_role("button", name="Export JSON Lines").click()
+    lines = Path(await (await download.value).path()).read_text("utf-8").splitlines()
+    assert [json.loads(line)["event"] for line in lines] == ["deny"]

@@ -9,17 +9,13 @@ import pytest
 
 from skillward.store.audit import tally as audit_tally
 from skillward.store.schema import audit
-from tests.console.consoles import PNG, until, words
-from tests.support.hosts import ID, NOTES, URI, approved
+from tests.console.consoles import PNG, link, until, words
+from tests.support.hosts import ID, NOTES, URI, approved, execute
 from tests.support.skills import write_skill
 
 
 def listed(answer):
-    return re.findall(r"/skill\?id=docs%3A([^\"&]+)\"", answer.text)
-
-
-def link(answer, text):
-    return re.search(rf'href="([^"]+)"[^>]*>\s*(?:<span>)?{text}', answer.text)[1].replace("&amp;", "&")
+    return re.findall(r"/skill\?id=docs%3A([^\"&]+)", answer.text)
 
 
 async def test_the_queue_puts_changed_skills_first_and_filters_and_pages(host, server, reviewer):
@@ -153,6 +149,15 @@ async def test_the_servers_page_shows_the_declaration_findings_and_last_error(se
     assert "Last error" in text
 
 
+async def test_a_check_that_fails_replaces_the_last_result(server, reviewer):
+    assert "Checked docs." in words(await reviewer.submit("/servers/check", server="docs"))
+    server.stop()
+    assert "Could not check docs." in words(await reviewer.submit("/servers/check", server="docs"))
+    text = words(await reviewer.page("/servers"))
+    assert re.search("docs failing .* The check at .* UTC failed: ", text)
+    assert not re.search("found nothing|of the check", text)
+
+
 async def verified(console, reviewer):
     await reviewer.submit("/audit/verify")
     await until(lambda: not console.state.verifying)
@@ -177,6 +182,23 @@ async def test_a_record_edited_to_hold_bytes_breaks_only_the_chain(console, revi
     assert "broken" in await verified(console, reviewer)
     assert "b'A'" in (await reviewer.page("/audit.csv")).text
     assert (await reviewer.page("/audit", since="2026-01-01")).status_code == 200
+
+
+@pytest.mark.parametrize("column", ["actor", "event", "server", "time", "detail"])
+async def test_text_that_is_not_utf8_breaks_the_chain_and_leads_to_its_record(host, console, reviewer, column):
+    assert "intact" in await verified(console, reviewer)
+    execute(host, f"UPDATE audit SET {column} = CAST(x'ff' AS TEXT) WHERE id = 1")
+    assert "Hash chainbroken" in await verified(console, reviewer)
+    page = await reviewer.get(link(await reviewer.page("/audit"), "See record 1"))
+    assert re.search(r'id="record-1">.*damaged', page.text, re.DOTALL)
+    assert (await reviewer.page("/audit", event="add")).status_code == 200
+    assert len((await reviewer.page("/audit.jsonl")).text.splitlines()) == len(list(host.audit()))
+
+
+async def test_a_result_that_cannot_be_recorded_still_replaces_the_last_one(host, console, reviewer):
+    assert "intact" in await verified(console, reviewer)
+    execute(host, "UPDATE audit_lanes SET hash = x'00'")
+    assert re.search("Hash chain(broken|unverified)", await verified(console, reviewer))
 
 
 async def test_a_folder_skill_that_changed_since_the_last_scan_opens_on_what_is_there(host, reviewer, tmp_path):

@@ -53,7 +53,7 @@ async def test_the_queue_approves_an_update_uninspected(host, repository, review
 async def test_the_queue_overturns_no_denial(host, repository, reviewer):
     await host.deny(ONE, actor="colleague", reason="Too long.")
     assert "Denied by colleague" in words(await reviewer.page("/skill", id=ONE))
-    chosen = fields(await reviewer.page("/", status="denied"), "skill")
+    chosen = await reviewer.version(ONE)
     answer = await reviewer.submit("/decide", action="approve", skill=chosen, **{"from": "queue"})
     assert "no bulk approval takes it" in words(answer)
     assert (await statuses(host))[ONE] == "denied"

@@ -3,13 +3,12 @@
 import asyncio
 import os
 import re
-import ssl
 import subprocess
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import timedelta
 from http.client import HTTPException
 from itertools import cycle, islice
@@ -20,6 +19,7 @@ from skillward import Host
 from skillward.store.tokens import Tokens
 from tests.deployment.clients import exchange, handle_in, rpc, status, tool
 from tests.support.hosts import approved
+from tests.support.nginx import running_example
 from tests.support.processes import SKILLWARD, eventually, free_port, listening, require
 
 MANUAL = Path(__file__).parents[2] / "docs/deployment.md"
@@ -36,22 +36,6 @@ class Attempt(NamedTuple):
     status: int | None
     content: tuple[str, ...]
     """The marks of skill content in the reply."""
-
-
-@contextmanager
-def nginx(folder, replicas):
-    """Yields its port, and a TLS context that trusts it."""
-    port, [example] = free_port(), re.findall(r"```nginx\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)
-    changes = {":8001": f":{replicas[0]}", ":8002": f":{replicas[1]}", "443": f"127.0.0.1:{port}", "/etc/nginx": folder}
-    example = re.sub("|".join(changes), lambda found: str(changes[found[0]]), example)
-    subject = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout skills.key -out skills.crt"
-    options = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes {subject}".split()
-    subprocess.run([require("openssl"), *options], cwd=folder, check=True, capture_output=True)
-    paths = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    frame = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths}\n{example} }}"
-    (folder / "nginx.conf").write_text(frame)
-    with listening([require("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "error.log"], port):
-        yield port, ssl.create_default_context(cafile=folder / "skills.crt")
 
 
 class Load:
@@ -116,7 +100,7 @@ async def test_no_fault_delivers_an_unapproved_byte_or_loses_a_record(postgres, 
             ports = free_port(), free_port()
             victim, _ = (stack.enter_context(replica(port)) for port in ports)
             eventually(lambda: all(status(port) == 200 for port in ports))
-            load = Load(*stack.enter_context(nginx(tmp_path, ports)))
+            load = Load(*stack.enter_context(running_example(MANUAL, tmp_path, {8001: ports[0], 8002: ports[1]})))
             assert exchange(load.port, "/metrics", tls=load.tls)[0] == 404
             pool = stack.enter_context(ThreadPoolExecutor(AGENTS))
             stack.callback(load.stop.set)

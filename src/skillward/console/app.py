@@ -7,6 +7,7 @@ import re
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from typing import NamedTuple
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
@@ -23,6 +24,9 @@ from skillward.limits import KIB, LIMITS
 from skillward.server.address import Address
 
 COOKIE = "skillward"
+_WANTED_COOKIE = "skillward-wanted"  # The one-time URL comes from the terminal, and so cannot name the wanted page.
+_WANTED_SECONDS = 600
+_PAGES = ("/", "/skill", "/servers", "/audit", "/workbench")
 _SIGN_IN_BYTES = 64 * KIB
 _BASE = re.compile(r"(/s/[\w-]+)?(.*)", re.DOTALL)
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -108,9 +112,7 @@ class Console:
         request.path = split[2] or "/"
         session = await self._sessions.find(http.cookies.get(COOKIE, ""), split[1] or "")
         if not session or not (session.token_hash or request.local):
-            # A browser leaves the cookie out when a link on another site leads here.
-            linked = method == "GET" and http.headers.get("sec-fetch-site") == "cross-site"
-            return await self._sign_in_page(request, 401, resume=not split[1], linked=linked)
+            return await self._ask_to_sign_in(http, request)
         request.session = session
 
         route = ROUTES.get((method, request.path))
@@ -129,31 +131,47 @@ class Console:
                 raise Refused(403, "Request refused", "The form is not from this session. Open its page again.")
         return await route.page(request)
 
+    async def _ask_to_sign_in(self, http: Request, request: PageRequest) -> Response:
+        if http.method != "GET":
+            return await self._sign_in_page(request, 401, problem="You are signed out, so nothing was done.")
+        wanted = _own_page(f"{request.path}?{urlencode(request.query.multi_items())}")
+        # A browser leaves the cookie out when a link on another site leads here.
+        linked = http.headers.get("sec-fetch-site") == "cross-site"
+        response = await self._sign_in_page(request, 401, wanted=wanted, resume=True, linked=linked)
+        if self._announce and request.local and request.path in _PAGES:
+            value = quote(wanted, safe="")
+            response.set_cookie(_WANTED_COOKIE, value, _WANTED_SECONDS, path="/sign-in", httponly=True)
+        return response
+
     async def _sign_in(self, http: Request, request: PageRequest) -> Response:
         session: Session | None
         if http.method == "GET":
             if "code" not in request.query:
                 return await self._sign_in_page(request, 200)
             session = self._sessions.with_code(request.query["code"]) if request.local else None
+            wanted = _own_page(unquote(http.cookies.get(_WANTED_COOKIE, "")))
             problem = "That link is not valid. Each one works only once."
         else:
             form = await request_checks.read_form(http, _SIGN_IN_BYTES)
+            wanted = _own_page(form.get("wanted", ""))
             if "link" in form and request.local and self._announce:
                 self.offer_link()
-                return await self._sign_in_page(request, 200, offered=True)
+                return await self._sign_in_page(request, 200, wanted=wanted, offered=True)
             session = await self._sessions.with_token(form.get("token", "").strip())
             problem = "That token is unknown, expired or revoked, or is an agent's."
         if not session:
-            return await self._sign_in_page(request, 401, problem=problem)
-        response = RedirectResponse(f"{session.base}/", 303)
+            return await self._sign_in_page(request, 401, wanted=wanted, problem=problem)
+        response = RedirectResponse(session.base + wanted, 303)
         secure = http.headers.get("origin", "").startswith("https:")
         response.set_cookie(
             COOKIE, session.cookie, path=session.base or "/", secure=secure, httponly=True, samesite="strict"
         )
+        if _WANTED_COOKIE in http.cookies:
+            response.delete_cookie(_WANTED_COOKIE, path="/sign-in")
         return response
 
     async def _sign_in_page(self, request: PageRequest, status: int, **values: object) -> Response:
-        values = {"problem": "", "offered": False, "resume": False, "linked": False, **values}
+        values = {"problem": "", "offered": False, "resume": False, "linked": False, "wanted": "/", **values}
         return await request.page("sign_in", status, links=bool(self._announce) and request.local, **values)
 
     async def _sign_out(self, request: PageRequest) -> Response:
@@ -161,3 +179,9 @@ class Console:
         response = RedirectResponse("/sign-in", 303)
         response.delete_cookie(COOKIE, path=request.person.base or "/")
         return response
+
+
+def _own_page(address: str) -> str:
+    """Where to go after signing in. Anyone can write that, so it is one of our pages or else the queue."""
+    path, _, query = address.partition("?")
+    return f"{path}?{urlencode(parse_qsl(query))}".removesuffix("?") if path in _PAGES else "/"

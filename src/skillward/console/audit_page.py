@@ -8,39 +8,56 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 import msgspec
+from msgspec.structs import replace
 from starlette.responses import Response, StreamingResponse
 
 from skillward.console.chart import chart
 from skillward.console.page_request import PageRequest
 from skillward.errors import UsageError
+from skillward.host.host import BaseHost
 from skillward.skill.inert import one_line
-from skillward.store.audit.query import FIELDS, Filter, Row
+from skillward.skill.uri import SKILL_FILE, file_uri
+from skillward.store.audit.query import FIELDS, Filter, Row, Sums
 
 _CHART_DAYS = 30
 _VERIFY_SECONDS = 0.15  # A short chain is verified by the time that the page is back.
 # Where a cell starts, which for a spreadsheet in many locales is after each semicolon too.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])""")
+# Offered even before they have a record. So is every other event that has one.
+_EVENTS = "add approve call deny inspect install offer remove revoke token tools uninstall verify withdraw"
+_OUTCOMES = "allowed approved broken delivered denied installed lapsed refused removed revoked sent unusable update"
 _encode = msgspec.json.Encoder()
 
 
 async def show(request: PageRequest) -> Response:
-    chosen, host = _filter(request), request.console.host
+    chosen, host = await _filter(request), request.console.host
     until = chosen.until or max(datetime.now(UTC).date(), chosen.since or datetime.min.date())
     since = chosen.since or until - timedelta(days=min(_CHART_DAYS, until.toordinal()) - 1)
     verifying = bool(request.console.verifying)  # Before the result is read, or the page could show neither.
 
-    def read() -> dict[str, object]:
+    detailed = replace(chosen, server="", since=None, until=None) != Filter()
+
+    def sums() -> Sums:
+        if detailed:
+            return host.audit_search.by_hour(replace(chosen, since=since, until=until), whole="whole" in request.query)
         hours = host.audit_tally.by_hour(since=f"{since}T00", until=f"{until}T23", server=chosen.server)
+        return Sums([(*hour, 0) for hour in hours], None)
+
+    def read() -> dict[str, object]:
+        counted, found = sums(), host.audit_search.page(chosen, before=request.number("before"))
         return {
-            "chart": chart(hours, since, until),
-            "found": host.audit_search.page(chosen, before=request.number("before")),
+            "chart": chart(counted.hours, since, until),
+            "counted_to": counted.before,
+            "found": found,
             "size": host.audit_tally.size(),
-            "verified": host.audit_search.latest("verify"),
-            "servers": [server.label for server in request.console.host.servers()],
+            "verified": request.console.unrecorded or host.audit_search.latest("verify"),
+            "servers": sorted({*host.audit_search.servers(), *host.last_registry.servers}),
+            "events": sorted({*host.audit_search.events(), *_EVENTS.split()}),
+            "outcomes": sorted({*(record["outcome"] for record in found.records), *_OUTCOMES.split()}),
         }
 
-    given = msgspec.to_builtins(chosen)
-    return await request.page("audit", chosen=chosen, given=given, verifying=verifying, **await asyncio.to_thread(read))
+    values = {"chosen": chosen, "filtered": chosen != Filter(), "detailed": detailed, "verifying": verifying}
+    return await request.page("audit", **values, **await asyncio.to_thread(read))
 
 
 async def verify(request: PageRequest) -> Response:
@@ -49,12 +66,12 @@ async def verify(request: PageRequest) -> Response:
 
 
 async def export_lines(request: PageRequest) -> Response:
-    batches = request.console.host.audit_search.batches(_filter(request))
+    batches = request.console.host.audit_search.batches(await _filter(request))
     return _download(map(_encode.encode_lines, batches), "jsonl", "application/jsonl")
 
 
 async def export_csv(request: PageRequest) -> Response:
-    return _download(_csv(request.console.host.audit_search.batches(_filter(request))), "csv", "text/csv")
+    return _download(_csv(request.console.host.audit_search.batches(await _filter(request))), "csv", "text/csv")
 
 
 def cell(value: object) -> str:
@@ -76,9 +93,28 @@ def _download(chunks: Iterator[bytes], suffix: str, media_type: str) -> Response
     return StreamingResponse(chunks, headers=headers, media_type=media_type)
 
 
-def _filter(request: PageRequest) -> Filter:
+async def _filter(request: PageRequest) -> Filter:
     given = {name: value.strip() for name, value in request.query.items() if value.strip()}
     try:
-        return msgspec.convert({name: value.replace("\0", "<U+0000>") for name, value in given.items()}, Filter)
+        chosen = msgspec.convert({name: value.replace("\0", "<U+0000>") for name, value in given.items()}, Filter)
     except msgspec.ValidationError:
         raise UsageError("A day in the audit's filter looks like 2026-07-28.") from None
+    if not chosen.uri:
+        return chosen
+    await request.console.host.registry()
+    return await asyncio.to_thread(_with_uri, request.console.host, chosen)
+
+
+def _with_uri(host: BaseHost, chosen: Filter) -> Filter:
+    """A person may name the skill by its id, even that of a removed server, or by its name alone."""
+    registry, (label, colon, path) = host.last_registry, chosen.uri.partition(":")
+    if not colon:
+        named = (registry.known(f"{server}:{chosen.uri}") for server in registry.servers)
+        uris = {skill.uri for skill in named if skill and chosen.server in ("", skill.server)}
+        return replace(chosen, uri=uris.pop()) if len(uris) == 1 else chosen
+    if path.startswith("//"):
+        return chosen
+    uri = skill.uri if (skill := registry.known(chosen.uri)) else host.audit_search.uri_of(label, path)
+    if not uri and label not in registry.servers and label in host.audit_search.servers():  # Its offer was pruned.
+        uri = file_uri(f"skill://{path}", SKILL_FILE)
+    return replace(chosen, server=label, uri=uri) if uri else chosen

@@ -1,62 +1,105 @@
-"""Pass a person's decision to the host, and explain it if their page no longer told the truth."""
+"""Pass a person's decision to the host, once, and explain it if their page no longer told the truth."""
 
+import asyncio
 from collections.abc import Sequence
 
 from starlette.responses import Response
 
 from skillward.console.displayed_version import displayed_version, parse_displayed
 from skillward.console.page_request import PageRequest
+from skillward.console.queue_filter import QueueFilter
+from skillward.console.state import state_of
 from skillward.errors import ApprovalNeeded, UsageError
+from skillward.host.skills import Skill
 from skillward.limits import LIMITS
 from skillward.trust.seen import Seen
 
 
 async def decide(request: PageRequest) -> Response:
     """The action is `approve`, `deny`, `grant:NAME` or `revoke:NAME`."""
-    form, from_queue = request.form, request.form.get("from") == "queue"
+    form = request.form
     action, _, grant = form.get("action", "").partition(":")
     # Beside an update, the buttons for grants are about the version in service.
     field = "in_service" if grant and "in_service" in form else "skill"
     versions = [parse_displayed(text) for text in dict.fromkeys(form.getlist(field)[: LIMITS.console_selection + 1])]
     if action not in ("approve", "deny", "grant", "revoke") or len(versions) > LIMITS.console_selection:
         raise UsageError(f"Expected an approval, a denial or a grant, of up to {LIMITS.console_selection} skills.")
-    if from_queue or not versions:
-        back = request.url("/", **{name: form.get(name) for name in ("status", "server", "q", "page")})
-    else:
-        back = request.url("/skill", id=versions[0].id)
+    back = _back(request, versions)
     if not versions:
         return request.done("Nothing was decided: select at least one skill first.", back)
-    try:
-        done = await _carry_out(request, action, grant, versions, bulk=from_queue)
-    except ApprovalNeeded as error:
-        if error.rule != "moved":
-            raise UsageError(f"Nothing was decided. {error}") from None
-        return await _stale(request, versions, action, back)
-    return request.done(f"{done} {versions[0].id if len(versions) == 1 else f'{len(versions)} skills'}.", back)
+
+    async def state() -> object:
+        return [skill and state_of(skill) for skill in await _as_they_are(request, versions)]
+
+    submission, ids = request.person.submissions.of(form), [seen.id for seen in versions]
+    async with submission.turn:
+        if submission.left != await state():
+            if action == "deny" and (warning := await _warn_of_reach(request, ids, back)):
+                return warning
+            try:
+                submission.outcome = await _carry_out(request, action, grant, versions)
+            except ApprovalNeeded as error:
+                if error.rule != "moved":
+                    raise UsageError(f"Nothing was decided. {error}") from None
+                return await _stale(request, versions, action, back)
+            submission.left = await state()
+    return request.done(submission.outcome, back, decided=ids)
 
 
-async def _carry_out(request: PageRequest, action: str, grant: str, versions: list[Seen], *, bulk: bool) -> str:
+def _back(request: PageRequest, versions: Sequence[Seen]) -> str:
+    form, chosen = request.form, QueueFilter.given_in(request.form)
+    if form.get("from") == "queue" or len(versions) != 1:
+        return request.url("/", **chosen.query, page=form.get("page"))
+    return request.url("/skill", id=versions[0].id, **chosen.query, next=form.get("next"))
+
+
+async def _carry_out(request: PageRequest, action: str, grant: str, versions: list[Seen]) -> str:
+    """Returns what was done, with the name of every skill."""
     host, form, actor = request.console.host, request.form, request.person.actor
     reason = form.get("reason", "").strip()
     if action == "deny":
         # Allow denying a changed skill; otherwise a server could evade denial.
-        await host.deny(*(seen.id if "regardless" in form else seen for seen in versions), reason=reason, actor=actor)
-        return "Denied"
-    if action == "approve":
-        chosen = form.getlist("tool")
-        tools = None if set(chosen) == set(form.getlist("bound")) else chosen
-        await host.approve(*versions, grants=form.getlist("grant"), tools=tools, reason=reason, bulk=bulk, actor=actor)
-        return "Approved"
+        targets = (seen.id if "regardless" in form else seen for seen in versions)
+        return f"Denied {_named(await host.deny(*targets, reason=reason, actor=actor))}."
     if action == "revoke":
-        await host.revoke(*versions, grants=[grant], reason=reason, actor=actor)
-        return f"Took {grant} from"
-    await host.grant(*versions, grants=[grant], reason=reason, actor=actor)
-    return f"Granted {grant} to"
+        return f"Took {grant} from {_named(await host.revoke(*versions, grants=[grant], reason=reason, actor=actor))}."
+    if action == "grant":
+        return f"Granted {grant} to {_named(await host.grant(*versions, grants=[grant], reason=reason, actor=actor))}."
+    bulk = form.get("from") == "queue" or len(versions) > 1
+    if not bulk and versions[0].denied and "overturn" not in form:
+        raise UsageError(f"Nothing was decided. {versions[0].id} is denied: tick “Overturn the denial” to approve it.")
+    chosen = form.getlist("tool")
+    tools = None if set(chosen) == set(form.getlist("bound")) else chosen
+    skills = await host.approve(
+        *versions, grants=form.getlist("grant"), tools=tools, reason=reason, bulk=bulk, actor=actor
+    )
+    withheld = await asyncio.to_thread(lambda: [skill for skill in skills if skill.withheld_tools])
+    remark = f" Tools stay withheld until you review them on the page of {_named(withheld)}." if withheld else ""
+    return f"Approved {_named(skills)}.{remark}"
+
+
+async def _warn_of_reach(request: PageRequest, ids: list[str], back: str) -> Response | None:
+    """A page that names what else the denial would stop, unless the person has been told of all that."""
+    stopped = await asyncio.to_thread(request.console.host.stopped_by_denying, ids)
+    if {skill.id for skill in stopped} <= {parse_displayed(text).id for text in request.form.getlist("stops")}:
+        return None
+    return await request.page(
+        "denial_reaches", denied=ids, stopped=stopped, displayed_version=displayed_version, back=back
+    )
+
+
+def _named(skills: Sequence[Skill]) -> str:
+    ids = ", ".join(skill.id for skill in skills)
+    return ids if len(skills) == 1 else f"{len(skills)} skills: {ids}"
+
+
+async def _as_they_are(request: PageRequest, versions: Sequence[Seen]) -> list[Skill | None]:
+    registry = await request.console.host.registry()
+    return [skill if (skill := registry.known(seen.id)) and skill.id == seen.id else None for seen in versions]
 
 
 async def _stale(request: PageRequest, versions: Sequence[Seen], action: str, back: str) -> Response:
-    registry = await request.console.host.registry()
-    now = [(seen, skill if (skill := registry.known(seen.id)) and skill.id == seen.id else None) for seen in versions]
+    now = list(zip(versions, await _as_they_are(request, versions), strict=True))
     whys = ((seen, skill, skill.moved_since(seen) if skill else "is no longer offered") for seen, skill in now)
     deniable = [skill for _, skill in now if skill and skill.status != "denied" and action == "deny"]
     return await request.page(

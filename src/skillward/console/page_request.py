@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from skillward.console import text
 from skillward.console.request_checks import Fields
-from skillward.console.sessions import Session
+from skillward.console.sessions import Notice, Session
 from skillward.console.state import ConsoleState
 from skillward.skill.inert import visible
 
@@ -88,14 +88,14 @@ class PageRequest:
         return Part(items[(number - 1) * size : number * size], number, last, len(items))
 
     async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        notice = ""
+        notice = Notice()
         if self.session:
-            notice, self.session.notice = self.session.notice, ""
+            notice, self.session.notice = self.session.notice, notice
         render = templates.get_template(f"{template}.html").render
         return HTMLResponse(
             await asyncio.to_thread(render, request=self, url=self.url, notice=notice, **values), status
         )
 
-    def done(self, notice: str, location: str) -> Response:
-        self.person.notice = notice
+    def done(self, notice: str, location: str, *, decided: Sequence[str] = ()) -> Response:
+        self.person.notice = Notice(notice, decided)
         return RedirectResponse(location, 303)

@@ -45,12 +45,22 @@ def check_place(request: Request, address: Address) -> None:
     host = request.headers.get("host", "").lower()
     if not address.accepts_host(host):
         raise Refused(421, "Unknown host name", "The console answers to another name only with --allow-host NAME.")
-    if (origin := request.headers.get("origin")) is not None:
-        # Stricter than an MCP endpoint: a page on another port of this machine is somebody else's.
-        authority = origin.lower().partition("://")[2]
-        rewritten = host_name(authority) in address.names and host_name(host) not in address.names  # By a proxy.
-        if not (authority == host or rewritten or origin.lower() in address.origins):
-            raise Refused(403, "Request refused", "It came from another site's page, so nothing was done.")
+    if (origin := request.headers.get("origin")) is not None and not _is_own(origin.lower(), host, request, address):
+        remedy = "If a proxy gives the console that address, start the console with `--allow-origin` and the address."
+        message = f"It came from a page of {origin:.200}, which is another site, so nothing was done. {remedy}"
+        raise Refused(403, "Request refused", message)
+
+
+def _is_own(origin: str, host: str, request: Request, address: Address) -> bool:
+    """Stricter than an MCP endpoint: a page on another port of this machine is somebody else's."""
+    authority = origin.partition("://")[2]
+    if authority == host or origin in address.origins:
+        return True
+    # A proxy may drop the port or put its own name. Then only the browser can tell one port's page from another's.
+    name = host_name(authority)
+    without_port = name is not None and host in (name, f"[{name}]")
+    renamed = name in address.names and host_name(host) not in address.names
+    return (without_port or renamed) and request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
 
 
 async def read_form(request: Request, most_bytes: int) -> Fields:

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from skillward.check.server import check_source
 from skillward.console.page_request import PageRequest
 from skillward.console.state import Checked
+from skillward.errors import SkillwardError
 from skillward.store.audit.chain import now
 
 
@@ -29,7 +30,12 @@ async def refresh(request: PageRequest) -> Response:
 async def check(request: PageRequest) -> Response:
     host = request.console.host
     server = await asyncio.to_thread(host.server, request.form.get("server", ""))
-    findings = await check_source(server.source, credentials=host.credentials(server.label))
+    back = request.url("/servers") + f"#server-{server.label}"
+    try:
+        findings = await check_source(server.source, credentials=host.credentials(server.label))
+    except SkillwardError as error:
+        request.console.checks[server.id] = Checked(now(), [], error.for_people())
+        return request.done(f"Could not check {server.label}.", back)
     findings.sort(key=lambda finding: ("error", "warning", "note").index(finding.severity))
     request.console.checks[server.id] = Checked(now(), findings)
-    return request.done(f"Checked {server.label}.", request.url("/servers") + f"#server-{server.label}")
+    return request.done(f"Checked {server.label}.", back)

@@ -7,8 +7,11 @@ lie under a secret path, which no other local server can name, and so cannot be 
 import asyncio
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from skillward.console.submissions import Submissions
 from skillward.limits import LIMITS
 from skillward.store.tokens import Role, Tokens, hash_of
 
@@ -21,6 +24,14 @@ def same_secret(given: str, expected: str) -> bool:
     return secrets.compare_digest(hash_of(given), hash_of(expected))
 
 
+class Notice(NamedTuple):
+    """What a session's last action did, for the next page to say."""
+
+    text: str = ""
+    decided: Sequence[str] = ()
+    """The ids of the skills that it was about, which are then no longer selected."""
+
+
 @dataclass(eq=False)
 class Session:
     actor: str
@@ -31,8 +42,8 @@ class Session:
     cookie: str = field(default_factory=_secret)
     csrf: str = field(default_factory=_secret)
     ends: float = field(default_factory=lambda: time.monotonic() + LIMITS.console_session_seconds)
-    notice: str = ""
-    """What its last action did, for the next page to say."""
+    notice: Notice = field(default_factory=Notice)
+    submissions: Submissions = field(default_factory=Submissions)
 
 
 class Sessions:

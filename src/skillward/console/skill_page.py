@@ -11,6 +11,7 @@ from starlette.responses import Response
 from skillward.console import lines, text
 from skillward.console.displayed_version import displayed_version
 from skillward.console.page_request import PageRequest
+from skillward.console.queue_filter import QueueFilter
 from skillward.console.request_checks import Fields, Refused
 from skillward.console.state import standing
 from skillward.errors import UnknownSkill, UsageError
@@ -23,7 +24,7 @@ from skillward.skill import frontmatter
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE
 
-_MOST_LOADERS = 50
+_LOADERS_A_PAGE = 50
 _NO_LINES: list[Any] = [None]  # A change without lines still takes a row, for its heading.
 # Never SVG, which is a document that can hold script and text. It is shown as source.
 _IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
@@ -39,14 +40,15 @@ class Difference(NamedTuple):
 
 async def show(request: PageRequest) -> Response:
     console, shown_before = request.console, request.query.get("v")
-    review = await console.review(request.query.get("id", ""), request.person.actor, reuse=bool(shown_before))
-    skill = review.skill
-    request.query = Fields({**request.query, "v": _version(review)})  # For the links to further pages.
+    skill_id, wait = request.query.get("id", ""), "wait" in request.query
+    review = await console.review(skill_id, request.person.actor, reuse=bool(shown_before), wait=wait)
+    skill, chosen = review.skill, QueueFilter.given_in(request.query)
+    further = {name: value for name, value in request.query.items() if name != "wait"}
+    request.query = Fields({**further, "v": _version(review)})  # For the links to further pages.
+    skipped = request.number("loaders") or 0
     loaders = await asyncio.to_thread(
-        console.host.audit_tally.loaders, server=skill.server, uri=skill.uri, most=_MOST_LOADERS
+        console.host.audit_tally.loaders, server=skill.server, uri=skill.uri, most=_LOADERS_A_PAGE + 1, skip=skipped
     )
-    waiting = [other.id for other in (await console.queue()).waiting]
-    place = waiting.index(skill.id) if skill.id in waiting else len(waiting)
     return await request.page(
         "skill",
         review=review,
@@ -57,8 +59,10 @@ async def show(request: PageRequest) -> Response:
         version=_version(review),
         moved=shown_before not in (None, _version(review)),
         server=await asyncio.to_thread(console.host.server, skill.server),
-        loaders=loaders,
-        others=waiting[place + 1 :] + waiting[:place],
+        loaders=loaders[:_LOADERS_A_PAGE],
+        earlier_loaders=skipped + _LOADERS_A_PAGE if len(loaders) > _LOADERS_A_PAGE else None,
+        chosen=chosen,
+        place=chosen.place(await console.queue(), skill.id, follower=request.query.get("next")),
         uncounted=(await asyncio.to_thread(console.host.audit_tally.size)).backlog,
         **await asyncio.to_thread(_contents, request, review),
     )
@@ -76,7 +80,7 @@ async def image(request: PageRequest) -> Response:
 
 def _version(review: Review) -> str:
     """Goes in the links between a skill's pages, so that a change between two of them is noticed."""
-    return digest_json(replace(review.skill.seen, inspected=False))[-24:]
+    return digest_json(replace(review.skill.seen, inspected=False, denied=False, named=False))[-24:]
 
 
 def _contents(request: PageRequest, review: Review) -> dict[str, Any]:

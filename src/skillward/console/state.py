@@ -4,21 +4,23 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import NamedTuple
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
 
 from skillward.demand import until_beat
-from skillward.errors import StoreError
+from skillward.errors import SkillwardError, StoreError
 from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
+from skillward.limits import LIMITS
 from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
-from skillward.store.audit.chain import ChainBroken, Record
+from skillward.store.audit.chain import ChainBroken, Record, now
 
 _log = logging.getLogger("skillward.console")
 
+_RETRY_SECONDS = 30
 _KEPT_REVIEWS = 8  # Each may hold two versions of a 16 MiB skill.
 _ORDER = ("changed", "update", "withdrawn", "tools", "pending", "unusable", "denied", "approved")
 
@@ -42,6 +44,8 @@ class SkillQueue(NamedTuple):
 class Checked(NamedTuple):
     time: str
     findings: list[Finding]
+    failure: str = ""
+    """Why the server could not be checked."""
 
 
 class ConsoleState:
@@ -50,6 +54,9 @@ class ConsoleState:
         self.checks: dict[str, Checked] = {}
         """By server id."""
         self.verifying: asyncio.Task[None] | None = None
+        self.unrecorded: dict[str, Any] | None = None
+        """The last verification, if the audit could not take it. An earlier "intact" must not stand in for it."""
+        self.patience = LIMITS.console_patience_seconds
         self._queue: SkillQueue | None = None
         self._queueing = asyncio.Lock()
         self._reviews: OrderedDict[tuple[str, str], Review] = OrderedDict()
@@ -57,12 +64,13 @@ class ConsoleState:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with self.host.watching():
-            tally = asyncio.create_task(self._keep_tally())
+            chores = [asyncio.create_task(chore) for chore in (self._keep_tally(), self._keep_tools_settled())]
             try:
                 yield
             finally:
-                tally.cancel()
-                await asyncio.gather(tally, *filter(None, [self.verifying]), return_exceptions=True)
+                for chore in chores:
+                    chore.cancel()
+                await asyncio.gather(*chores, *filter(None, [self.verifying]), return_exceptions=True)
 
     async def queue(self) -> SkillQueue:
         """As the store has it now. Sources rest while nobody looks, so they are woken first."""
@@ -73,16 +81,23 @@ class ConsoleState:
                 self._queue = await asyncio.to_thread(_queue_of, registry)
             return self._queue
 
-    async def review(self, skill_id: str, actor: str, *, reuse: bool) -> Review:
-        """With `reuse`, moving between the files of one version does not read and record all of them again."""
-        now, kept = (await self.queue()).registry.find(skill_id), self._reviews.get((actor, skill_id))
-        if reuse and now and kept and _state(now) == _state(kept.in_service or kept.skill):
+    async def review(self, skill_id: str, actor: str, *, reuse: bool, wait: bool = False) -> Review:
+        """With `reuse`, moving between the files of one version does not read and record all of them again.
+
+        Unless the person chose to `wait`, a source that is slow to answer counts as down.
+        """
+        known, kept = (await self.queue()).registry.find(skill_id), self._reviews.get((actor, skill_id))
+        if reuse and not wait and known and kept and state_of(known) == state_of(kept.in_service or kept.skill):
             return kept
         # To ask a folder or repository about one skill is to scan all of it, which the watch does anyway.
-        watched = now if now and not (await asyncio.to_thread(self.host.server, now.server)).mcp else None
-        review = await self.host.inspect(watched or skill_id, actor=actor)
+        watched = known if known and not (await asyncio.to_thread(self.host.server, known.server)).mcp else None
+        # Of a skill that is not known yet, nothing is held that could be shown meanwhile.
+        patience, withheld = self.patience if known and not wait else None, known and known.withheld_tools
+        review = await self.host.inspect(watched or skill_id, patience=patience, actor=actor)
         if watched and review.failure:
-            review = await self.host.inspect(skill_id, actor=actor)
+            review = await self.host.inspect(skill_id, patience=patience, actor=actor)
+        if known and known.withheld_tools != withheld:
+            await self._forget_queue()
         self._reviews.pop((actor, skill_id), None)
         if not review.failure:
             self._reviews[actor, skill_id] = review
@@ -96,18 +111,40 @@ class ConsoleState:
         return self.verifying
 
     async def _verify(self, actor: str) -> None:
+        outcome, detail = "unverified", dict[str, Any](problem="Verifying stopped before the end.")
         try:
             try:
-                chain = await asyncio.to_thread(self.host.verify_audit)
-                outcome, detail = "intact", chain._asdict()
+                outcome, detail = "intact", (await asyncio.to_thread(self.host.verify_audit))._asdict()
             except ChainBroken as error:
-                outcome, detail = "broken", {"problem": str(error)}
-            record = Record(actor=one_line(actor), event="verify", outcome=outcome, detail=detail)
-            await self.host.record(record)
-        except StoreError as error:
+                outcome, detail = "broken", {"problem": str(error), "record": error.record}
+            await self.host.record(Record(actor=one_line(actor), event="verify", outcome=outcome, detail=detail))
+            detail = {}
+        except SkillwardError as error:
             _log.error("The audit was not verified: %s", one_line(error.for_people()))
+            if outcome != "broken":
+                outcome, detail = "unverified", {"problem": error.for_people()}
         finally:
+            self.unrecorded = {"time": now(), "actor": actor, "outcome": outcome, "detail": detail} if detail else None
             self.verifying = None
+
+    async def _forget_queue(self) -> None:
+        """Holding a `SKILL.md` can show that no tool waits, and makes no new revision."""
+        async with self._queueing:
+            self._queue = None
+
+    async def _keep_tools_settled(self) -> None:
+        settled = None
+        while True:
+            toolsets = [server.toolset for server in self.host.last_registry.servers.values()]
+            if toolsets == settled:
+                await self.host.next_change()
+                continue
+            with suppress(SkillwardError):  # The watch reports it.
+                settled = toolsets if await self.host.settle_tools() else settled
+            if self._queue and any(not skill.waiting for skill in self._queue.waiting):
+                await self._forget_queue()
+            if toolsets != settled:
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _keep_tally(self) -> None:
         while True:
@@ -118,12 +155,14 @@ class ConsoleState:
             await asyncio.sleep(0.01 if more else until_beat())
 
 
-def _state(skill: Skill) -> object:
+def state_of(skill: Skill) -> object:
+    """Differs once anything has happened that a page about the skill would show."""
     return (
         skill.status,
         skill.fingerprint,
         skill.candidate.seen.toolset,
         skill.reason,
+        skill.waiting,
         skill.decision_stamp,
         skill.approval,
     )

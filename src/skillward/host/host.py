@@ -18,6 +18,7 @@ from skillward.host.content import Contents
 from skillward.host.copying import Copier
 from skillward.host.decisions import Decider
 from skillward.host.delivery import Consent, Delivery, Loaded
+from skillward.host.denial_reach import stopped_by_denying
 from skillward.host.inspection import Inspector, Review
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.registry import Registry, unknown_server
@@ -247,6 +248,15 @@ class BaseHost:
     async def inspect_file(self, skill: Skill, path: str, *, actor: str | None = None) -> bytes:
         """One verified file of that version, for a person to see."""
         return (await self._inspector.file(skill, accept.path_of(path), actor or self.actor)).data
+
+    async def settle_tools(self) -> bool:
+        """Read `SKILL.md` where only it can tell whether a changed tool waits. Returns whether none is left unread."""
+        return await self._inspector.settle_tools()
+
+    def stopped_by_denying(self, skill_ids: Iterable[str]) -> builtins.list[Skill]:
+        """The other skills that denying these would stop, such as one that encloses them. Blocks."""
+        registry = self._state.registry()
+        return stopped_by_denying(registry, [*filter(None, map(registry.known, skill_ids))])
 
     async def note_listed(self, skills: Iterable[Skill], *, actor: str | None = None) -> None:
         """Remember that a person was given a line about each of these, and so may approve them by id."""

@@ -151,6 +151,24 @@ class Inspector:
         skill = Skill(now, self._state.held, inspected=not any(file.failure for file in files))
         return Review(skill, in_service, files, bound, others, asked, collisions, previous, unconfirmed)
 
+    async def settle_tools(self) -> bool:
+        registry, failed = await self._state.sync(), set[str]()
+
+        def unsure() -> list[Skill]:
+            return [skill for skill in registry.skills() if skill.withheld_tools and not skill.is_held(SKILL_FILE)]
+
+        async def read(skill: Skill) -> None:
+            try:
+                if skill.server not in failed and tools.depends_on_text(skill.entry, skill.tool_choice):
+                    await self._contents.fetch(skill, SKILL_FILE)
+            except VerificationFailed:  # Such a file is never delivered either.
+                pass
+            except SERVER_FAILURES:
+                failed.add(skill.server)
+
+        await map_concurrently(read, await asyncio.to_thread(unsure))
+        return not failed
+
     async def file(
         self,
         skill: Skill,

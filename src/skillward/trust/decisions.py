@@ -169,9 +169,10 @@ def _grants(meant: Standing, terms: Terms) -> tuple[Grant, ...]:
 
 
 def _approvers(earlier: tuple[Approver, ...], seen: Seen, terms: Terms, moment: Moment) -> tuple[Approver, ...]:
-    """Each person once, the latest last. Whoever inspected this version before has still inspected it."""
-    inspected = seen.inspected or any(each.inspected for each in earlier if each.by == terms.actor)
-    new = Approver(by=terms.actor, at=moment.at, reason=terms.reason, inspected=inspected, unattended=terms.unattended)
+    """Each person once, the latest last. Whoever inspected this version, or gave a reason, has still done so."""
+    own = next((each for each in earlier if each.by == terms.actor), Approver(by=terms.actor, at=moment.at))
+    reason, inspected = terms.reason or own.reason, seen.inspected or own.inspected
+    new = Approver(by=terms.actor, at=moment.at, reason=reason, inspected=inspected, unattended=terms.unattended)
     return *(each for each in earlier if each.by != terms.actor), new
 
 

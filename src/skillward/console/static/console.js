@@ -12,31 +12,112 @@ function switchTheme() {
   localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
 }
 
-// Storage, unlike a cookie, belongs to one port. So the bare address can lead back to the session's secret path.
+// Storage, unlike a cookie, belongs to one port. So a link without the session's secret path can lead back to it.
 function resumeSession() {
   const signIn = one("[data-sign-in]");
   if (root.dataset.base) localStorage.base = root.dataset.base;
-  else if (signIn?.dataset.signIn && localStorage.base) {
+  if (!signIn) return;
+  for (const form of all("[data-sign-in] form")) form.action += location.hash;
+  if (signIn.dataset.signIn && localStorage.base) {
     const base = localStorage.base;
     localStorage.removeItem("base");
-    location.replace(base + location.pathname + location.search);
-  }
+    location.replace(base + signIn.dataset.signIn + location.hash);
+  } else sessionStorage.clear(); // The next person finds nothing ticked.
 }
 
+const stored = (key) => JSON.parse(sessionStorage.getItem(key) ?? "{}");
+const store = (key, value) => sessionStorage.setItem(key, JSON.stringify(value));
+
+// A skill that was decided on, or has moved on, is no longer selected.
+function deselect() {
+  const selection = stored("selection");
+  for (const mark of all("[data-deselect]")) delete selection.versions?.[mark.dataset.deselect];
+  store("selection", selection);
+}
+
+// A selection holds the very versions that were ticked, and lasts through the pages of one filter.
 function followSelection() {
   const every = one("[data-select-all]");
   if (!every) return;
+  const form = every.form;
   const boxes = all("[data-row] input[type=checkbox]");
+  const elsewhere = one("[data-elsewhere]");
+  let versions = {};
+
   const show = () => {
-    const count = boxes.filter((box) => box.checked).length;
-    every.checked = count === boxes.length;
-    every.indeterminate = count > 0 && count < boxes.length;
-    one("[data-selected]").textContent = count ? `${count} selected` : `Select all ${boxes.length}`;
-    for (const button of all("[data-needs-selection]")) button.disabled = !count;
+    for (const box of boxes) {
+      box.checked = versions[box.dataset.id] === box.value;
+      if (!box.checked) delete versions[box.dataset.id];
+    }
+    const ids = Object.keys(versions);
+    const others = ids.filter((id) => !boxes.some((box) => box.dataset.id === id));
+    const field = (id) => Object.assign(document.createElement("input"), { type: "hidden", name: "skill", value: versions[id] });
+    elsewhere.hidden = !others.length;
+    elsewhere.firstChild.replaceChildren(`Also selected, and not on this page: ${others.join(", ")}`, ...others.map(field));
+    const here = ids.length - others.length;
+    every.checked = here > 0 && here === boxes.length;
+    every.indeterminate = here > 0 && here < boxes.length;
+    one("[data-selected]").textContent = ids.length ? `${ids.length} selected` : `Select all ${boxes.length}`;
+    for (const button of all("[data-needs-selection]")) button.disabled = !ids.length;
   };
-  every.addEventListener("change", () => boxes.forEach((box) => (box.checked = every.checked)));
-  every.form.addEventListener("change", show);
-  addEventListener("pageshow", show);
+  const save = () => {
+    show();
+    store("selection", { list: form.dataset.selection, versions });
+  };
+  const restore = () => {
+    const selection = stored("selection");
+    versions = selection.list === form.dataset.selection ? selection.versions : {};
+    show();
+  };
+
+  form.addEventListener("change", ({ target }) => {
+    for (const box of boxes.filter((box) => target === every || target === box)) {
+      if (target.checked) versions[box.dataset.id] = box.value;
+      else delete versions[box.dataset.id];
+    }
+    save();
+  });
+  elsewhere.lastChild.addEventListener("click", () => {
+    versions = {};
+    save();
+  });
+  addEventListener("pageshow", restore);
+  restore();
+}
+
+// What was ticked and typed lasts while the person reads the skill's other files.
+function keepDraft() {
+  const form = one("[data-draft]");
+  if (!form?.elements.reason) return;
+  const boxes = [...form.querySelectorAll("[type=checkbox]:not([data-no-draft])")];
+  const key = (box) => `${box.name} ${box.value}`;
+  form.addEventListener("input", () => {
+    const changed = boxes.filter((box) => box.checked !== box.defaultChecked);
+    const ticks = Object.fromEntries(changed.map((box) => [key(box), box.checked]));
+    store(form.dataset.draft, { version: form.dataset.version, ticks, reason: form.elements.reason.value });
+  });
+  const restore = () => {
+    const { version, ticks = {}, reason = "" } = stored(form.dataset.draft);
+    for (const box of boxes) {
+      // A tick was for the version and the decision that were shown. Taking one away outlasts both.
+      box.checked = ticks[key(box)] ? version === form.dataset.version : (ticks[key(box)] ?? box.defaultChecked);
+      if (box.checked) box.closest("details")?.setAttribute("open", "");
+    }
+    form.elements.reason.value = version === form.dataset.version ? reason : "";
+  };
+  addEventListener("pageshow", restore);
+  restore();
+}
+
+function followSubmissions() {
+  // The second click of a double click may land on the next page, where another button has taken that place.
+  addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+  });
+  addEventListener("submit", ({ target, submitter }) => {
+    if (target.method === "post") submitter?.setAttribute("aria-busy", "true"); // A server may be slow.
+  });
+  addEventListener("pageshow", () => all("[aria-busy]").forEach((button) => button.removeAttribute("aria-busy")));
 }
 
 // No key decides anything: they only move the focus, select, or follow a link.
@@ -101,9 +182,11 @@ async function followVerification() {
 addEventListener("DOMContentLoaded", () => {
   one("[data-theme-switch]").addEventListener("click", switchTheme);
   addEventListener("keydown", onKey);
-  addEventListener("submit", (event) => event.submitter?.setAttribute("aria-busy", "true")); // A server may be slow.
+  followSubmissions();
   resumeSession();
+  deselect();
   followSelection();
+  keepDraft();
   acceptFiles();
   followVerification();
   one("#result")?.scrollIntoView({ block: "nearest" });

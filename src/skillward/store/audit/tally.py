@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from skillward.store.audit.chain import ChainBroken, any_text, storable
 from skillward.store.audit.heads import count
 from skillward.store.audit.verification import start_of
+from skillward.store.audit.query import IS_LOAD
 from skillward.store.database import Database
 from skillward.store.schema import audit, lanes, tallied, tally_hours, tally_loads
 from skillward.store.snapshot import skill_key
@@ -42,13 +43,14 @@ _ADD_LOADS = sa.text(
 _UNCOUNTED = lanes.c.seq - sa.func.coalesce(tallied.c.seq, 0)
 _LANES = lanes.outerjoin(tallied, lanes.c.lane == tallied.c.lane)
 _BEHIND = sa.select(lanes.c.lane, sa.func.coalesce(tallied.c.record, 0)).select_from(_LANES).where(_UNCOUNTED > 0)
-_COUNTED = audit.c["id", "seq", "time", "event", "outcome", "server", "uri", "fingerprint", "actor"]
+_COUNTED = (*audit.c["id", "seq", "time", "outcome", "server", "uri", "fingerprint", "actor"], IS_LOAD.label("is_load"))
 
 
 class Loader(NamedTuple):
     actor: str
     fingerprint: str
     loads: int
+    """Zero, for one who took only supporting files or a working folder."""
     latest: str
 
 
@@ -109,11 +111,12 @@ class AuditTally:
             rows = connection.execute(query.group_by(hour).order_by(hour))
             return [(name, int(loads), int(refusals)) for name, loads, refusals in rows if _is_hour(name)]
 
-    def loaders(self, *, server: str, uri: str, most: int) -> list[Loader]:
+    def loaders(self, *, server: str, uri: str, most: int, skip: int = 0) -> list[Loader]:
         """Who loaded which version of a skill, the latest first."""
         query = sa.select(*tally_loads.c[Loader._fields]).where(tally_loads.c.skill == skill_key(server, uri))
+        query = query.order_by(tally_loads.c.latest.desc(), *tally_loads.c["actor", "fingerprint"])
         with self._database.reading() as connection:
-            return [Loader(*row) for row in connection.execute(query.order_by(tally_loads.c.latest.desc()).limit(most))]
+            return [Loader(*row) for row in connection.execute(query.limit(most).offset(skip))]
 
 
 def _is_hour(name: str) -> bool:
@@ -127,18 +130,19 @@ def _is_hour(name: str) -> bool:
 def _sums(rows: Sequence[sa.Row[Any]]) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
     """In order of key, so that two counting processes cannot deadlock."""
     hours: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
-    times: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    times: dict[tuple[str, str, str], list[tuple[str, bool]]] = defaultdict(list)
     for row in rows:
-        time, event, outcome, server, uri, fingerprint, actor = map(storable, map(str, row[2:]))
+        time, outcome, server, uri, fingerprint, actor = map(storable, map(str, row[2:-1]))
         if outcome == "refused":
             hours[time[:13], server][1] += 1
-        elif (event, outcome) == ("load", "delivered"):
-            hours[time[:13], server][0] += 1
-            times[skill_key(server, uri), fingerprint, actor[:_ACTOR_CHARS]].append(time)
+        elif row.is_load or outcome == "delivered":
+            hours[time[:13], server][0] += bool(row.is_load)
+            times[skill_key(server, uri), fingerprint, actor[:_ACTOR_CHARS]].append((time, bool(row.is_load)))
     return (
         [{"hour": h, "server": s, "loads": n[0], "refusals": n[1]} for (h, s), n in sorted(hours.items())],
         [
-            {"skill": skill, "fingerprint": fingerprint, "actor": actor, "loads": len(when), "latest": max(when)}
-            for (skill, fingerprint, actor), when in sorted(times.items())
+            {"skill": skill, "fingerprint": fingerprint, "actor": actor, "loads": sum(loads), "latest": max(when)}
+            for (skill, fingerprint, actor), taken in sorted(times.items())
+            for when, loads in [zip(*taken, strict=True)]
         ],
     )
