@@ -69,3 +69,12 @@ async def test_a_withdrawn_skill_can_be_kept_in_service(host, repository, review
     await reviewer.decide("approve", ONE)
     skill = await host.skill(ONE)
     assert (skill.status, skill.waiting, skill.grants) == ("approved", False, ("exec",))
+
+
+async def test_a_repository_that_is_gone_leaves_the_held_page_which_says_so(host, repository, reviewer):
+    await reviewer.page("/skill", id=ONE)
+    repository.rename(repository.with_name("moved"))
+    await host.refresh()
+    page = await reviewer.page("/skill", id=ONE)
+    assert "this is what is held from before" in words(page)
+    assert 'value="revoke:exec"' in page.text
