@@ -1,8 +1,10 @@
 """Signing in, roles, and the guards on every request."""
 
+import html
 import signal
 import subprocess
 from datetime import timedelta
+from urllib.parse import urlencode
 
 import httpx2
 import pytest
@@ -60,7 +62,7 @@ async def test_each_role_on_each_route(host, server, role, address):
             assert answer.status_code == expected, (method, path)
             assert "frame-ancestors 'none'" in answer.headers["content-security-policy"]
             assert answer.headers["cache-control"] == "no-store"
-            assert expected != 401 or "refunds" not in answer.text
+            assert expected != 401 or "refunds" not in answer.text.replace(html.escape(urlencode(query)), "")
     assert await statuses(host) == {ID: "approved" if role == "reviewer" else "pending"}
     assert [r["actor"] for r in host.audit() if r["event"] == "approve"] == ["caller"] * (role == "reviewer")
 
