@@ -15,8 +15,8 @@ import sqlalchemy as sa
 
 from skillward.store.audit.chain import ChainBroken, any_text, storable
 from skillward.store.audit.heads import count
-from skillward.store.audit.verification import start_of
 from skillward.store.audit.query import IS_LOAD
+from skillward.store.audit.verification import start_of
 from skillward.store.database import Database
 from skillward.store.schema import audit, lanes, tallied, tally_hours, tally_loads
 from skillward.store.snapshot import skill_key
