@@ -90,6 +90,9 @@ class Limits:
     card_bytes: int = 1 * MIB  # An Agent Card has a few kilobytes, and a prompt of this size fills any context.
     reason_chars: int = 2_000  # A reason is a sentence or two, and stays in the audit for good.
 
+    # Checking
+    report_lines: int = 400  # Of `check` as text, without `--all`: what a person still scrolls through.
+
     # Reviewing
     diff_lines: int = 20_000  # A longer changed stretch is shown whole, old and then new.
     notes_of_a_kind: int = 10  # In one file, at one level. The rest are counted, since they would bury other notes.

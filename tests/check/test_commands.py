@@ -36,10 +36,10 @@ def test_folder_check_imports_nothing_heavy():
 
 
 def test_sarif_names_rule_and_relative_place(tmp_path):
-    write_skill(tmp_path, "skills/demo", {"a b.md": "[a](<{0}[x].md>)"})
+    write_skill(tmp_path, "skills/demo", {"a b.md": "[a](<{0}[x].md>)", "{0}[X].md": ""})
     [run] = json.loads(skillward("check", tmp_path, "--format", "sarif").stdout)["runs"]
     [result] = run["results"]
-    assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == result["ruleId"] == "link-missing"
+    assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == result["ruleId"] == "path-case"
     assert r"'{{0}}\[x\].md'" in result["message"]["text"]
     place = {"artifactLocation": {"uri": "skills/demo/a%20b.md"}, "region": {"startLine": 1, "startColumn": 6}}
     assert result["locations"] == [{"physicalLocation": place}]
@@ -72,7 +72,19 @@ def test_samples_are_checked_against_a_saved_tool(tmp_path):
 
 @pytest.mark.parametrize(
     "words",
-    ["check", "check gone", "check - --fix", "check . --ignore x", "check . --call", "check . --env A", "diff ."],
+    [
+        "check . --rename",
+        "check . --write-baseline",
+        "check . --level link-missing=loud",
+        "check . --baseline gone",
+        "check",
+        "check gone",
+        "check - --fix",
+        "check . --ignore x",
+        "check . --call",
+        "check . --env A",
+        "diff .",
+    ],
 )
 def test_wrong_usage_exits_2(words):
     assert skillward(*words.split(), code=2).stderr.startswith("error: ")
@@ -108,4 +120,5 @@ def test_unreachable_server_exits_5():
 
 def test_pre_commit_hook_runs_as_defined():
     [hook] = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    assert hook["verbose"]  # Or pre-commit would hide the warnings of a run that passes.
     assert "[link-missing]" in skillward(*shlex.split(hook["entry"])[1:], *hook["args"]).stdout

@@ -13,6 +13,7 @@ from skillward.check.documents import check_document
 from skillward.check.folder import check_folder
 from skillward.check.rules import RULES
 from skillward.check.server import check_source
+from skillward.check.settings import Settings
 from skillward.skill.index import SCHEMA
 from skillward.sources.parsing import parse_source
 from tests.sources.web import web_server
@@ -188,8 +189,8 @@ SKILL, SERVER = skill(), server()
 GHOST = FILE | {"uri": "skill://demo/ghost.md"}
 EXAMPLES = {
     "not-utf8": (text(skill_text("demo", "Café").encode("latin-1")), skill(description="Café")),
-    "frontmatter-missing": (text("# Demo\n"), text("\ufeff" + skill_text("demo").replace("\n", "\r\n"))),
-    "frontmatter-unclosed": (text("---\nname: demo\n"), text("---\nname: demo\ndescription: Demo.\n---")),
+    "frontmatter-missing": (text("# Demo\n"), text(skill_text("demo").replace("\n", "\r\n"))),
+    "frontmatter-unclosed": (text("---\nname: demo\n"), text("---\nname: demo\ndescription: Demo.\n---\r\nDo it.")),
     "frontmatter-size": (extra("more: " + "x" * 70_000), extra("more: " + "x" * 60_000)),
     "frontmatter-depth": (extra("more: " + "[" * 32 + "]" * 32), extra("more: " + "[" * 31 + "]" * 31)),
     "frontmatter-not-mapping": (text("---\n- demo\n---\n"), SKILL),
@@ -201,6 +202,7 @@ EXAMPLES = {
     "yaml-number": (extra("more: .inf"), extra("more: '.inf'")),
     "yaml-disputed-character": (skill(description="a\u2028b"), skill(description="a\u2014b")),
     "yaml-ambiguous": (extra("more: no"), extra("more: 'no'\nother: no doubt\nversion: 1.10")),
+    "yaml-date": (extra("more: 2026-01-01"), extra("more: '2026-01-01'")),
     "yaml-comment": (skill(description="Fixes issue #12"), skill(description="Writes C# # A comment")),
     "name-missing": (text("---\ndescription: Demo.\n---\n"), SKILL),
     "name-illegal": (text(skill_text("Demo")), skill("a" * 64)),
@@ -211,10 +213,22 @@ EXAMPLES = {
     "metadata-type": (extra("metadata: a"), extra("metadata: {}")),
     "metadata-value": (extra("metadata: {a: 1}"), extra("metadata: {a: '1'}")),
     "allowed-tools-type": (extra("allowed-tools: [Read, Grep]"), extra("allowed-tools: Read Grep")),
+    "argument-hint-type": (extra("argument-hint: [topic]"), extra("argument-hint: '[topic]'")),
+    "field-type": (extra("user-invocable: 'false'"), extra("user-invocable: false")),
+    "file-start": (text("\ufeff" + skill_text("demo")), SKILL),
+    "key-misspelled": (extra("allowed_tools: Read"), extra("allowed-tools: Read")),
+    "key-unknown": (extra("model: small"), extra("license: MIT")),
+    "name-reserved": (skill("claude-tips"), SKILL),
+    "description-tag": (skill(description="Explains <dialog>."), skill(description="For sizes < 5 and > 2.")),
+    "description-budget": (skill(description="😀" * 513), skill(description="a" + "😀" * 511)),
+    "description-placeholder": (skill(description="TODO"), SKILL),
+    "body-empty": (skill(body="\n \n"), SKILL),
+    "body-size": (skill(body="word " * 4100), skill(body="word " * 4000)),
     "no-skills": (skills(), skills("deep/down/demo")),
     "skill-file-case": (within(lambda demo: (demo / "SKILL.md").rename(demo / "skill.md")), SKILL),
     "name-folder-mismatch": (text(skill_text("other")), SKILL),
     "name-collision": (skills("a/demo", "b/demo"), skills("a/demo", "b/other")),
+    "name-shared": (skills("a/skills/demo", "b/skills/demo"), skills("a/skills/demo", "b/skills/other")),
     "uri-collision": (skills("Team A/demo", "team-a/demo"), skills("Team A/demo", "team-a/other")),
     "too-many-files": (files(dict.fromkeys(map(str, range(512)), "")), files(dict.fromkeys(map(str, range(511)), ""))),
     "too-large": (files({"big": bytes(16 << 20)}), files({"big": bytes(15 << 20)})),
@@ -237,6 +251,7 @@ EXAMPLES = {
     "version-control": (files({".hg/store": ""}), SKILL),
     "marketplace-invalid": (marketplace("../other"), marketplace("./")),
     "plugin-elsewhere": (marketplace({"source": "github", "repo": "acme/skills"}), marketplace("./demo")),
+    "fix-unfinished": (files({"../.skillward-fix/journal": ""}), SKILL),
     "download-failed": (site(url="gone.md"), site()),
     "download-refused": (site(type="archive"), site()),
     "link-missing": (
@@ -244,6 +259,17 @@ EXAMPLES = {
         files({"docs/a b.md": "[x](../SKILL.md) [y](docs/)"}, body="[a](docs/a%20b.md#top) `[b](code.md)` [c](#top)"),
     ),
     "link-outside": (skill(body="[a](../other/SKILL.md)"), skill(body="[a](https://example.com/a.md)")),
+    "link-unshipped": (files({"../a.md": ""}, body="[a](../a.md)"), files({"a.md": ""}, body="[a](a.md)")),
+    "link-sibling": (files({"../b/SKILL.md": skill_text("b")}, body="[b](../b/SKILL.md)"), SKILL),
+    "path-missing": (skill(body="Read `references/a.md`."), files({"references/a.md": ""}, body="`references/a.md`")),
+    "path-case": (files({"forms.md": ""}, body="Read FORMS.md."), files({"forms.md": ""}, body="Read forms.md.")),
+    "path-absolute": (skill(body="Run /Users/mara/a.py."), skill(body="Run /usr/bin/env, as in /home/user/a.py.")),
+    "plugin-root": (skill(body="Run ${CLAUDE_PLUGIN_ROOT}/a.py."), SKILL),
+    "plugin-only": (files({"../.claude-plugin/plugin.json": "{}", "../a": ""}, body="${CLAUDE_PLUGIN_ROOT}/a"), SKILL),
+    "sibling-missing": (
+        skill(body="Use the `other-one` skill."),
+        skill("other-one", body="Use the `other-one` skill."),
+    ),
     "hidden-character": (files({"a.txt": "ok\U000e0041"}), files({"a.txt": "\ufeff👩\u200d💻 ⚠\ufe0f\r\n"})),
     "listing-budget": (skills(*(f"s{n}" for n in range(101))), skills(*(f"s{n}" for n in range(100)))),
     "signature-valid": (signed(), SKILL),
@@ -306,17 +332,22 @@ EXAMPLES = {
 @pytest.mark.parametrize("rule", RULES)
 def test_failing_example_breaks_the_rule(rule, tmp_path):
     found = [finding for finding in EXAMPLES[rule][0](tmp_path) if finding.rule == rule]
+    severity = RULES[rule].severity.replace("off", "note")
     assert found
-    assert all(finding.severity == RULES[rule].severity and finding.fix and finding.message for finding in found)
+    assert all(finding.severity == severity and finding.fix and finding.message for finding in found)
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_passing_example_breaks_no_rule(rule, tmp_path):
-    assert EXAMPLES[rule][1](tmp_path) == []
+    assert Settings(None).apply(EXAMPLES[rule][1](tmp_path)) == []
 
 
 def test_manual_has_every_rule_as_it_is():
-    rows = re.findall(r"^\| `([a-z0-9-]+)` \| (\w+) \| (.*) \| (.*) \|$", (ROOT / "docs/check.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| `([a-z0-9-]+)` \| (\w+) \| (.*) \| (.*) \|$",
+        (ROOT / "docs/check.md").read_text().partition("\n## Rules\n")[2],
+        re.M,
+    )
     assert rows == [(name, *rule) for name, rule in RULES.items()]
 
 

@@ -62,7 +62,7 @@ async def test_index_that_is_not_json_has_its_line(server):
 async def test_skill_found_through_the_index_alone_is_read(server):
     server.form = "index"
     server.tampered["skill://a/SKILL.md"] = "---\nname: a\ndescription: Other.\n---\n"
-    assert await rules(server.source()) == ["one-form", "frontmatter-mismatch"]
+    assert await rules(server.source()) == ["one-form", "frontmatter-mismatch", "body-empty"]
 
 
 async def test_served_secret_is_an_error(server):

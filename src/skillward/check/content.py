@@ -1,18 +1,17 @@
-"""Checks on what skills say, the same for a folder and for a server: links, hidden characters, YAML and budgets."""
+"""Checks on what skills say, the same for a folder and for a server: paths, hidden characters, YAML and budgets."""
 
-import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
+from skillward.check.paths import SkillPaths
 from skillward.check.rules import counted, finding
 from skillward.limits import LIMITS
 from skillward.skill import frontmatter, inert
 from skillward.skill.findings import Finding
-from skillward.skill.links import links
 from skillward.skill.uri import SKILL_FILE
 
 # What users report of each client; neither documents it.
@@ -34,40 +33,24 @@ _AMBIGUOUS = re.compile("|".join(f"({pattern})" for pattern in _YAML_11.values()
 _WORTH_PARSING = re.compile(
     rb"[ \t\n,:\[{](?=[-+\d#yYnNoO])(?:[-+]?(?:\d[\d.]*+[-:_eEbo]|0\d)|(?i:yes|no|on|off)\b(?![ \t]++\w)|#)"
 )
-_LINK_SIGN = re.compile(rb"\](?::|\((?!https?:|#))")  # Most links lead to the web or stay on the page.
 _CUT = re.compile(r"[ \t]+#[^\s#]")
 
 
-class Signs(NamedTuple):
-    """Which kinds of finding a file's bytes may hold."""
-
-    hidden: bool
-    links: bool
-    yaml: bool
-
-
-def sift(data: bytes) -> Signs:
-    """Quick, and most files show no sign at all."""
-    return Signs(_may_hide(data), _may_link(data), _may_be_disputed(data))
-
-
-def file_findings(
-    path: str, data: bytes, paths: Collection[str] | None, file: str, signs: Signs | None = None
-) -> Iterator[Finding]:
-    """Findings in the file at `path` of a skill that has `paths`, if those are known. They are reported at `file`."""
+def file_findings(path: str, data: bytes, paths: SkillPaths | None, file: str) -> Iterator[Finding]:
+    """Findings in the file at `path` of a skill, whose `paths` may be unknown. They are reported at `file`."""
     if not path.isascii() and inert.suspicious(path):
         yield finding("hidden-character", "the file's name has hidden characters", file, fix="rename it")
-    signs = signs or sift(data)
-    hides, linking = signs.hidden, signs.links and paths is not None and path.endswith(".md")
-    disputed = signs.yaml and path == SKILL_FILE
-    if not (hides or linking or disputed) or (text := inert.as_text(data)) is None:
+    # Each test of the bytes is far quicker than the search that it stands before.
+    hides, disputed = _may_hide(data), path == SKILL_FILE and _may_be_disputed(data)
+    naming = paths is not None and path.endswith(".md") and paths.may_be_named(data)
+    if not (hides or naming or disputed) or (text := inert.as_text(data)) is None:
         return
     if hides:
         yield from islice(_hidden_findings(text, file), _MOST_IN_A_FILE)
     if disputed:
         yield from _yaml_findings(text, file)
-    if linking:
-        yield from _link_findings(path, text, paths or (), file)
+    if paths and naming:
+        yield from paths.findings(path, text, file)
 
 
 def budget_findings(skills: Sequence[tuple[str, str]], file: str) -> Iterator[Finding]:
@@ -87,10 +70,6 @@ def collision_findings(skills: Iterable[tuple[str, str, str, str | None]]) -> It
         if first.setdefault(name, known_as) != known_as:
             message = f"{name!r:.80} is also the name of {first[name]:.200}, and some clients keep only one"
             yield finding("name-collision", message, file, pointer=pointer)
-
-
-def _may_link(data: bytes) -> bool:
-    return b"]" in data and _LINK_SIGN.search(data) is not None
 
 
 def _may_be_disputed(data: bytes) -> bool:
@@ -136,25 +115,11 @@ def _yaml_findings(text: str, file: str) -> Iterator[Finding]:
             mark, end = marks
             if ambiguous := _AMBIGUOUS.fullmatch(event.value):
                 message = f"YAML 1.1 parsers read {event.value:.40} as {list(_YAML_11)[(ambiguous.lastindex or 1) - 1]}"
-                yield finding("yaml-ambiguous", message, file, line=mark.line + 2, column=mark.column + 1)
+                rule = "yaml-date" if message.endswith("a date") else "yaml-ambiguous"
+                yield finding(rule, message, file, line=mark.line + 2, column=mark.column + 1)
             if key == "description" and _CUT.match(source.split("\n")[end.line], end.column):
                 message = f"YAML takes the rest of the line for a comment, so it ends in {event.value[-30:]!r}"
                 yield finding("yaml-comment", message, file, line=end.line + 2, column=end.column + 2)
             key = event.value if mark.column == 0 else None
         else:
             key = None
-
-
-def _link_findings(path: str, text: str, paths: Collection[str], file: str) -> Iterator[Finding]:
-    folder = posixpath.dirname(path)
-    for link, line, column in links(text):
-        target = posixpath.normpath(posixpath.join(folder, link))
-        # Clients resolve against the skill's root, and Markdown viewers against the file: either will do.
-        if target in paths or link in paths or target == ".":
-            continue
-        if any(known.startswith((f"{target}/", f"{link}/")) for known in paths):
-            continue
-        if f"{target}/".startswith(("../", "/")):
-            yield finding("link-outside", f"{link!r:.200} is outside the skill", file, line=line, column=column)
-        else:
-            yield finding("link-missing", f"the skill has no {target!r:.200}", file, line=line, column=column)

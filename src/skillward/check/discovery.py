@@ -1,8 +1,10 @@
-"""The contracts of both discovery forms: entries, the results that carry them, and the index. No I/O."""
+"""The contracts of both discovery forms: entries, the results that carry them, and the index. No file is read."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -20,6 +22,17 @@ _HINTS: dict[str, Callable[[Any], bool]] = {
     "ttlMs": lambda value: type(value) in (int, float) and value >= 0,
     "cacheScope": lambda value: value in ("public", "private"),
 }
+_RESOURCE_URI = re.compile(r"(?!https?:)[a-z][a-z0-9+.-]*:", re.IGNORECASE)
+
+
+class _SiteItem(msgspec.Struct):
+    type: Literal["skill-md", "archive"]
+    url: Annotated[str, msgspec.Meta(min_length=1)]
+    digest: Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
+
+
+class _OldSiteItem(msgspec.Struct):
+    files: Annotated[list[str], msgspec.Meta(min_length=1)]
 
 
 def hint_findings(result: dict[str, Any], file: str, at: str = "") -> Iterator[Finding]:
@@ -100,6 +113,40 @@ def check_index(index: Any, file: str, at: str = "") -> tuple[list[IndexItem], l
     found += collision_findings((item.name, item.url, file, pointer) for item, pointer in items.values())
     found += budget_findings([(item.name, item.description) for item, _ in items.values()], file)
     return [item for item, _ in items.values()], found
+
+
+def is_site_index(index: Any, file: str) -> bool:
+    """Whether a saved index is a website's. An MCP server's has resource URIs, and no digests or lists of files."""
+    items = index.get("skills") if isinstance(index, dict) else None
+    items = [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+    if any(_RESOURCE_URI.match(str(item.get("url", ""))) for item in items):
+        return False
+    is_placed = ".well-known" in os.path.abspath(file).split(os.sep)
+    return is_placed or any("digest" in item or "files" in item for item in items)
+
+
+def check_site_index(index: Any, file: str) -> list[Finding]:
+    """All that is wrong with the index of a website, in discovery 0.2.0 or 0.1.0."""
+    if not isinstance(index, dict) or not isinstance(index.get("skills"), list):
+        return check_index(index, file)[1]
+    is_old = "$schema" not in index and not any(isinstance(raw, dict) and "url" in raw for raw in index["skills"])
+    found = [] if is_old else check_index(index | {"skills": []}, file)[1]
+    listed: dict[str, str] = {}
+    for number, raw in enumerate(index["skills"]):
+        at, faults = f"/skills/{number}", list[Finding]()
+        try:
+            msgspec.convert(raw, _OldSiteItem if is_old else _SiteItem)
+        except msgspec.ValidationError as error:
+            faults.append(finding("entry-malformed", f"the item is malformed: {error}", file, pointer=at))
+        if isinstance(raw, dict):
+            violations = list(rules.required_field_violations(raw))
+            faults += [finding(v.rule, v.message, file, pointer=f"{at}/{v.field}") for v in violations]
+            if not violations:
+                if raw["name"] in listed:
+                    faults.append(finding("uri-repeated", "its name is listed before", file, pointer=f"{at}/name"))
+                listed[raw["name"]] = raw["description"]
+        found += _with_uri(raw, "name", faults)
+    return [*found, *budget_findings(list(listed.items()), file)]
 
 
 def shared_names(uris: Iterable[Any]) -> set[str]:

@@ -146,6 +146,8 @@ def _contract_findings(document: Document, name: str) -> Iterator[Finding]:
         hints = kind != "tools" or bool(value.keys() & {"resultType", "ttlMs", "cacheScope"})
         yield from discovery.result_findings(value, key, name, at, hints=hints)
     match kind, value:
+        case "index", _ if not at and discovery.is_site_index(value, name):
+            yield from discovery.check_site_index(value, name)
         case "index", _:
             yield from discovery.check_index(value, name, at)[1]
         case "listing", {"skills": list() as items}:

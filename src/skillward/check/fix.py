@@ -1,217 +1,126 @@
-"""Write the publisher's repairs into a folder.
+"""Plan what `--fix` changes in a folder. `transaction.py` carries it out.
 
-Nothing is lost: a file is replaced in one step and keeps its mode, nothing outside the folder is touched, and nothing
-is renamed onto something else. Links follow what is renamed. A rename that would break a symlink, an ignore rule or
-any other mention of a path is left to the author.
+By default nothing moves and no meaning changes. A rename is made only on request, and only if all that names the old
+path is a Markdown link that can follow it.
 """
 
 import difflib
-import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
-from typing import NamedTuple
 
-from skillward.check.references import Referrer, referrers
+from skillward.check.fixable import Fixable
+from skillward.check.references import Reference, references, relinked, repository_of
+from skillward.check.renames import Rename, wanted_renames
+from skillward.check.respell import RESPELLED, respell
+from skillward.check.rules import counted
+from skillward.check.transaction import Changes, Move, Rewrite
 from skillward.review.diff import lines
 from skillward.skill.inert import one_line
 from skillward.sources.files.disk import TooLarge, real_path
-from skillward.sources.files.scan import Rename, Scan
+from skillward.sources.files.scan import Scan
+from skillward.sources.files.skill_files import FoundSkill
 from skillward.sources.files.walk import ancestors
 
+Wanted = Callable[[str, str], bool]
+"""Whether a rule counts at a file, which is given as findings show it."""
 
-class Rewrite(NamedTuple):
-    shown: str
-    location: str
-    before: bytes
-    after: bytes
+_PLACES_SHOWN = 10
 
 
-class Move(NamedTuple):
-    shown: str
-    shown_new: str
-    location: str
-    new_location: str
+def outermost(targets: Iterable[str]) -> list[tuple[str, str]]:
+    """The real path and the spelling of each target that no other holds, in an order that all processes share."""
+    roots = {real_path(target): target for target in targets}
+    return sorted((root, target) for root, target in roots.items() if roots.keys().isdisjoint(ancestors(root)))
 
 
-class Plan(NamedTuple):
-    rewrites: list[Rewrite]
-    moves: list[Move]
-    """In the order in which they must happen, after the rewrites."""
-    remarks: list[str]
-    """What is left for the author to do."""
-    relinks: Callable[[Sequence[Move]], list[Rewrite]]
-    """The files whose links have to follow these moves, at the places that the moves give them."""
+class Plan:
+    def __init__(self, scan: Scan, wanted: Wanted = lambda rule, file: True, *, rename: bool = False) -> None:
+        self._scan, self._root, self._wanted, self._fixable = scan, scan.tree.root, wanted, Fixable(scan)
+        self._rewrites: dict[str, Rewrite] = {}
+        self._moves: list[Move] = []
+        self.remarks: list[str] = []
+        """What is left alone and why, and what else names each path. They are for before the change."""
+        for skill in scan.skills:
+            if skill.faults or "argument-hint" in skill.fields:
+                with suppress(OSError, TooLarge):  # Changed since the scan. The check that follows tells how.
+                    self._respell(skill)
+        if rename:
+            self._rename([r for r in wanted_renames(scan, self._fixable) if self._wants(r.rule, r.skill)])
+        self.changes = Changes(self._root, list(self._rewrites.values()), self._moves)
 
+    def preview(self) -> Iterator[str]:
+        """As the lines of a diff, with hidden characters spelled out."""
+        show = self._scan.tree.show
+        for path, before, after in self.changes.rewrites:
+            old, new = lines(before.decode()), lines(after.decode())
+            yield from map(one_line, difflib.unified_diff(old, new, show(path), show(path), lineterm=""))
+        for move in self._moves:
+            yield one_line(f"rename from {show(move.path)}")
+            yield one_line(f"rename to {show(move.new_path)}")
 
-def plan_repairs(scan: Scan) -> Plan:
-    tree, referring = scan.tree, list[Referrer]()
-    plan = Plan([], [], [], partial(_relinks, scan, referring))
-    repaired: dict[str, set[bytes | None]] = {}
-    for skill in scan.rewrites:
-        repaired.setdefault(skill.files[0].location, set()).add(scan.read(skill))
-    for location, versions in repaired.items():
-        shown = _shown(scan, location)
-        if len(versions) > 1:
-            plan.remarks.append(f"{shown} was not repaired: the skills that link to it need different names")
-        elif (after := versions.pop()) is None:
-            plan.remarks.append(f"{shown} was not repaired: it changed meanwhile")
+    def summary(self) -> list[str]:
+        show = self._scan.tree.show
+        said = [f"repaired {show(rewrite.path)}" for rewrite in self.changes.rewrites]
+        return said + [f"renamed {show(move.path)} to {show(move.new_path)}" for move in self._moves]
+
+    def _wants(self, rule: str, skill: FoundSkill) -> bool:
+        places = f"{self._root}/{skill.folder}/{skill.skill_file}".replace("//", "/"), skill.files[0].location
+        return all(self._wanted(rule, self._show(place)) for place in places)
+
+    def _show(self, location: str) -> str:
+        path = location.removeprefix(f"{self._root}/")
+        return location if path == location else self._scan.tree.show(path)
+
+    def _respell(self, skill: FoundSkill) -> None:
+        before, (after, met) = self._fixable.respelled(skill, [rule for rule in RESPELLED if self._wants(rule, skill)])
+        location = skill.files[0].location
+        if met and (seal := self._fixable.seal(location)):
+            self.remarks.append(f"{self._show(location)} was left alone: {seal}")
         else:
-            plan.rewrites.append(Rewrite(shown, location, tree.read(location)[0], after))
-    if scan.renames:
-        referring += referrers(scan, {rewrite.location: rewrite.after for rewrite in plan.rewrites})
-    planned = set()
-    for rename in scan.renames:
-        old, new = _location(scan, rename.old), _beside(scan, rename)
-        if old not in planned:  # Else it was reached before, through a symlink.
-            planned.add(old)
-            move = Move(tree.show(rename.old), tree.show(rename.new), old, new)
-            if obstacle := _obstacle(scan, rename, old) or _mention(scan, referring, move):
-                plan.remarks.append(f"{tree.show(rename.old)} was not renamed: {obstacle}")
+            self._edit(location, before, after)
+
+    def _rename(self, renames: list[Rename]) -> None:
+        words = {rename.location: rename.words for rename in renames if not rename.obstacle}
+        folders = {self._fixable.location(skill) for skill in self._scan.skills}
+        edited = {location: rewrite.after for location, rewrite in self._rewrites.items()}
+        naming = references(repository_of(self._root), words, folders, edited) if words else {}
+        edits: dict[str, list[tuple[Reference, str]]] = {}
+        named: list[Rename] = []
+        for rename in renames:
+            # A link to a `SKILL.md` does not depend on the name in it.
+            places = [p for p in naming.get(rename.location, ()) if rename.moves or (p.line and not p.span)]
+            stuck = [place for place in places if not self._can_follow(place, rename)]
+            subject = self._show(rename.location) if rename.moves else f"the name in {self._show(rename.location)}"
+            if rename.obstacle:
+                self.remarks.append(f"{subject} was not renamed: {rename.obstacle}")
+            elif stuck:
+                advice = f"To call it {rename.new}, change by hand what names it, in {counted(len(stuck), 'place')}:"
+                self.remarks += [f"{subject} was not renamed. {advice}", *self._listed(stuck)]
             else:
-                plan.moves.append(move)
-    return plan
+                links = f"{counted(len(places), 'link')} will follow:" if places else "nothing else here names it"
+                self.remarks += [f"{subject} becomes {rename.new}; {links}", *self._listed(places)]
+                for place in places:
+                    edits.setdefault(place.location, []).append((place, rename.new))
+                named += [rename] * (rename.rule == "name-illegal")
+                self._moves += [Move(rename.location.removeprefix(f"{self._root}/"), rename.new)] * rename.moves
+        for location, links_there in edits.items():
+            before = self._scan.tree.read(location)[0]
+            self._edit(location, before, relinked(edited.get(location, before), links_there))
+        for rename in named:  # Last, since it moves what follows it in the file.
+            location = rename.skill.files[0].location
+            before = self._scan.tree.read(location)[0]
+            current = self._rewrites[location].after if location in self._rewrites else before
+            self._edit(location, before, respell(current, rename.new, ["name-illegal", "yaml-unquoted"]).data)
 
+    def _edit(self, location: str, before: bytes, after: bytes) -> None:
+        if after != before:
+            self._rewrites[location] = Rewrite(location.removeprefix(f"{self._root}/"), before, after)
 
-def preview(plan: Plan) -> Iterator[str]:
-    """The plan as the lines of a diff, with hidden characters spelled out."""
-    yield from _diffs(plan.rewrites)
-    for move in plan.moves:
-        yield one_line(f"rename from {move.shown}")
-        yield one_line(f"rename to {move.shown_new}")
-    yield from _diffs(plan.relinks(plan.moves))
+    def _can_follow(self, place: Reference, rename: Rename) -> bool:
+        is_ours = place.location.startswith(f"{self._root}/") and self._wanted(rename.rule, self._show(place.location))
+        return bool(place.span and is_ours and not self._fixable.seal(place.location))
 
-
-def apply_repairs(plan: Plan) -> Iterator[str]:
-    """Carry out the plan, and say of each step how it went. One that fails costs no other."""
-    yield from _write(plan.rewrites, "repaired")
-    made = []
-    for move in plan.moves:
-        try:
-            _move(move.location, move.new_location)
-            made.append(move)
-            yield f"renamed {move.shown} to {move.shown_new}"
-        except OSError as error:
-            yield f"{move.shown} was not renamed: {error.strerror or error}"
-    yield from _write(plan.relinks(made), "relinked")
-
-
-def _diffs(rewrites: Sequence[Rewrite]) -> Iterator[str]:
-    for shown, _, before, after in rewrites:
-        changes = difflib.unified_diff(lines(before.decode()), lines(after.decode()), shown, shown, lineterm="")
-        yield from map(one_line, changes)
-
-
-def _write(rewrites: Sequence[Rewrite], done: str) -> Iterator[str]:
-    for rewrite in rewrites:
-        try:
-            _replace(rewrite)
-            yield f"{done} {rewrite.shown}"
-        except OSError as error:
-            yield f"{rewrite.shown} was not {done}: {error.strerror or error}"
-
-
-def _shown(scan: Scan, location: str) -> str:
-    return scan.tree.show(location.removeprefix(f"{scan.tree.root}/"))
-
-
-def _location(scan: Scan, path: str) -> str:
-    """Where the entry at `path` really is. If it is a symlink itself, that is the link and not its target."""
-    parent, _, name = path.rpartition("/")
-    return f"{real_path(f'{scan.tree.root}/{parent}')}/{name}"
-
-
-def _beside(scan: Scan, rename: Rename) -> str:
-    parent = rename.old.rpartition("/")[0]
-    return real_path(f"{scan.tree.root}/{parent}") + "/" + rename.new[len(parent) :].lstrip("/")
-
-
-def _within(location: str, folder: str) -> bool:
-    return f"{location}/".startswith(f"{folder}/")
-
-
-def _obstacle(scan: Scan, rename: Rename, old: str) -> str:
-    deeper = rename.new.count("/") != rename.old.count("/")
-    for path, target in scan.links:
-        link = _location(scan, path)
-        spelled = os.readlink(link)
-        if _within(link, old) and link != old and not os.path.isabs(spelled) and ".." not in spelled.split("/"):
-            continue  # It moves with its target.
-        first_hop = os.path.normpath(os.path.join(os.path.dirname(link), spelled))
-        if _within(target, old) or _within(first_hop, old) or (deeper and _within(link, old)):
-            return f"the symlink {scan.tree.show(path)} would break"
-    name = os.fsencode(rename.old.rpartition("/")[2])
-    for folder in ancestors(rename.old):
-        with suppress(OSError, TooLarge):
-            patterns = scan.tree.read(f"{scan.tree.root}/{folder}/.gitignore")[0].splitlines()
-            if any(name in pattern.strip().removeprefix(b"!").split(b"/") for pattern in patterns):
-                return "a .gitignore above it names it"
-    return ""
-
-
-def _mention(scan: Scan, referring: Sequence[Referrer], move: Move) -> str:
-    moved = partial(_moved, [move])
-    for referrer in referring:
-        for reference in referrer.references:
-            # Only a way into the folder or out of it can break, and that is quick to tell.
-            crosses = _within(reference.base, move.location) != _within(reference.target, move.location)
-            if not reference.is_link and (crosses or ".." in reference.path) and reference.new_path(moved):
-                place = f"{_shown(scan, referrer.location)}:{reference.line}"
-                return f"{place} names {reference.path}, which would break. Rename it to {move.shown_new} by hand"
-    return ""
-
-
-def _moved(moves: Sequence[Move], location: str) -> str:
-    for move in moves:
-        if _within(location, move.location):
-            location = move.new_location + location[len(move.location) :]
-    return location
-
-
-def _relinks(scan: Scan, referring: Sequence[Referrer], moves: Sequence[Move]) -> list[Rewrite]:
-    moved = cache(partial(_moved, moves))
-    relinked = ((moved(referrer.location), referrer.data, referrer.relinked(moved)) for referrer in referring)
-    return [Rewrite(_shown(scan, place), place, old, new) for place, old, new in relinked if old != new]
-
-
-def _replace(rewrite: Rewrite) -> None:
-    location = rewrite.location
-    if real_path(location) != location:
-        raise OSError("it has become a symlink")
-    descriptor, draft = tempfile.mkstemp(prefix=".skillward-", dir=os.path.dirname(location))
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(rewrite.after)
-            file.flush()
-            os.fsync(descriptor)
-        status = os.stat(location)
-        with suppress(PermissionError, AttributeError):  # Only root may give a file away, and Windows has no owners.
-            os.chown(draft, status.st_uid, status.st_gid)
-        shutil.copymode(location, draft)
-        with open(location, "rb") as file:
-            if file.read() != rewrite.before:
-                raise OSError("it changed meanwhile")
-        os.replace(draft, location)
-    except BaseException:
-        os.unlink(draft)
-        raise
-
-
-def _move(old: str, new: str) -> None:
-    if not _within(new, old):
-        # Where case does not count, `pdf` is `PDF` itself. Elsewhere `rename` would replace a file or an empty folder.
-        if os.path.lexists(new) and not os.path.samestat(os.lstat(old), os.lstat(new)):
-            raise OSError("its new name is taken")
-        os.makedirs(os.path.dirname(new), exist_ok=True)
-        return os.rename(old, new)
-    # A folder cannot move into itself, so it moves into a new one, which then takes its name.
-    wrapper = tempfile.mkdtemp(prefix=f"{os.path.basename(old)[:100]}-", dir=os.path.dirname(old))
-    try:
-        shutil.copymode(old, wrapper)
-        os.rename(old, wrapper + new[len(old) :])
-    except OSError:
-        os.rmdir(wrapper)
-        raise
-    return os.rename(wrapper, old)
+    def _listed(self, places: list[Reference]) -> list[str]:
+        said = [f"  {self._show(location)}{f':{line}' if line else ', a symlink'}" for location, line, _ in places]
+        said = list(dict.fromkeys(said))
+        return said[:_PLACES_SHOWN] + [f"  and {len(said) - _PLACES_SHOWN:,} more"] * (len(said) > _PLACES_SHOWN)

@@ -1,18 +1,26 @@
 """Check any source but an MCP server, through the scan that `serve` makes of it. Nothing here imports the SDK."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
-from skillward.check.content import Signs, budget_findings, collision_findings, file_findings, sift
+from msgspec.structs import replace
+
+from skillward.check.clients import REFUSED_BY, skill_findings
+from skillward.check.content import budget_findings, file_findings
+from skillward.check.fixable import JOURNAL_FOLDER, Fixable
+from skillward.check.paths import SkillPaths
+from skillward.check.respell import RESPELLED
 from skillward.check.rules import finding
 from skillward.check.signatures import folder_signatures
+from skillward.check.surroundings import TreeSurroundings
 from skillward.limits import LIMITS
 from skillward.skill import frontmatter, rules
 from skillward.skill.findings import Finding
-from skillward.skill.repair import locate
+from skillward.skill.repair import locate, quote_prose
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.files.disk import TooLarge
 from skillward.sources.files.fetching import fetch_tree
@@ -26,6 +34,8 @@ from skillward.sources.files.walk import ancestors
 Progress = Callable[[int, int | None], None]
 """Told how much is done, and of how much if that is known."""
 
+_NAME_FAULTS = ("name-missing", "name-illegal")
+_SKILLS_FOLDER = re.compile(r"(?:.*/)?skills/")
 _NO_DIGEST = "sha256:" + "0" * 64
 
 
@@ -33,21 +43,28 @@ class Checked(NamedTuple):
     findings: list[Finding]
     skills: int
     files: int
+    origin: tuple[str, str] | None = None
+    """For a source that was fetched: how the paths of its findings start, and that place's path within the source."""
 
 
-class _SiftedTree(DiskTree):
-    """Sifts the files as the scan reads them, so that only those with a sign are read again.
+class _KeepingTree(DiskTree):
+    """Keeps the files that the scan reads, while there is room, so that they are not read twice.
 
     No finding depends on a digest, so none is made, and `Scan.read` gives nothing from this tree.
     """
 
     def __init__(self, folder: str, *, shown: str) -> None:
         super().__init__(folder, shown=shown)
-        self.signs: dict[str, Signs] = {}
+        self._kept: dict[str, tuple[bytes, int]] = {}
+        self._room = LIMITS.body_cache_bytes
 
     def read(self, location: str, limit: int = LIMITS.skill_bytes) -> tuple[bytes, int]:
+        if (content := self._kept.get(location)) and len(content[0]) <= limit:
+            return content
         content = super().read(location, limit)
-        self.signs[location] = sift(content[0])
+        if len(content[0]) <= self._room:
+            self._kept[location] = content
+            self._room -= len(content[0])
         return content
 
     def digest(self, data: bytes) -> str:
@@ -71,35 +88,86 @@ def scan_source(
 def check_folder(
     source: Published, progress: Progress = lambda done, total: None, roots: Sequence[str] = ()
 ) -> Checked:
-    scan = scan_source(source, progress, _SiftedTree)
+    scan = scan_source(source, progress, _KeepingTree)
     tree = scan.tree
     shown = {folder: tree.show(f"{folder}/{skill.skill_file}".lstrip("/")) for folder, skill in scan.found.items()}
-    found = list(_format_findings(scan, shown))
+    found = [*_format_findings(scan, shown), *_namesakes(scan, shown), *folder_signatures(scan, shown, roots)]
     # A file of a nested skill, or one behind a symlink, is looked at once: with the innermost skill that has it.
     seen: set[str] = set()
-    sifted = tree.signs if isinstance(tree, _SiftedTree) else {}
+    around = TreeSurroundings(scan)
     for number, skill in enumerate(reversed(scan.skills)):
         progress(number, len(scan.skills))
-        paths = {file.path for file in skill.files}
+        paths = SkillPaths(skill.folder, skill.name, {file.path for file in skill.files}, around)
         for file in skill.files:
-            is_new = file.location not in seen or file.path == SKILL_FILE
-            seen.add(file.location)
-            signs = sifted.get(file.location)
-            if is_new and (signs is None or any(signs) or not file.path.isascii()):
-                at = shown[skill.folder] if file is skill.files[0] else _show(scan, skill, file.path)
-                with suppress(OSError, TooLarge):  # Changed since the scan, which has read it.
-                    found += file_findings(file.path, tree.read(file.location)[0], paths, at, signs)
-    moved = {known.file for known in found if known.rule == "name-collision"}
-    namesakes = collision_findings((s.name, shown[s.folder], shown[s.folder], None) for s in scan.skills)
-    found += [known for known in namesakes if known.file not in moved]
-    found += folder_signatures(scan, shown, roots)
+            if (is_own := file is skill.files[0]) or file.location not in seen:
+                seen.add(file.location)
+                at = shown[skill.folder] if is_own else _show(scan, skill, file.path)
+                try:
+                    data = tree.read(file.location)[0]
+                except (OSError, TooLarge):  # Changed since the scan, which has read it.
+                    continue
+                found += file_findings(file.path, data, paths, at)
+                if is_own and not skill.lfs_problem:
+                    found += skill_findings(_as_written(skill, data), data, at)
+    found = [_with_clients(known) if known.rule in REFUSED_BY else known for known in found]
+    if isinstance(tree, DiskTree):
+        found = _with_offers(scan, shown, found)
     found.sort(key=lambda known: (known.file, known.line or 0, known.column or 0, known.rule))
     found += budget_findings([(skill.name, skill.fields["description"]) for skill in scan.skills], tree.show(""))
     skills = sum(1 for skill in scan.found.values() if skill.files or skill.findings)
     skills += len(tree.unusable) + len(tree.unreadable)
     if not skills:
         found.append(finding("no-skills", f"there is no {SKILL_FILE} here", tree.show("")))
-    return Checked(found, skills, len(seen))
+    subdirectory = "" if isinstance(source, str | os.PathLike) else source.subdirectory or ""
+    return Checked(found, skills, len(seen), None if isinstance(tree, DiskTree) else (tree.show(""), subdirectory))
+
+
+def _as_written(skill: FoundSkill, data: bytes) -> frontmatter.Fields:
+    """Clients read the author's frontmatter, and not the publisher's repair of it."""
+    if skill.faults:
+        with suppress(frontmatter.FrontmatterError):
+            return quote_prose(frontmatter.split(frontmatter.decode(data)).yaml)[1]
+    return skill.fields
+
+
+def _with_clients(known: Finding) -> Finding:
+    message = known.message.removesuffix("; the skill is left out")
+    return replace(known, message=f"{message}; {REFUSED_BY[known.rule]}")
+
+
+def _with_offers(scan: Scan, shown: dict[str, str], found: list[Finding]) -> list[Finding]:
+    """`found`, with `--fix` named in each finding that it would settle."""
+    if scan.tree.kind(f"{scan.tree.root}/{JOURNAL_FOLDER}"):
+        found.append(finding("fix-unfinished", "only some files may be repaired", scan.tree.show(JOURNAL_FOLDER)))
+    if not (files := {known.file for known in found if known.rule in RESPELLED}):
+        return found
+    fixable, offers = Fixable(scan), set[tuple[str, str]]()
+    for skill in scan.skills:
+        if shown[skill.folder] in files and not fixable.seal(skill.files[0].location):
+            with suppress(OSError, TooLarge):
+                offers |= {(shown[skill.folder], rule) for rule in fixable.respelled(skill, RESPELLED)[1].rules}
+    return [replace(k, fix=f"{k.fix}, or use --fix") if (k.file, k.rule) in offers else k for k in found]
+
+
+def _namesakes(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
+    """Repositories keep a copy of a skill for each agent or plugin, so only a name twice in one of those is a fault."""
+    named: dict[str, list[str]] = {}
+    for skill in scan.skills:
+        if not _has_made_up_name(skill):
+            named.setdefault(skill.name, []).append(skill.folder)
+    for name, folders in named.items():
+        homes: dict[str, str] = {}
+        for folder in folders if len(folders) > 1 else ():
+            first = homes.setdefault(home[0] if (home := _SKILLS_FOLDER.match(folder)) else "", folder)
+            rule, other = ("name-shared", folders[0]) if first == folder else ("name-collision", first)
+            if other != folder:
+                said = f"{name!r} is also the name of {other or '.':.200}, and npx skills lists only one"
+                yield finding(rule, said, shown[folder])
+
+
+def _has_made_up_name(skill: FoundSkill) -> bool:
+    """What follows from a name that the publisher gave it is no fault of the author's."""
+    return bool(skill.faults) and any(fault.rule in _NAME_FAULTS for fault in skill.faults)
 
 
 def _show(scan: Scan, skill: FoundSkill, path: str) -> str:
@@ -111,16 +179,17 @@ def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
     """The publisher's findings, with the severities of `check`: a fault that `serve` repairs is still an error."""
     told: list[Finding] = []
     for folder, skill in scan.found.items():
-        for fault in skill.faults:
-            is_target = not folder and fault.rule == "name-folder-mismatch"  # Which --fix never renames.
-            fix = fault.fix if is_target else f"{fault.fix}, or use --fix"
-            told.append(
-                finding(fault.rule, fault.message, shown[folder], line=fault.line, column=fault.column, fix=fix)
-            )
+        for rule, message, fix, line, column, _ in skill.faults:
+            if rule == "name-folder-mismatch":
+                if _has_made_up_name(skill):
+                    continue
+                fix = "change the name, or rename the folder; --diff --rename shows what else names it"
+            told.append(finding(rule, message, shown[folder], line=line, column=column, fix=fix))
         if skill.findings and not skill.files:
             told += _left_out(scan, skill, shown[folder])
     yield from told
     places = {(known.file, known.rule) for known in told}
+    places |= {(shown[f], "name-folder-mismatch") for f, skill in scan.found.items() if _has_made_up_name(skill)}
     for known in (*scan.findings, *place([scan], (), (), {}).findings):
         if (known.file, known.rule) not in places and not _is_no_fault(scan, known, shown):
             yield finding(known.rule, known.message, known.file, line=known.line, column=known.column, fix=known.fix)
@@ -129,6 +198,8 @@ def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
 def _is_no_fault(scan: Scan, known: Finding, shown: dict[str, str]) -> bool:
     if known.rule == "name-folder-mismatch":  # Whoever clones a repository chooses the name of its folder.
         return known.file == shown.get("") and os.path.exists(f"{scan.tree.root}/.git")
+    if known.rule == "name-collision":  # Of folders. `_namesakes` compares the names.
+        return True
     if known.rule == "version-control":
         return known.file == scan.tree.show(".git")
     if known.rule in ("git-ignored", "secret-file"):  # Such folders matter only inside a skill.
@@ -150,6 +221,7 @@ def _left_out(scan: Scan, skill: FoundSkill, file: str) -> Iterator[Finding]:
             fix = _unseen_cause(data) if known.line else known.fix
             yield finding(known.rule, known.message, known.file, line=known.line, column=known.column, fix=fix)
         return
+    yield from skill_findings(fields, data, file)
     for rule, field, message, fix in rules.violations(fields):
         if all(rule != known.rule for known in skill.findings):
             line, column = locate(data, field)

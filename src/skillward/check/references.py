@@ -1,100 +1,112 @@
-"""What skills say about paths that `--fix` is about to rename.
+"""What else in a repository names something that `--rename` would change.
 
-A Markdown link has one meaning, so it follows its target. Any other mention of a path may be code, which no repair
-edits, so it holds the rename back. Only what leads somewhere today counts: a broken link stays as it is.
+A Markdown link has one meaning, so it can follow its target. Any other mention may be read by a build, a workflow or
+a manifest, which no repair edits. Such a program may put a path together from parts, so a bare name counts there.
 """
 
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import unquote
 
+from skillward.limits import LIMITS
 from skillward.skill.inert import as_text
 from skillward.skill.links import links
-from skillward.sources.files.disk import TooLarge, real_path
-from skillward.sources.files.scan import Scan
+from skillward.skill.litter import is_disposable
+from skillward.sources.files.disk import TooLarge, read_file
+from skillward.sources.files.private import is_history
+from skillward.sources.files.walk import ancestors
 
 _BARE_TARGET = re.compile(r"(?:[^\s()<>#?]|\([^\s()]*\))*")
 _BRACKETED_TARGET = re.compile(r"[^>#?]*")
-_PATH = re.compile(r"(?<![\w/.:~-])[\w.-]{1,255}+/[\w./-]{0,1000}")
-
-Moved = Callable[[str], str]
-"""Where a location will be."""
 
 
 class Reference(NamedTuple):
-    line: int
-    start: int
-    end: int
-    base: str
-    """The location of the folder that it is relative to."""
-    path: str
-    is_link: bool
-
-    @property
-    def target(self) -> str:
-        return posixpath.normpath(f"{self.base}/{self.path}")
-
-    def new_path(self, moved: Moved) -> str | None:
-        """None if it still leads to its target as it is spelled."""
-        base, target = moved(self.base), moved(self.target)
-        return None if posixpath.normpath(f"{base}/{self.path}") == target else posixpath.relpath(target, base)
-
-
-class Referrer(NamedTuple):
     location: str
-    data: bytes
-    references: list[Reference]
-
-    def relinked(self, moved: Moved) -> bytes:
-        rows = self.data.decode().split("\n")
-        for reference in sorted(self.references, reverse=True):
-            if reference.is_link and (path := reference.new_path(moved)):
-                row = rows[reference.line - 1]
-                old = row[reference.start : reference.end]
-                new = re.sub(r"[\s%()<>#?:]", lambda found: quote(found[0]), path) + "/" * old.endswith("/")
-                new = "./" * (old.startswith("./") and not new.startswith("../")) + new
-                rows[reference.line - 1] = row[: reference.start] + new + row[reference.end :]
-        return "\n".join(rows).encode()
+    line: int
+    span: tuple[int, int] | None = None
+    """Where a link spells the name. None for any other mention."""
 
 
-def referrers(scan: Scan, repaired: Mapping[str, bytes]) -> Iterator[Referrer]:
-    """The text files of all skills that name a path. `repaired` has the bytes of those that are rewritten first."""
-    bases: dict[str, list[str]] = {}
-    for skill in reversed(scan.skills):
-        root = real_path(f"{scan.tree.root}/{skill.folder}")
-        for file in skill.files:  # Viewers resolve against the file, and clients against a skill's root.
-            bases.setdefault(file.location, [posixpath.dirname(file.location)]).append(root)
-    # Commands are run from the project's folder, which may be as far up as that of `.claude/skills`.
-    above = [posixpath.normpath(f"{scan.tree.root}/{up}") for up in (".", "..", "../..")]
-    for location, folders in bases.items():
+def repository_of(folder: str) -> str:
+    """The root of the checkout that holds `folder`, or else the folder itself."""
+    return next((top for top in (folder, *ancestors(folder)) if top and os.path.lexists(f"{top}/.git")), folder)
+
+
+def references(
+    top: str, words: Mapping[str, Collection[str]], skill_folders: Collection[str], edited: Mapping[str, bytes]
+) -> dict[str, list[Reference]]:
+    """For each location in `words`, the places below `top` that lead through it or have one of its words.
+
+    `edited` has the bytes of files that are rewritten first.
+    """
+    found: dict[str, list[Reference]] = {location: [] for location in words}
+    owners: dict[str, list[str]] = {}
+    for location, spellings in words.items():
+        for word in spellings:
+            owners.setdefault(word, []).append(location)
+    choices = "|".join(map(re.escape, sorted(owners, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<![\w-])(?:{choices})(?![\w-])")
+    for location in _files(top):
+        if os.path.islink(location):
+            target = os.readlink(location)
+            for passed, _ in _steps("" if os.path.isabs(target) else posixpath.dirname(location), target):
+                if passed in found:
+                    found[passed].append(Reference(location, 0))
+            continue
         with suppress(OSError, TooLarge):
-            data = repaired.get(location) or scan.tree.read(location)[0]
-            markdown = location.lower().endswith(".md")
-            if found := list(_references(as_text(data) or "", folders, above, markdown=markdown)):
-                yield Referrer(location, data, found)
+            data = edited.get(location) or read_file(location, LIMITS.skill_bytes)[0]
+            rows = (as_text(data) or "").split("\n")
+            if is_markdown := location.lower().endswith(".md"):
+                bases = [posixpath.dirname(location), *(up for up in ancestors(location) if up in skill_folders), top]
+                for passed, reference in _links(location, rows, bases):
+                    if passed in found:
+                        found[passed].append(reference)
+            for line, row in enumerate(rows, 1):
+                for hit in pattern.finditer(row):
+                    before, after = row[hit.start() - 1 : hit.start()], row[hit.end() : hit.end() + 1]
+                    if not is_markdown or {before, after} & {"/", "\\"} or before == after == "`":
+                        for owner in owners[hit[0]]:
+                            found[owner].append(Reference(location, line))
+    return {location: list(dict.fromkeys(places)) for location, places in found.items()}
 
 
-def _references(text: str, folders: list[str], above: list[str], *, markdown: bool) -> Iterator[Reference]:
-    def existing(line: int, span: tuple[int, int], path: str, is_link: bool) -> list[Reference]:
-        bases = dict.fromkeys(folders if is_link else folders + above)
-        readings = (Reference(line, *span, base, path, is_link) for base in bases)
-        return [reading for reading in readings if not path.startswith("/") and os.path.lexists(reading.target)][:1]
+def relinked(data: bytes, edits: Sequence[tuple[Reference, str]]) -> bytes:
+    """`data` with each link's old name replaced by the new one."""
+    rows = data.decode().split("\n")
+    for (_, line, span), name in sorted(edits, reverse=True):
+        if span:
+            rows[line - 1] = rows[line - 1][: span[0]] + name + rows[line - 1][span[1] :]
+    return "\n".join(rows).encode()
 
-    rows = text.split("\n")
-    for path, line, column in links(text) if markdown else ():
+
+def _files(top: str) -> Iterator[str]:
+    """Symlinks too, which are not followed."""
+    for folder, folders, names in os.walk(top):
+        folders[:] = sorted(name for name in folders if not is_history(name) and not is_disposable(name))
+        names += [name for name in folders if os.path.islink(f"{folder}/{name}")]
+        yield from (f"{folder}/{name}".replace(os.sep, "/") for name in sorted(names))
+
+
+def _steps(base: str, path: str) -> Iterator[tuple[str, tuple[int, int]]]:
+    """Each location that `path` passes by name, and where it spells that name."""
+    for segment in re.finditer("[^/]+", path):
+        base = posixpath.normpath(f"{base}/{unquote(segment[0])}")
+        if segment[0] not in (".", ".."):
+            yield base, segment.span()
+
+
+def _links(location: str, rows: list[str], bases: Sequence[str]) -> Iterator[tuple[str, Reference]]:
+    """The steps of each link that leads somewhere. Such links are blanked in `rows`, so as not to count twice."""
+    for path, line, column in links("\n".join(rows)):
         row, start = rows[line - 1], column - 1
         spelled = (_BRACKETED_TARGET if row[start - 1] == "<" else _BARE_TARGET).match(row, start)
-        end = spelled.end() if spelled else start
-        yield from existing(line, (start, end), path, True)
-        # Neither the target nor its label, which often repeats it, is a mention besides.
-        label = max(row.rfind("[", 0, start), 0)
-        rows[line - 1] = row[:label] + " " * (end - label) + row[end:]
-    for line, row in enumerate(rows, 1):
-        for found in _PATH.finditer(row) if "/" in row else ():
-            path = found[0] if found[0].endswith("/..") else found[0].rstrip(".")
-            if path.strip("./"):
-                yield from existing(line, found.span(), path, False)
+        base = next((base for base in bases if os.path.lexists(f"{base}/{path}")), None)
+        if spelled and base is not None:
+            for passed, (first, last) in _steps(base, spelled[0]):
+                yield passed, Reference(location, line, (start + first, start + last))
+            label = max(row.rfind("[", 0, start), 0)  # It often repeats the target.
+            rows[line - 1] = row[:label] + " " * (spelled.end() - label) + row[spelled.end() :]

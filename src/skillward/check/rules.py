@@ -1,18 +1,20 @@
 """Every rule that `check` reports: its stable name, its severity and how to meet it.
 
 The tests of the format, the entries and the bytes live in `skill/`, `trust/` and `sources/`. This table only rates
-what they find: an error stops some client from loading the skill or calling the tool, a warning is likely a mistake,
-and a note is advice.
+what they find: an error breaks the format or the protocol, a warning is likely a mistake or stops one client, and a
+note is advice. A rule that is off reports nothing until a team gives it a level.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from skillward.skill.findings import Finding, Severity
+from skillward.skill.findings import Finding
 from skillward.skill.rules import NAME_GRAMMAR
+
+Level = Literal["error", "warning", "note", "off"]
 
 
 class Rule(NamedTuple):
-    severity: Severity
+    severity: Level
     meaning: str
     fix: str
 
@@ -27,6 +29,10 @@ def _warning(meaning: str, fix: str) -> Rule:
 
 def _note(meaning: str, fix: str) -> Rule:
     return Rule("note", meaning, fix)
+
+
+def _off(meaning: str, fix: str) -> Rule:
+    return Rule("off", meaning, fix)
 
 
 SECTIONS: dict[str, dict[str, Rule]] = {
@@ -45,6 +51,7 @@ SECTIONS: dict[str, dict[str, Rule]] = {
         "yaml-number": _error("JSON cannot hold a number", "put it in quotes"),
         "yaml-disputed-character": _error("Parsers disagree about a character", "remove the character"),
         "yaml-ambiguous": _warning("YAML 1.1 and 1.2 read a value differently", "put the value in quotes"),
+        "yaml-date": _note("YAML 1.1 reads a value as a date, and 1.2 as text", "put the value in quotes"),
         "yaml-comment": _warning("A '#' cuts the description short", "put the whole description in quotes"),
         "name-missing": _error("There is no name", "add 'name:' with the folder's name"),
         "name-illegal": _error("The name breaks the grammar", f"use {NAME_GRAMMAR}"),
@@ -53,14 +60,28 @@ SECTIONS: dict[str, dict[str, Rule]] = {
         "compatibility-type": _error("compatibility is not text", "write it as one string"),
         "compatibility-length": _error("compatibility is over 500 characters", "shorten it"),
         "metadata-type": _error("metadata is not a mapping", "write it as 'key: value' lines"),
-        "metadata-value": _error("A metadata value is not text", "put the value in quotes"),
+        "metadata-value": _error("A metadata value is not text", "put it in quotes, unless a tool reads it as it is"),
         "allowed-tools-type": _error("allowed-tools is not one string", "separate the tools with spaces"),
+    },
+    "Clients": {
+        "argument-hint-type": _warning("argument-hint is not text", "put the value in quotes"),
+        "field-type": _warning("A client's own field has a type that it refuses or misreads", "correct the value"),
+        "file-start": _warning("A client misses the frontmatter", "make '---' alone the file's first bytes"),
+        "key-misspelled": _warning("A key nearly spells one that clients read", "correct the key"),
+        "key-unknown": _off("A key is no part of the format, which claude.ai refuses", "move it into metadata"),
+        "name-reserved": _note("The name has a word that claude.ai reserves", "rename the skill, to upload it there"),
+        "description-tag": _warning("The description has what looks like an XML tag", "remove the angle brackets"),
+        "description-budget": _warning("A client finds the description too long", "shorten it"),
+        "description-placeholder": _warning("The description is a stand-in", "say what the skill does, and when"),
+        "body-empty": _warning("SKILL.md has no instructions", "write them below the frontmatter"),
+        "body-size": _note("SKILL.md is over 5,000 tokens or 500 lines", "move details into files that it names"),
     },
     "Folders": {
         "no-skills": _error("The folder holds no skill", "name a folder with a SKILL.md in it or below it"),
         "skill-file-case": _error("SKILL.md is spelled in another case", "rename it to SKILL.md"),
         "name-folder-mismatch": _error("The name is not the folder's", "rename the folder, or change the name"),
         "name-collision": _warning("Two skills have one name", "give each skill a name of its own"),
+        "name-shared": _note("Skills of different plugins or agents have one name", "nothing, if they are used apart"),
         "uri-collision": _warning("Two skills would have one URI", "rename or move one of them"),
         "too-many-files": _error("A skill has over 512 files", "remove files, or split the skill"),
         "too-large": _error("A skill has over 16 MiB", "remove or shrink its largest files"),
@@ -78,12 +99,21 @@ SECTIONS: dict[str, dict[str, Rule]] = {
         "version-control": _note("A skill's version history is left out", "nothing, unless the skill needs it"),
         "marketplace-invalid": _warning("marketplace.json, or a plugin in it, is ignored", "correct the file"),
         "plugin-elsewhere": _note("A marketplace's plugin is in another source", "check that source as a target too"),
+        "fix-unfinished": _error("A run of --fix was killed partway", "run --fix again, which first undoes that run"),
         "download-failed": _error("A site's skill could not be downloaded", "serve the file that the index names"),
         "download-refused": _error("A site's download is malformed, unsafe or too large", "publish it again"),
     },
     "Content": {
         "link-missing": _warning("A link leads to no served file", "add the file, or correct the link"),
-        "link-outside": _warning("A link leaves the skill, where no client follows", "copy the file into the skill"),
+        "link-outside": _warning("A link leaves the skill, and leads nowhere", "correct the link, or give a URL"),
+        "link-unshipped": _warning("A path leads to a file that no install brings", "copy it in, or give a URL"),
+        "link-sibling": _note("A path leads into another skill of the source", "install the two together"),
+        "path-missing": _warning("The text names a file that the skill lacks", "add the file, or correct the path"),
+        "path-case": _warning("A path differs from its file's in case", "spell it as the file is spelled"),
+        "path-absolute": _warning("A path holds on one machine or client only", "give it from the skill's folder"),
+        "plugin-root": _warning("CLAUDE_PLUGIN_ROOT is used outside a plugin", "give the path from the skill's folder"),
+        "plugin-only": _note("CLAUDE_PLUGIN_ROOT ties a skill to its plugin", "nothing, if it is only used there"),
+        "sibling-missing": _warning("The text names a skill that is not there", "add it, or say where to get it"),
         "hidden-character": _warning("A model reads characters that a person does not see", "remove them"),
         "listing-budget": _note(
             "Names and descriptions exceed a client's budget", "shorten descriptions, or serve fewer skills together"
@@ -169,11 +199,11 @@ def finding(
     column: int | None = None,
     fix: str = "",
 ) -> Finding:
-    """A finding with its rule's severity and, unless a closer one is given, its rule's fix."""
+    """A finding with its rule's severity and, unless a closer one is given, its rule's fix. `Settings` may drop it."""
     severity, _, usual = RULES[rule]
     return Finding(
         rule=rule,
-        severity=severity,
+        severity="note" if severity == "off" else severity,
         message=message,
         fix=fix or usual,
         file=file,

@@ -4,19 +4,23 @@ A fault in one reply is a finding and costs no other check. A server that cannot
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skillward.check import contracts, discovery, jsontext
+from skillward.check.clients import skill_findings
 from skillward.check.compare import Offering, compare
 from skillward.check.content import file_findings
 from skillward.check.documents import arguments_in, check_sample, pick_tool
 from skillward.check.folder import Checked, Progress, check_folder
 from skillward.check.mentions import Mentions
+from skillward.check.paths import SkillPaths
 from skillward.check.rules import finding
+from skillward.check.settings import Settings
 from skillward.check.signatures import signature_finding, unsigned
+from skillward.check.surroundings import ListingSurroundings
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UnknownSkill, VerificationFailed
 from skillward.skill import frontmatter, rules
 from skillward.skill.entry import Entry, File
@@ -41,8 +45,10 @@ _FIRST_WITH_HINTS = "2026-07-28"
 async def check_source(source: Source, *, credentials: Path | None = None) -> list[Finding]:
     """The findings in a source of any kind. `credentials` is the folder of OAuth tokens."""
     if source.kind not in ("http", "stdio"):
-        return (await asyncio.to_thread(check_folder, source)).findings
-    return (await check_server(source, credentials=credentials)).findings
+        checked = await asyncio.to_thread(check_folder, source)
+    else:
+        checked = await check_server(source, credentials=credentials)
+    return Settings(None).apply(checked.findings)
 
 
 async def check_server(
@@ -100,9 +106,11 @@ class _ServerCheck:
         self._compare_forms(declared.extension, has_index, listed, indexed)
 
         # A nested skill's files are read once, with the innermost skill, unless the entries disagree about them.
-        files = {
-            file: (entry, path, paths) for entry, paths in _outermost_first(entries) for path, file in paths.items()
-        }
+        around = ListingSurroundings([e.root for e in entries], [f.uri for e in entries for f in e.by_path().values()])
+        files: dict[File, tuple[Entry, str, SkillPaths]] = {}
+        for entry, by_path in _outermost_first(entries):
+            paths = SkillPaths(entry.root, entry.name, by_path, around)
+            files |= {file: (entry, path, paths) for path, file in by_path.items()}
         jobs: list[Callable[[], Awaitable[None]]] = [_job(self._read, file, *owner) for file, owner in files.items()]
         jobs += [_job(self._read, None, entry, SKILL_FILE, None) for entry in entries if entry.dynamic]
         uris = {raw.get("uri") for raw in listed or () if isinstance(raw, dict) and isinstance(raw.get("uri"), str)}
@@ -207,7 +215,7 @@ class _ServerCheck:
                 differs = f"{before!r:.100} in skills/list, but {after!r:.100} in the index"
                 self._add("index-drift", f"{place:.300} is {said.get(change, differs)}", INDEX_URI)
 
-    async def _read(self, file: File | None, entry: Entry, path: str, paths: Collection[str] | None) -> None:
+    async def _read(self, file: File | None, entry: Entry, path: str, paths: SkillPaths | None) -> None:
         uri = file.uri if file else entry.uri
         with self._reporting_faults(uri):
             data = await self.upstream.read(uri)
@@ -234,13 +242,15 @@ class _ServerCheck:
                     self._add("frontmatter-mismatch", f"its {key} is not the one in the index", item.url)
             self._inspect(Entry(item.url, {"name": item.name, **fields}, ()), SKILL_FILE, data, None, item.url)
 
-    def _inspect(self, entry: Entry, path: str, data: bytes, paths: Collection[str] | None, uri: str) -> None:
+    def _inspect(self, entry: Entry, path: str, data: bytes, paths: SkillPaths | None, uri: str) -> None:
         self.files += 1
         self.found += file_findings(path, data, paths, uri)
         if any(map(is_secret_name, path.split("/"))) or holds_private_key(path.rpartition("/")[2], data):
             self._add("secret-file", "it is served, and by its name or content it holds a secret", uri)
         if is_lfs_pointer(data):
             self._add("lfs-pointer", "a git LFS pointer is served in place of the real file", uri)
+        if path == SKILL_FILE:
+            self.found += skill_findings(entry.frontmatter, data, uri)
         if path == SKILL_FILE and self.mentions:
             self.found += self.mentions.findings(entry, data.decode(errors="replace"), uri)
 

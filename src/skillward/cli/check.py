@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
@@ -13,7 +13,8 @@ import click
 
 from skillward.check import report
 from skillward.check.folder import Checked, Progress, check_folder, scan_source
-from skillward.check.rules import RULES, counted
+from skillward.check.rules import counted
+from skillward.check.settings import CONFIG_FILE, Settings, find_config
 from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
 from skillward.cli.collector import gc_paused
 from skillward.errors import UsageError
@@ -25,6 +26,7 @@ from skillward.source import ARCHIVE_SUFFIXES, Source
 Target = Source | str
 """A string is the path of a folder or a document as it was given, or `-`."""
 T = TypeVar("T")
+_TOLD_LINES = 20  # Of what --fix left alone, and of what it changed.
 _QUIET_SECONDS = 0.5  # A check that ends sooner needs no progress line.
 
 
@@ -90,8 +92,17 @@ def read_document(path: str) -> bytes:
 @click.command("check", cls=TakesCommand)
 @click.argument("targets", metavar="TARGET...", nargs=-1)
 @click.option("--format", "form", type=click.Choice(["text", "json", "sarif"]), default="text", help="Of the findings.")
-@click.option("--fix", is_flag=True, help="Write the publisher's repairs into a folder, then check it.")
+@click.option("--all", "whole", is_flag=True, help="Print every finding, and not only the first few of each rule.")
+@click.option("--fix", is_flag=True, help="Make the repairs that change no meaning, then check. Nothing is moved.")
 @click.option("--diff", is_flag=True, help="Show what --fix would change, and change nothing.")
+@click.option("--rename", is_flag=True, help="With --fix or --diff: also rename, where nothing else would break.")
+@click.option("--config", metavar="FILE", help=f"Settings, in place of the {CONFIG_FILE} of this project.")
+@click.option("--no-config", is_flag=True, help="Use no file of settings.")
+@click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out paths, spelled as in .gitignore.")
+@click.option("--level", metavar="RULE=LEVEL", multiple=True, help="Make a rule an error, a warning, a note or off.")
+@click.option("--fail-on", type=click.Choice(["error", "warning"]), help="The least severity that exits 1.")
+@click.option("--baseline", metavar="FILE", help="Leave out the findings that this file has.")
+@click.option("--write-baseline", is_flag=True, help="Put all of today's findings in the baseline.")
 @click.option("--ignore", metavar="RULE", multiple=True, help="Leave out a rule's findings.")
 @click.option(
     "--signed-by", metavar="FILE", multiple=True, help="Require signatures from these root certificates (PEM)."
@@ -106,8 +117,17 @@ def check_command(
     targets: tuple[str, ...],
     command: tuple[str, ...],
     form: str,
+    whole: bool,
     fix: bool,
     diff: bool,
+    rename: bool,
+    config: str | None,
+    no_config: bool,
+    exclude: tuple[str, ...],
+    level: tuple[str, ...],
+    fail_on: str | None,
+    baseline: str | None,
+    write_baseline: bool,
     ignore: tuple[str, ...],
     signed_by: tuple[str, ...],
     schema: str | None,
@@ -125,8 +145,16 @@ def check_command(
     targets = tuple(dict.fromkeys(map(folder_for_skill_file, targets)))
     if not targets and not command:
         raise UsageError("Give a TARGET: a folder, a repository, an archive, a URL, a JSON file, or -- COMMAND.")
-    if unknown := [rule for rule in ignore if rule not in RULES]:
-        raise UsageError(f"There is no rule {unknown[0]!r}. A finding ends in the name of its rule.")
+    if config and no_config:
+        raise UsageError("Give either --config or --no-config.")
+    levels = {rule: given for rule, _, given in (pair.partition("=") for pair in level)} | dict.fromkeys(ignore, "off")
+    settings = Settings(config := config or (None if no_config else find_config()), exclude, levels)
+    if not (baseline := baseline or settings.baseline) and write_baseline:
+        raise UsageError(f"--write-baseline needs --baseline FILE, or baseline in {CONFIG_FILE}.")
+    if baseline and not write_baseline and fix:
+        _past_baseline(baseline, [], write=False)  # Wrong usage must come before any change.
+    if rename and not (fix or diff):
+        raise UsageError("--rename goes with --fix, or with --diff to see what it would do.")
     sampled = bool(schema or tool or arguments or result or call)
     if (fix or diff) and (command or sampled or not all(map(os.path.isdir, targets))):
         raise UsageError("--fix and --diff work on folders on disk.")
@@ -137,22 +165,40 @@ def check_command(
     if fix or diff:
         if diff and form != "text":
             raise UsageError("--diff prints a diff, so it takes no --format.")
-        pending = [_repair(target, write=not diff) for target in targets]
+        pending = _repair(targets, settings, write=not diff, rename=rename, whole=whole or diff)
         if diff:
-            finish(any(pending))
+            finish(pending)
     if sampled:
         checks = [Checked(_check_samples(t, schema, tool, arguments, result, call), 0, 0) for t in everything]
     else:
         checks = [_check(target, roots) for target in everything]
-    findings = [found for checked in checks for found in checked.findings if found.rule not in ignore]
+    raw = [found for checked in checks for found in checked.findings]
+    counting = settings.apply(raw)
+    findings = _past_baseline(baseline, counting, write=write_baseline) if baseline else counting
     if form == "text":
-        click.echo(report.as_text(findings, colour=sys.stdout.isatty() and "NO_COLOR" not in os.environ), nl=False)
+        colour = sys.stdout.isatty() and "NO_COLOR" not in os.environ
+        click.echo(report.as_text(findings, colour=colour, whole=whole), nl=False)
+    elif form == "json":
+        click.echo(report.as_json(findings), nl=False)
     else:
-        click.echo((report.as_json if form == "json" else report.as_sarif)(findings), nl=False)
+        click.echo(report.as_sarif(findings, [checked.origin for checked in checks if checked.origin]), nl=False)
     skills, files = sum(checked.skills for checked in checks), sum(checked.files for checked in checks)
     scope = f" {counted(skills, 'skill')} and {counted(files, 'file')}" if skills else ""
-    click.echo(f"Checked{scope}: {report.tally(findings)}.", err=True)
-    finish(any(found.severity == "error" for found in findings))
+    said = f"Checked{scope}: {report.tally(findings)}."
+    if known := len(counting) - len(findings):
+        said += f" The baseline has {known:,} more."
+    if config and (dropped := len(Settings(None, exclude, levels).apply(raw)) - len(counting)) > 0:
+        said += f" {os.path.basename(config)} leaves out {dropped:,}."
+    click.echo(one_line(said), err=True)
+    finish(any(found.severity in ("error", fail_on or settings.fail_on) for found in findings))
+
+
+def _past_baseline(path: str, findings: list[Finding], *, write: bool) -> list[Finding]:
+    from skillward.check import baseline
+
+    if write:
+        baseline.write_baseline(path, findings)
+    return baseline.beyond_baseline(path, findings)
 
 
 def folder_for_skill_file(target: str) -> str:
@@ -217,17 +263,35 @@ def _check_samples(
     return found + (check_sample(returned[1], chosen, name=returned[0], role="result") if returned else [])
 
 
-def _repair(folder: str, *, write: bool) -> bool:
-    """Repair a folder, or only show how. Returns whether there was anything to do."""
-    from skillward.check.fix import apply_repairs, plan_repairs, preview
+def _repair(targets: Sequence[str], settings: Settings, *, write: bool, rename: bool, whole: bool) -> bool:
+    """Repair the folders, or only show how. Returns whether there was anything to do.
 
-    with _progress() as progress:
-        plan = plan_repairs(scan_source(folder, progress))
-    for line in apply_repairs(plan) if write else preview(plan):
-        click.echo(one_line(line), err=write)
-    for remark in plan.remarks:
-        click.echo(one_line(remark), err=True)
-    return bool(plan.rewrites or plan.moves)
+    Nothing is printed between the first change and the last, so a closed pipe cannot come between them.
+    """
+    from skillward.check import transaction
+    from skillward.check.fix import Plan, outermost
+
+    def tell(lines: list[str], most: int | None) -> None:
+        rest = [f"and {len(lines) - most:,} more such lines"] if most and len(lines) > most else []
+        for line in lines[:most] + rest:
+            click.echo(one_line(line), err=True)
+
+    plans, most = [], None if whole else _TOLD_LINES
+    with ExitStack() as locks:
+        for root, target in outermost(targets):
+            locks.enter_context(transaction.exclusive(root))
+            if write and transaction.undo(root):
+                tell([f"undid an unfinished --fix in {target}"], None)
+            with _progress() as progress:
+                plans.append(Plan(scan_source(target, progress), settings.counts, rename=rename))
+        tell([remark for plan in plans for remark in plan.remarks], None if rename else most)
+        if write:
+            transaction.commit([plan.changes for plan in plans])
+    if write:
+        tell([line for plan in plans for line in plan.summary()], most)
+    else:
+        click.echo("".join(f"{line}\n" for plan in plans for line in plan.preview()), nl=False)
+    return any(plan.changes.rewrites or plan.changes.moves for plan in plans)
 
 
 @contextmanager

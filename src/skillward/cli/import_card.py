@@ -13,6 +13,7 @@ import msgspec
 
 from skillward.check.folder import check_folder
 from skillward.check.report import as_text
+from skillward.check.settings import Settings
 from skillward.cli.terminal import say, tell
 from skillward.errors import ServerFault, ServerUnreachable, UsageError
 from skillward.limits import LIMITS, MIB
@@ -82,7 +83,7 @@ def import_card_command(location: str, prompt: BinaryIO, parent: Path, name: str
         tell(f"note: {fault.message}, so it was shortened.")
     if any(endpoint in body for endpoint in card.endpoints()):
         tell("warning: the prompt mentions the agent's endpoint, which a skill has no use for.")
-    if findings := check_folder(str(folder)).findings:
+    if findings := Settings(None).apply(check_folder(str(folder)).findings):
         click.echo(as_text(findings).rstrip("\n"), err=True)
     tell("Name the server's tools in SKILL.md to bind them, then publish it with `skillward serve` or `Publisher`.")
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 _FENCE = re.compile(r"[ \t>]*(`{3,}|~{3,})(.*)")
+_FENCE_SIGN = re.compile("```|~~~")
+_LINK_SIGN = re.compile(r"\](?::|\((?!https?:|#))")  # Most links lead to the web or stay on the page.
 _CODE = re.compile(r"(?<!`)(`{1,3})(?!`)([^`]{1,2000})\1(?!`)")
 _TARGET = r"[ \t]{0,8}(?:<([^<>]{1,2000})>|((?:[^\s()<>]|\([^\s()]{0,200}\)){1,2000}+))"
 _LINK = re.compile(rf"\]\({_TARGET}(?=\)|[ \t]+[\"')])|^ {{0,3}}\[[^\]^]{{1,200}}\]:{_TARGET}(?=\s*$|[ \t]+[\"'(])")
@@ -21,21 +23,51 @@ class Link(NamedTuple):
     column: int
 
 
+class Fence(NamedTuple):
+    """A block of code, with the numbers of its two marker lines."""
+
+    first: int
+    last: int
+    language: str
+
+
+def fences(text: str) -> Iterator[Fence]:
+    fence, first, language = "", 0, ""
+    for number, line in _lines_with(_FENCE_SIGN, text):
+        if not (marker := _FENCE.match(line)):
+            continue
+        if not fence and "`" not in marker[2]:
+            fence, first, language = marker[1], number, marker[2].strip().partition(" ")[0].lower()
+        elif fence and marker[1].startswith(fence) and not marker[2].strip():
+            fence = ""
+            yield Fence(first, number, language)
+    if fence:
+        yield Fence(first, text.count("\n") + 1, language)
+
+
 def links(text: str) -> Iterator[Link]:
     """Markdown links and images with a relative target, outside code."""
-    fence = ""
-    for number, line in enumerate(text.split("\n"), 1):
-        marker = _FENCE.match(line) if "```" in line or "~~~" in line else None
-        if fence:
-            fence = "" if marker and marker[1].startswith(fence) and not marker[2].strip() else fence
-        elif marker and "`" not in marker[2]:
-            fence = marker[1]
-        elif "](" in line or "]:" in line:
-            prose = _CODE.sub(lambda code: " " * len(code[0]), line) if "`" in line else line
-            for found in _LINK.finditer(prose):
-                target = found[group := found.lastindex or 0]
-                if not _ELSEWHERE.match(target) and (path := unquote(target.partition("#")[0].partition("?")[0])):
-                    yield Link(posixpath.normpath(path), number, found.start(group) + 1)
+    blocks = fences(text)
+    block: Fence | None = Fence(0, 0, "")
+    for number, line in _lines_with(_LINK_SIGN, text):
+        while block and block.last < number:
+            block = next(blocks, None)
+        if block and block.first <= number:
+            continue
+        prose = _CODE.sub(lambda code: " " * len(code[0]), line) if "`" in line else line
+        for found in _LINK.finditer(prose):
+            target = found[group := found.lastindex or 0]
+            if not _ELSEWHERE.match(target) and (path := unquote(target.partition("#")[0].partition("?")[0])):
+                yield Link(posixpath.normpath(path), number, found.start(group) + 1)
+
+
+def _lines_with(sign: re.Pattern[str], text: str) -> Iterator[tuple[int, str]]:
+    """With their numbers. Searching for them is far quicker than looking at every line."""
+    number, end = 1, 0
+    while found := sign.search(text, end):
+        number += text.count("\n", end, found.start())
+        start, end = text.rfind("\n", 0, found.start()) + 1, text.find("\n", found.start()) % (len(text) + 1)
+        yield number, text[start:end]
 
 
 def mentions(text: str) -> Iterator[str]:

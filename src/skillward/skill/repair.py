@@ -52,10 +52,10 @@ def repair(data: bytes, folder: str) -> Repaired:
     """A `SKILL.md` from a folder named `folder`, mended if need be. Raises `BeyondRepair`."""
     try:
         parts = frontmatter.split(frontmatter.decode(data))
-        source, fields, faults = _quote_prose(parts.yaml)
+        source, fields, faults = quote_prose(parts.yaml)
         if not faults and not any(rules.violations(fields)):
             return Repaired(data, fields)
-        draft = _Draft(source, "\r\n" if parts.opening.endswith("\r\n") else "\n")
+        draft = Draft(source, "\r\n" if parts.opening.endswith("\r\n") else "\n")
         faults += _mend_fields(draft, fields, folder)
         mended = "".join(parts._replace(yaml=draft.source)).encode()
         return Repaired(mended, frontmatter.parse(mended), tuple(faults))
@@ -66,10 +66,10 @@ def repair(data: bytes, folder: str) -> Repaired:
 def locate(data: bytes, field: str) -> tuple[int, int]:
     """The line and column of a top-level field in a `SKILL.md`, or of the file's start."""
     try:
-        source = _quote_prose(frontmatter.split(frontmatter.decode(data)).yaml)[0]
+        source = quote_prose(frontmatter.split(frontmatter.decode(data)).yaml)[0]
     except FrontmatterError:
         return 1, 1
-    return _Draft(source, "\n").places().get(field, (1, 1))
+    return Draft(source, "\n").places().get(field, (1, 1))
 
 
 def slug(text: str) -> str:
@@ -84,7 +84,7 @@ def name_for(*texts: str) -> str:
     return next(filter(None, map(slug, texts)), f"skill-{hashed[:8]}")
 
 
-def _quote_prose(source: str) -> tuple[str, Fields, list[Fault]]:
+def quote_prose(source: str) -> tuple[str, Fields, list[Fault]]:
     """Parse `source`, quoting each value that stops the parser only because it is unquoted. No line moves."""
     faults: list[Fault] = []
     while True:
@@ -129,7 +129,7 @@ def _quote_value(lines: list[str], at: int) -> Fault | None:
     return Fault("yaml-unquoted", message, "put the value in quotes", first + 2, starts[first] + 1, "quoted")
 
 
-def _mend_fields(draft: "_Draft", fields: Fields, folder: str) -> list[Fault]:
+def _mend_fields(draft: "Draft", fields: Fields, folder: str) -> list[Fault]:
     places, faults = draft.places(), list[Fault]()
     while found := list(rules.violations(fields)):
         # Metadata goes first, since a shortened text is kept there.
@@ -147,16 +147,14 @@ def _mend_fields(draft: "_Draft", fields: Fields, folder: str) -> list[Fault]:
     return sorted(faults, key=lambda fault: fault.line)
 
 
-def _mend(draft: "_Draft", fields: Fields, rule: str, field: str, folder: str) -> str:
+def _mend(draft: "Draft", fields: Fields, rule: str, field: str, folder: str) -> str:
     """Edit `draft`, and say how. Nothing is said of a fault with no obvious meaning."""
     root = draft.root()
     pair = root.pairs().get(field)
     if field == "name":
         written = (pair[1].text or "") if pair and fields[field] is not None else ""
         name = name_for(*((folder,) if rules.is_name(folder) and not rules.is_name(written) else (written, folder)))
-        # Some words and all that opens with a digit are not text to every parser.
-        text = quoted(name) if re.fullmatch(r"\d.*|null|true|false|y|n|yes|no|on|off", name) else name
-        draft.replace([(*pair, text)]) if pair else draft.insert(root, f"name: {text}")
+        draft.set_name(name)
         return f"named {name!r}"
     if not pair:
         return ""
@@ -184,7 +182,7 @@ def _metadata_text(name: str, node: "_Node", value: Any) -> str:
     return json.dumps(value, ensure_ascii=False) if words is None else words
 
 
-def _shorten(draft: "_Draft", fields: Fields, field: str) -> str:
+def _shorten(draft: "Draft", fields: Fields, field: str) -> str:
     whole, kept = fields[field], f"skillward-{field}"
     limit = rules.DESCRIPTION_CHARS if field == "description" else rules.COMPATIBILITY_CHARS
     # JavaScript clients count UTF-16 units.
@@ -234,7 +232,7 @@ class _Node(NamedTuple):
             yield from child.scalars()
 
 
-class _Draft:
+class Draft:
     """Frontmatter that parses, under edit. An edit makes earlier nodes stale."""
 
     def __init__(self, source: str, newline: str) -> None:
@@ -278,6 +276,12 @@ class _Draft:
         else:
             at, text = mapping.start, pair + self.newline + " " * mapping.column
         self.source = self.source[:at] + text + self.source[at:]
+
+    def set_name(self, name: str) -> None:
+        # Some words and all that opens with a digit are not text to every parser.
+        text = quoted(name) if re.fullmatch(r"\d.*|null|true|false|y|n|yes|no|on|off", name) else name
+        pair = (root := self.root()).pairs().get("name")
+        self.replace([(*pair, text)]) if pair else self.insert(root, f"name: {text}")
 
     def _comments(self, key: _Node, value: _Node) -> Iterator[str]:
         at = key.end

@@ -38,7 +38,11 @@ def violations(fields: Fields) -> Iterator[Violation]:
     if not isinstance(metadata, dict):
         yield Violation("metadata-type", "metadata", "metadata is not a mapping", "write it as 'key: value' lines")
     elif keys := [key for key, value in metadata.items() if not isinstance(value, str)]:
-        yield Violation("metadata-value", "metadata", f"metadata {keys[0]!r} is not text", "put the value in quotes")
+        fix = "put it in quotes, unless a tool reads it as it is"
+        keys.sort(key=lambda key: key == "internal")
+        if keys[0] == "internal" and metadata["internal"] is True:
+            fix = "leave it, and put this finding in a baseline: with quotes, npx skills would not hide the skill"
+        yield Violation("metadata-value", "metadata", f"metadata {keys[0]!r} is not text", fix)
     if not isinstance(fields.get("allowed-tools", ""), str):
         fix = "write the tools as one space-separated string"
         yield Violation("allowed-tools-type", "allowed-tools", "allowed-tools is not one string", fix)

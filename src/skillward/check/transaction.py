@@ -1,0 +1,193 @@
+"""Change files all together or not at all.
+
+Every new file is staged, and a journal written, before the first change. Signals wait until the end, and an error
+undoes what was done. A process that is killed outright leaves the journal, from which the next run undoes its part.
+A journal may also have come with a checkout, so it is trusted with nothing that `--fix` could not do itself.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+import msgspec
+
+from skillward.check.fixable import JOURNAL_FOLDER
+from skillward.errors import SkillwardError
+from skillward.limits import LIMITS
+from skillward.skill.entry import digest_of
+from skillward.sources.files.disk import TooLarge, kind_of, read_file, real_path
+from skillward.sources.files.private import is_history
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
+
+
+class Rewrite(NamedTuple):
+    path: str
+    before: bytes
+    after: bytes
+
+
+class Move(NamedTuple):
+    """To another name in the same folder."""
+
+    path: str
+    name: str
+
+    @property
+    def new_path(self) -> str:
+        return self.path[: self.path.rfind("/") + 1] + self.name
+
+
+class Changes(NamedTuple):
+    root: str
+    """A real path. All others are relative to it, and lead through no symlink."""
+    rewrites: list[Rewrite]
+    moves: list[Move]
+    """They follow the rewrites, the deepest first."""
+
+
+class _Journal(msgspec.Struct):
+    """Paths are bytes, since a file's name need not be Unicode."""
+
+    rewrites: list[tuple[bytes, str]]
+    """Each path, and the digest that it gets."""
+    moves: list[tuple[bytes, bytes]]
+
+
+@contextmanager
+def exclusive(root: str) -> Iterator[None]:
+    """Wait until no other run works on this folder, where the system can lock one."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(root, os.O_RDONLY))
+            with suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def commit(everything: Sequence[Changes]) -> None:
+    """Raises `SkillwardError`, with every file as it was."""
+    everything = [changes for changes in everything if changes.rewrites or changes.moves]
+    with _signals_deferred():
+        try:
+            for changes in everything:
+                _stage(changes)
+            for changes in everything:
+                _apply(changes)
+        except (OSError, TooLarge) as error:
+            for changes in everything:
+                undo(changes.root)
+            raise SkillwardError(f"Nothing was changed: {error or 'a file changed meanwhile'}.") from None
+        for changes in everything:
+            _discard(changes.root)
+
+
+def undo(root: str) -> bool:
+    """Take back an unfinished run, if there is one. A file that was edited since stays as it is."""
+    folder = f"{root}/{JOURNAL_FOLDER}"
+    if not (kind := kind_of(folder)):
+        return False
+    with _signals_deferred():
+        try:
+            if kind != "folder":
+                raise ValueError("it is not a folder")
+            if kind_of(f"{folder}/journal"):
+                data = read_file(f"{folder}/journal", LIMITS.document_bytes)[0]
+                _revert(root, msgspec.json.decode(data, type=_Journal))
+            _discard(root)
+        except (OSError, ValueError, TooLarge, msgspec.DecodeError) as error:
+            raise SkillwardError(
+                f"An unfinished --fix could not be undone: {error}. Restore the files, then remove {folder}."
+            ) from None
+    return True
+
+
+def _stage(changes: Changes) -> None:
+    os.mkdir(folder := f"{changes.root}/{JOURNAL_FOLDER}")
+    _write(f"{folder}/.gitignore", b"*\n")
+    for number, (path, before, after) in enumerate(changes.rewrites):
+        location = f"{changes.root}/{path}"
+        for staged, data in ((f"{folder}/{number}.old", before), (f"{folder}/{number}.new", after)):
+            _write(staged, data)
+            status = os.stat(location)
+            with suppress(OSError, AttributeError):  # Only root may give a file away, and Windows has no owners.
+                os.chown(staged, status.st_uid, status.st_gid)
+            shutil.copystat(location, staged)
+        os.utime(f"{folder}/{number}.new")
+    journal = _Journal(
+        [(os.fsencode(rewrite.path), digest_of(rewrite.after)) for rewrite in changes.rewrites],
+        [(os.fsencode(move.path), os.fsencode(move.name)) for move in changes.moves],
+    )
+    _write(f"{folder}/draft", msgspec.json.encode(journal))
+    os.replace(f"{folder}/draft", f"{folder}/journal")
+
+
+def _apply(changes: Changes) -> None:
+    root = changes.root
+    for number, (path, before, _) in enumerate(changes.rewrites):
+        if not _is_ours(root, path) or read_file(f"{root}/{path}", LIMITS.skill_bytes)[0] != before:
+            raise OSError(f"{path} changed meanwhile")
+        os.replace(f"{root}/{JOURNAL_FOLDER}/{number}.new", f"{root}/{path}")
+    for move in changes.moves:
+        if not _is_ours(root, move.path) or is_taken(f"{root}/{move.path}", f"{root}/{move.new_path}"):
+            raise OSError(f"{move.path} or {move.new_path} changed meanwhile")
+        os.rename(f"{root}/{move.path}", f"{root}/{move.new_path}")
+
+
+def is_taken(old: str, new: str) -> bool:
+    """Where case does not count, `pdf` is `PDF` itself. Elsewhere a rename would replace a file or an empty folder."""
+    return os.path.lexists(new) and not os.path.samestat(os.lstat(old), os.lstat(new))
+
+
+def _revert(root: str, journal: _Journal) -> None:
+    for move in (Move(os.fsdecode(path), os.fsdecode(name)) for path, name in reversed(journal.moves)):
+        if "/" in move.name or not (_is_ours(root, move.path) and _is_ours(root, move.new_path)):
+            raise ValueError(f"its journal names {move.path!r}, which is no file of this folder")
+        old, new = f"{root}/{move.path}", f"{root}/{move.new_path}"
+        if os.path.lexists(new) and not is_taken(new, old):
+            os.rename(new, old)
+    for number, (raw, digest) in enumerate(journal.rewrites):
+        path, kept = os.fsdecode(raw), f"{root}/{JOURNAL_FOLDER}/{number}.old"
+        if not path.lower().endswith(".md") or not _is_ours(root, path):
+            raise ValueError(f"its journal names {path!r}, which is no Markdown file of this folder")
+        is_there = kind_of(kept) == kind_of(f"{root}/{path}") == "file"
+        if is_there and digest_of(read_file(f"{root}/{path}", LIMITS.skill_bytes)[0]) == digest:
+            os.replace(kept, f"{root}/{path}")
+
+
+def _is_ours(root: str, path: str) -> bool:
+    return real_path(f"{root}/{path}") == f"{root}/{path}" and not any(map(is_history, path.split("/")))
+
+
+def _discard(root: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(f"{root}/{JOURNAL_FOLDER}/journal")  # First, since a journal without its files would undo a part.
+    shutil.rmtree(f"{root}/{JOURNAL_FOLDER}")
+
+
+def _write(location: str, data: bytes) -> None:
+    with open(location, "xb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    received: list[int] = []
+    numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else []
+    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in received:
+            signal.raise_signal(number)
