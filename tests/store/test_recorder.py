@@ -4,12 +4,16 @@ import threading
 import pytest
 
 from skillward.errors import ApprovalNeeded, StoreError
-from skillward.store import recorder as recorder_module
+from skillward.limits import Limits
+from skillward.store import postgresql, recorder as recorder_module
 from skillward.store.audit import chain as audit
 from skillward.store.audit.chain import Record
 from skillward.store.audit.verification import verify
 from skillward.store.recorder import Recorder
 from tests.support.hosts import ID, approved
+from tests.support.processes import eventually
+
+RECORDER = "FROM pg_stat_activity WHERE query LIKE '%%WITH advanced%%' AND pid <> pg_backend_pid()"
 
 
 def record(actor):
@@ -89,6 +93,73 @@ async def test_commits_leave_the_event_loop_when_they_are_slow(recorder, monkeyp
     for _ in range(2):
         await recorder.record(record("a"), lambda _: threads.append(threading.current_thread()))
     assert [thread is threading.current_thread() for thread in threads] == [True, False]
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+class TestABusyRecorder:
+    @pytest.fixture
+    async def busy(self, recorder, monkeypatch):
+        monkeypatch.setattr(recorder_module, "_BUSY_SECONDS", 1000)
+        for actor in "ab":
+            await recorder.record(record(actor))
+        return recorder
+
+    async def test_needs_one_round_trip(self, store, busy, monkeypatch):
+        monkeypatch.setattr(store.database, "recording", None)
+        await asyncio.gather(busy.record(record("c")), busy.record(record("я'\\")))
+        assert actors(store) == [*"abc", "я'\\"]
+
+    async def test_records_nothing_after_it_has_given_up(self, store, recorder, postgres, monkeypatch):
+        await recorder.record(record("a"))
+        await recorder.record(record("b"))
+        recorder._busy_until += 1000
+        with monkeypatch.context() as patch, postgres.frozen():
+            patch.setattr(postgresql, "LIMITS", Limits(database_silence_seconds=0.3))
+            with pytest.raises(StoreError):
+                await recorder.record(record("c"))
+        with store.database.reading() as connection:
+            eventually(lambda: connection.rollback() or not connection.exec_driver_sql(f"SELECT 1 {RECORDER}").all())
+        assert actors(store) == [*"ab"]
+
+    async def test_follows_another_writer_in_its_lane(self, store, busy):
+        with store.database.writing() as connection:
+            audit.append(connection, [record("c")])
+        await busy.record(record("d"))
+        with store.database.writing() as connection:
+            audit.append(connection, [record("e")])
+            await busy.record(record("f"))  # It does not wait for the lane.
+        assert actors(store) == [*"abcdef"]
+
+    async def test_tests_its_condition_again_after_a_decision_that_it_waited_for(self, store, busy):
+        before = store.snapshot.revision
+
+        def unchanged(snapshot):
+            if snapshot.revision != before:
+                raise ApprovalNeeded("No.")
+
+        with store.database.writing() as connection:
+            connection.exec_driver_sql("UPDATE state SET revision = revision + 1")
+            store.database.stop_recorders(connection)
+            done = busy.record(record("c"), unchanged)
+            assert not (await asyncio.wait([done], timeout=0.1))[0]
+        with pytest.raises(ApprovalNeeded):
+            await done
+        assert actors(store) == [*"ab"]
+
+    @pytest.mark.parametrize(
+        "fault",
+        [
+            "UPDATE alembic_version SET version_num = 'later'",
+            "ALTER TABLE audit ADD CHECK (actor <> 'c')",
+            f"SELECT pg_terminate_backend(pid, 30000) {RECORDER}",
+        ],
+    )
+    async def test_confirms_nothing_that_was_not_committed(self, store, busy, fault):
+        with store.database.writing() as connection:
+            connection.exec_driver_sql(fault)
+        with pytest.raises(StoreError):
+            await busy.record(record("c"))
+        assert actors(store) == [*"ab"]
 
 
 async def test_a_denial_elsewhere_stops_the_very_next_delivery(host, replica):

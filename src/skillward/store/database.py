@@ -190,6 +190,22 @@ class Database:
         except self._driver_error as error:
             raise self._failure(error) from None
 
+    def start_recording(self, query: str, values: Sequence[object]) -> Callable[[], float | None] | None:
+        """On PostgreSQL, a whole `recording` of one statement, sent without waiting. None if it cannot be sent so.
+
+        The function that is returned blocks until the commit, and gives the number that the query answers with, if any.
+        """
+        if not (answer := self._recorders.send(query, values)):
+            return None
+
+        def finish() -> float | None:
+            try:
+                return answer()
+            except self._driver_error as error:
+                raise self._failure(error) from None
+
+        return finish
+
     def retire(self, connection: sa.Connection) -> None:
         """Within `writing`: make every process refuse this SQLite file, those that have it open included."""
         connection.exec_driver_sql(f"PRAGMA user_version={_MOVED}")

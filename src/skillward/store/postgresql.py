@@ -10,12 +10,13 @@ Nothing outlasts a transaction: no lock, setting or prepared statement. So a poo
 import re
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
+from psycopg import generators
 from sqlalchemy.exc import ArgumentError
 
 from skillward.errors import UsageError
@@ -45,7 +46,10 @@ def _locking(function: str, lock: int, idle_seconds: int) -> str:
 
 
 WRITE = _locking("pg_advisory_xact_lock", _WRITERS, 60)
-_RECORD = _locking("pg_advisory_xact_lock_shared", _RECORDERS, _STALL_SECONDS)
+# Each later statement has a snapshot of its own, so it sees all that was committed before the lock was won.
+_BEGIN_RECORDING = "BEGIN ISOLATION LEVEL READ COMMITTED;" + _locking(
+    "pg_advisory_xact_lock_shared", _RECORDERS, _STALL_SECONDS
+)
 STOP_RECORDERS = _locking("pg_advisory_xact_lock", _RECORDERS, _STALL_SECONDS)
 
 
@@ -55,6 +59,11 @@ class Connection(psycopg.Connection[Any]):
     patience: float | None = None
     answers: Sequence[Any] = ()
     """Within `Recording.transaction`, the first row or None of each query that it was asked."""
+
+    def commit_with(self, query: str, values: Sequence[object]) -> float | None:
+        """Run a last query and commit in one round trip. Returns the number that it answers with, if any."""
+        row = psycopg.ClientCursor(self).execute(f"{query}; COMMIT", values).fetchone()
+        return row[0] if row else None
 
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
         return super().wait(self._impatiently(gen), *args, **options)
@@ -76,38 +85,52 @@ class Connection(psycopg.Connection[Any]):
 
 
 class Recording:
-    """Transactions for audit records. Each delivery waits for one, so they start in a single round trip."""
+    """Transactions for audit records. Each delivery waits for one, so they take as few round trips as they can."""
 
     def __init__(self, engine: sa.Engine) -> None:
         self._options = engine.dialect.create_connect_args(engine.url)[1]
         self._spare: list[Connection] = []
-        self._returning, self._closed = threading.Lock(), False
+        self._lock, self._closed = threading.Lock(), False
 
     @contextmanager
     def transaction(self, queries: Sequence[str]) -> Iterator[Connection]:
-        # Each statement has a snapshot of its own, so the queries see all that was committed before the lock was won.
-        driver = self._begin(";".join(["BEGIN ISOLATION LEVEL READ COMMITTED", _RECORD, *queries]))
-        try:
+        driver = self._begin(";".join([_BEGIN_RECORDING, *queries]))
+        with self._using(driver):
             yield driver
             driver.commit()
-        except BaseException:
+
+    def send(self, query: str, values: Sequence[object]) -> Callable[[], float | None] | None:
+        """Start a transaction of one statement without waiting, if a connection is open.
+
+        The function that is returned waits for the commit, and gives what `commit_with` would.
+        """
+        if not (driver := self._take_spare()):
+            return None
+        try:
+            text = psycopg.ClientCursor(driver).mogrify(query, values)
+            driver.pgconn.send_query(f"{_BEGIN_RECORDING}; {text}; COMMIT".encode())
+        except psycopg.Error:
             driver.close()
-            raise
-        with self._returning:
-            if self._closed:
-                driver.close()
-            else:
-                self._spare.append(driver)
+            return None
+
+        def answer() -> float | None:
+            with self._using(driver):
+                results = driver.wait(generators.execute(driver.pgconn))
+                for result in results:
+                    if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+                        raise psycopg.errors.error_from_result(result)
+                return float(results[-2].get_value(0, 0)) if results[-2].ntuples else None
+
+        return answer
 
     def close(self) -> None:
-        with self._returning:
+        with self._lock:
             self._closed = True
             while self._spare:
                 self._spare.pop().close()
 
     def _begin(self, statements: str) -> Connection:
-        with self._returning:
-            spare = self._spare.pop() if self._spare else None
+        spare = self._take_spare()
         driver = spare or _connect({**self._options, "autocommit": True})
         try:
             cursor = driver.execute(statements, prepare=False)
@@ -119,6 +142,24 @@ class Recording:
                 return self._begin(statements)
             raise
         return driver
+
+    def _take_spare(self) -> Connection | None:
+        with self._lock:
+            return self._spare.pop() if self._spare else None
+
+    @contextmanager
+    def _using(self, driver: Connection) -> Iterator[None]:
+        """Keep the connection for the next transaction, unless this one fails."""
+        try:
+            yield
+        except BaseException:
+            driver.close()
+            raise
+        with self._lock:
+            if self._closed:
+                driver.close()
+            else:
+                self._spare.append(driver)
 
 
 def open_engine(text: str) -> sa.Engine:

@@ -5,6 +5,7 @@ A record holds identities, digests and rule names; never file contents, tool arg
 """
 
 import hashlib
+import math
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -19,8 +20,8 @@ import sqlalchemy as sa
 from skillward.errors import SkillwardError
 from skillward.rules import Rule
 from skillward.skill.inert import one_line
-from skillward.store.database import Driver, damaged, driver_of
-from skillward.store.schema import audit, lanes
+from skillward.store.database import REVISION_AND_FORMAT, Driver, damaged, driver_of
+from skillward.store.schema import VERSION, audit, lanes
 
 COLUMNS = ("lane", "seq", "time", "actor", "event", "server", "uri", "fingerprint", "outcome", "rule", "detail")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -28,10 +29,17 @@ GENESIS = "0" * 64
 TYPES = (int, int, *[str] * 9)
 _WRITTEN = (*COLUMNS, "hash")
 _TABLE = f"audit ({', '.join(_WRITTEN)})"
-_INSERT_JSON = (
-    f"INSERT INTO {_TABLE} SELECT {', '.join(_WRITTEN)} FROM json_populate_recordset(NULL::audit, %s) ORDER BY seq"
-)
-_ADVANCE = "UPDATE audit_lanes SET seq = %s, hash = %s WHERE lane = %s"
+_APPEND_IF_UNCHANGED = f"""
+    WITH advanced AS (
+        UPDATE audit_lanes SET seq = %s, hash = %s
+        WHERE lane = (SELECT lane FROM audit_lanes WHERE (lane, seq, hash) = (%s, %s, %s) FOR UPDATE SKIP LOCKED)
+        AND (%s, %s::text) = ({REVISION_AND_FORMAT}) AND date_part('epoch', clock_timestamp()) < %s
+        RETURNING lane
+    ), inserted AS (
+        INSERT INTO {_TABLE} SELECT {", ".join(_WRITTEN)} FROM json_populate_recordset(NULL::audit, %s)
+        WHERE EXISTS (SELECT FROM advanced) ORDER BY seq
+    )
+    SELECT date_part('epoch', clock_timestamp()) FROM advanced"""
 _INSERT = f"INSERT INTO {_TABLE} VALUES ({'?, ' * len(COLUMNS)}?)"
 _FIRST_LANE = "SELECT lane, seq, hash FROM audit_lanes ORDER BY lane LIMIT 1"
 FREE_LANE = f"{_FIRST_LANE} FOR UPDATE SKIP LOCKED"
@@ -56,6 +64,8 @@ Row = tuple[str, ...]
 """A record's columns from `actor` to `detail`."""
 Ends = dict[int, tuple[int, str]]
 """A place in every chain: by lane, the number and hash of a record. A lane that is left out is at its beginning."""
+LaneEnd = tuple[int, int, str]
+"""A lane, and the number and hash of its last record."""
 
 
 class ChainBroken(SkillwardError):
@@ -110,20 +120,25 @@ def append_rows(driver: Driver, rows: Sequence[Row]) -> None:
             for values in chained:
                 copy.write_row(values)
     lane, seq, *_, link = chained[-1]
-    driver.execute(_ADVANCE.replace("%s", "?") if sqlite else _ADVANCE, (seq, link, lane))
+    advance = "UPDATE audit_lanes SET seq = ?, hash = ? WHERE lane = ?"
+    driver.execute(advance if sqlite else advance.replace("?", "%s"), (seq, link, lane))
 
 
-def append_and_commit(driver: Driver, rows: Sequence[Row], end: tuple[Any, ...]) -> None:
-    """`append_rows` on PostgreSQL in one round trip, where this transaction got `end` as its answer to `FREE_LANE`."""
-    from psycopg import ClientCursor  # Only one statement at a time can have its values sent apart.
+def appending(
+    rows: Sequence[Row], end: LaneEnd, revision: int, deadline: float = math.inf
+) -> tuple[str, Sequence[object], LaneEnd]:
+    """`append_rows` as one statement for PostgreSQL, with its values and the lane's end after it.
 
+    It writes nothing unless the lane is free and still ends at `end`, the database has this revision and format, and
+    the database's clock is before `deadline`. It answers with that clock if it writes, and otherwise with no row.
+    """
     chained = _chained(_checked(end), rows)
     lane, seq, *_, link = chained[-1]
     records = _encode([dict(zip(_WRITTEN, values, strict=True)) for values in chained]).decode()
-    ClientCursor(driver).execute(f"{_INSERT_JSON}; {_ADVANCE}; COMMIT", (records, seq, link, lane))
+    return _APPEND_IF_UNCHANGED, (seq, link, *end, revision, VERSION, deadline, records), (lane, seq, link)
 
 
-def _chained(end: tuple[int, int, str], rows: Sequence[Row]) -> list[tuple[Any, ...]]:
+def _chained(end: LaneEnd, rows: Sequence[Row]) -> list[tuple[Any, ...]]:
     (lane, seq, link), chained, time = end, [], now()
     for row in rows:
         seq += 1
