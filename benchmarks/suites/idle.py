@@ -152,13 +152,17 @@ def run(bench: Bench) -> None:
     bench.columns = list(_SETUPS)
     bench.remarks.append(
         f"Each gateway has {folders} folders of four skills, one MCP server whose cache hint is 0, and a client that "
-        f"listens for changes. A guarded one has a token and an access file. All are idle for the same {seconds} s."
+        f"listens for changes. A guarded one has a token and an access file. All are idle for the same {seconds} s. "
+        "A delay is the median of its rounds, and the result is the worst round of all."
     )
 
     def worst(title: str, unit: str, samples: Iterable[list[float]], most: float | None = None) -> None:
         by_setup = dict(zip(_SETUPS, samples, strict=True))
         found = max(map(max, by_setup.values()))
-        result, target = f"at most {found:,.{2 if 0 < found < 1 else 0}f}", "" if most is None else f"{most:,}"
+        result, target = (
+            f"at most {found:,.{2 if found % 1 and found < 9 else 0}f}",
+            "" if most is None else f"{most:,}",
+        )
         bench.record(Row(title, unit, by_setup, result, target, most is None or found <= most))
 
     with ExitStack() as stack, ThreadPoolExecutor(len(_SETUPS)) as pool:
@@ -169,6 +173,8 @@ def run(bench: Bench) -> None:
         for each in gateways:
             each.load(spare)
         time.sleep(2 * _REST_SECONDS)
+        for file in bench.scratch.glob("*/home/*.db*"):
+            file.read_bytes()  # The kernel stores the time of the first read after a write, and charges the reader.
         before = [each.used() for each in gateways]
         time.sleep(seconds)
         used = [

@@ -8,6 +8,7 @@ import pytest
 
 from skillward import ApprovalNeeded, Host, Limits, UnknownSkill
 from skillward.catalog.catalog import ANYONE, PROBE
+from skillward.console.state import ConsoleState
 from skillward.demand import Demand
 from skillward.host import refresh
 from skillward.host.gateway import ApprovedCatalog
@@ -40,9 +41,10 @@ async def idle_gateway(home, database_url=None, limits=RESTFUL):
     host = Host(home, database_url=database_url, actor="gateway", limits=limits)
     catalog = ApprovedCatalog(host, owned=True)
     async with catalog.running():
-        view = await catalog.view(ANYONE)
-        links = host._state._links.values()
-        await until(lambda: all(link.asked and link.demand and link.demand.resting for link in links))
+        await host.watched_registry()
+        await until(lambda: host._watches[0]._heard_from >= host.last_registry.snapshot.servers.keys())
+        view, demands = await catalog.view(ANYONE), [link.demand for link in host._state._links.values()]
+        await until(lambda: all(demand.resting and not demand.wanted.is_set() for demand in demands))
         yield catalog, view
 
 
@@ -116,6 +118,25 @@ async def test_a_listener_hears_of_a_denial_and_of_edits(reviewer, home, databas
         assert not catalog._view.offers
         await hears_of(catalog, lambda: (notes / "a.md").write_text("a"))
         assert list(catalog._view.by_id) == ["local:notes"]
+
+
+async def test_a_denial_on_another_machine_takes_a_copy_away(home, postgres_url, notes, tmp_path):
+    async with Host(tmp_path / "other", database_url=postgres_url) as other:
+        await other.add("local", notes.parent)
+        await approved(other, "local:notes", grants=["exec"])
+        async with idle_gateway(home, postgres_url) as (catalog, _):
+            folder = await catalog._host.folder("local:notes")
+            await until(lambda: catalog._host._watches[0]._demand.resting)
+            assert (folder / "a.md").exists()
+            await other.deny("local:notes")
+            await until(lambda: not folder.exists())
+
+
+async def test_a_console_page_wakes_a_source_of_which_nothing_is_approved(host, home, server):
+    async with idle_gateway(home) as (catalog, _):
+        server.add("new")
+        await ConsoleState(catalog._host).queue()
+        await until(lambda: catalog._host.last_registry.find("docs:new"))
 
 
 async def test_a_listener_hears_of_what_a_server_announces(host, home, server):
