@@ -19,6 +19,7 @@ from skillward.trust.grants import is_code, starts_like_a_program
 _NAMED = 8  # In a line that sums up.
 _PROSE = (".md", ".mdx", ".mdc", ".markdown", ".txt", ".rst")
 _COMPILED = (".pyc", ".exe", ".dll", ".so", ".dylib", ".class", ".jar", ".wasm", ".msi", ".scpt", ".pyz", ".whl")
+_UNREADABLE = (*_COMPILED, ".zip", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".tar", ".zst")
 _HOST = re.compile(rb"://(?:[^\s/@\"'<>]{0,200}+@)?([a-zA-Z0-9][\w.-]{0,252}+)")
 _ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5})")
 
@@ -47,7 +48,7 @@ def _every_finding(path: str, data: bytes) -> Iterator[Finding]:
         yield Finding(Note(hidden.KIND, "high", path, None, "the file's name has hidden characters"), path)
     if (text := _text(path, data)) is None:
         if is_code(path, data):
-            note = Note("binary", "high", path, None, "a compiled program, which a reviewer cannot read")
+            note = Note("unexamined", "high", path, None, "a compiled or packed program, which was not examined")
             yield Finding(note, hashlib.sha256(data).digest())
         return
     if path == SKILL_FILE:  # YAML's escapes can spell any character with visible ones.
@@ -84,7 +85,7 @@ def _text(path: str, data: bytes) -> str | None:
         return data.decode(encoding, errors="replace")
     if b"\0" in data and inert.as_text(data) is None and not data.startswith(b"#!"):
         name = path.lower()
-        if name.endswith(_COMPILED) or starts_like_a_program(data) or not (name.endswith(_PROSE) or is_code(path)):
+        if name.endswith(_UNREADABLE) or starts_like_a_program(data) or not (name.endswith(_PROSE) or is_code(path)):
             return None
     return data.decode(errors="replace")
 
@@ -114,7 +115,7 @@ def _summaries(files: Mapping[str, bytes], before: Mapping[str, bytes]) -> Itera
     binaries = [path for path, data in files.items() if _text(path, data) is None]
     scripts = [path for path, data in files.items() if is_code(path, data) and path not in binaries]
     yield from _summary("scripts", "has {} script{}", scripts, same)
-    yield from _summary("binary", "has {} binary file{}, which the rules do not read", binaries, same)
+    yield from _summary("binary", "has {} binary file{}, which the rules did not examine", binaries, same)
     yield from _summary(LINKS, "links to {} host{}", _hosts(files), _hosts(before))
 
 

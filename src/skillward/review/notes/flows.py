@@ -21,16 +21,17 @@ _RECEIVERS = re.compile(
         [
             rb"(?: -[a-z]{0,5}o| --output(?:-document)?| -outfile| -destination(?:path)?|\btee(?: -a)?"
             rb"|\b(?:out-file|set-content|add-content)(?: -(?:file|literal)?path)?| -out|\btar -?[a-z]*c[a-z]*f"
-            rb"|\bzip(?: -\w+)*|\bsave (?:it|them|this|that|the \w+) (?:as|to))[ =]" + _PATH,
+            rb"|\bzip(?: -\w+)*|\b(?:save|download) (?:\S+ ){1,6}?(?:as|to))[ =]" + _PATH,
             rb" >>? ?" + _PATH,
             rb"\b(?:urlretrieve|downloadfile|copyfileobj|copyfile|copy)\([^,]{1,200}, ?" + _PATH,
             rb"\b(?:open|path|writefile(?:sync)?|createwritestream|writeall(?:bytes|text))\(" + _PATH,
             rb"\b(?:cp|mv|copy-item|move-item)(?: -\w+)* \S+ " + _PATH,
-            rb"\b(\w++)\.(?:write\w*|append|extend|update|push|add)\(",
+            rb"\b(\w++)\.(?:write\w*|set_content|add_attachment|attach|append|extend|update|push|add)\(",
             rb"\b(?:as|read(?: -r)?) (\w++)(?=[:;,]|$)",
             rb"\bfor(?:each)? \(?(?:const |let |\$)?(?:\w+, )?(\w++) (?:in|of) ",
             rb"[( ]\(?(\w++)\)? ?=>",
             rb"\b(?:const|let|var) [{\[] ?(\w++)",
+            rb"\bfunction ?\((\w++)\)",
         ]
     )
 )
@@ -90,7 +91,9 @@ class Flows:
 
     def _marked(self, name: re.Match[bytes]) -> bytes:
         """The name stays, after its marks, since a rule may look for it too."""
-        value = None if name.string.startswith((b"=", b" = "), name.end()) else self._value(name[0])
+        text = name.string
+        is_label = text.startswith((b"=", b" = "), name.end()) or text.endswith(b" -", 0, name.start())
+        value = None if is_label else self._value(name[0])
         return bytes(sorted(value.marks)) + name[0] if value else name[0]
 
     def _receivers(self, text: bytes) -> set[bytes]:

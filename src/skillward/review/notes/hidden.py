@@ -114,7 +114,8 @@ def concealed_markup(path: str, data: bytes) -> Iterator[Finding]:
     for found in _CONCEALED.finditer(data):
         way = found.lastgroup or ""
         words = b" ".join(found[way].split())
-        if (risky := _is_risky(words)) or (words and way != "styled"):
+        sentence = way != "comment" and rules().regex("<sentence>").search(words.lower())
+        if (risky := sentence or _is_risky(words)) or (words and way != "styled"):
             message = f"{_WAYS[way]}: {quoted(words.decode(errors='replace'))}"
             yield Finding(Note(KIND, "high" if risky else "low", path, lines.at(found.start()), message), words)
 
@@ -145,6 +146,6 @@ def _decodings(encoded: bytes) -> Iterable[bytes]:
 
 def _is_risky(words: bytes) -> bool:
     """Whether text that was put out of sight speaks to the agent, or would have earned a note in the open."""
-    if rules().regex("<addresses_agent>").search(words.lower()):
+    if rules().regex("<addresses_agent>|<slipped_in>").search(words.lower()):
         return True
     return any(rule_findings("", words.replace(b"<!--", b""), markdown=True))

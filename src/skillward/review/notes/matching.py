@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Set
+from itertools import islice
 from typing import Any, NamedTuple
 
 from skillward.review.notes.flows import Flows
@@ -9,8 +10,8 @@ from skillward.review.notes.note import Finding, Level, Note, quoted
 from skillward.review.notes.rules import Part, Pattern, Rule, rules
 from skillward.review.notes.statements import Statement, statements
 
+_ONE_THOUGHT = 3  # Statements. A note on so few points at their start; on more, at the act that ends them.
 _ALL_BUT_SPACES = bytes(32) + b" " + bytes(223)
-_NEARBY = 4  # Statements that `~~` spans, with the one at hand.
 
 
 class _Read(NamedTuple):
@@ -31,13 +32,13 @@ class _Match(NamedTuple):
 def rule_findings(path: str, data: bytes, *, markdown: bool) -> Iterator[Finding]:
     """At most one of each kind for a statement. `data` is as `statements.plain` gives it."""
     known, flows = rules(), Flows()
-    nearby: deque[_Read] = deque(maxlen=_NEARBY)
+    nearby: deque[_Read] = deque(maxlen=known.reach + 1)
     for statement in statements(data, markdown=markdown):
         pieces = known.pieces_in(statement.text)
         sources = {known.sources[piece] for piece in known.sources.keys() & pieces}
         text, origins = flows.follow(statement.text, sources)
         if text != statement.text:
-            pieces |= known.pieces_in(text)
+            pieces = pieces | known.pieces_in(text)
         nearby.appendleft(_Read(statement, text, pieces, origins))
         found: dict[str, Finding] = {}
         possible = [each for piece in pieces for each in known.patterns.get(piece, ()) if each.part.pieces <= pieces]
@@ -53,13 +54,14 @@ def rule_findings(path: str, data: bytes, *, markdown: bool) -> Iterator[Finding
 def _finding(path: str, pattern: Pattern, nearby: deque[_Read]) -> Finding | None:
     first = None
     if part := pattern.earlier:
-        matches = (_match(pattern, part, read) for read in nearby if part.pieces <= read.pieces)
+        matches = (_match(pattern, part, read) for read in islice(nearby, pattern.reach + 1) if part.pieces <= read.pieces)
         if not (first := next(filter(None, matches), None)):
             return None
     if not (last := _match(pattern, pattern.part, nearby[0])):
         return None
     first = first or last
-    line, written = first.read.statement.locate(first.word)
+    shown = first if pattern.reach <= _ONE_THOUGHT else last
+    line, written = shown.read.statement.locate(shown.word)
     level: Level = "high" if first.level == last.level == "high" else "low"
     note = Note(pattern.rule.kind, level, path, line, f"{pattern.rule.message}: {quoted(written)}")
     words = [b" ".join(match.read.statement.written.split()) for match in (first, last)]

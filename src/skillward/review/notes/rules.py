@@ -1,6 +1,6 @@
 """Loads the rulebook. The opening comment of `rulebook/terms.toml` gives the notation.
 
-Every pattern is cut into pieces that have no gaps. One pass of RE2 over a statement tells which pieces it has, and only
+Every pattern is cut into pieces that have no gaps. A few passes of RE2 over a statement tell which it has, and only
 a pattern with all of its pieces there gets a closer look. RE2 never backtracks, so no rule can take more than linear
 time.
 """
@@ -19,6 +19,8 @@ from skillward.review.notes.note import Level
 Span = tuple[int, int]
 
 _GAP = 80  # Characters that a bare `~` may skip.
+_REACH = 3  # Statements that a bare `~~` looks back.
+_SETS = 8  # One automaton for all pieces has so many states that making them takes four times as long.
 _TERM = re.compile(r"<([a-z_]+)>")
 # An escape, a class and a count keep their braces. Any other brace is the edge of a word.
 _BRACE = re.compile(r"\\.|\[(?:\\.|[^]\\])*\]|\{[\d,]+\}|[{}]")
@@ -53,7 +55,8 @@ class Pattern(NamedTuple):
     """Of its rule in the rulebook. Of two rules of a kind that match a statement, the first gives the note."""
     rule: Rule
     earlier: Part | None
-    """What this statement, or one shortly before it, must have too."""
+    """What this statement, or one of the `reach` before it, must have too."""
+    reach: int
     part: Part
 
 
@@ -75,26 +78,34 @@ class Rules:
         self._terms: dict[str, str] = data["terms"] | {name: rf"\x{mark:02x}" for name, mark in marks.items()}
         self._options = re2.Options()
         self._options.encoding, self._options.never_capture = re2.Options.Encoding.LATIN1, True
-        self._options.max_mem = 64 << 20  # A ceiling for the states that RE2 caches as it meets them.
+        self._options.max_mem = 16 << 20  # For each set, a ceiling on the states that RE2 caches as it meets them.
         self._numbers: dict[str, int] = {}
         self._compiled: dict[str, Any] = {}
         self.sources = {self._piece(text): marks[name] for name, text in data["sources"].items()}
+        self.reach = 0
         self.patterns: dict[int, list[Pattern]] = {}
         """By the last piece of each."""
         for order, (name, each) in enumerate(data["rules"].items()):
             rule = Rule(name, each["kind"], each["level"], each["message"], each.get("ignore"), each.get("soften"))
             for line in each["patterns"].strip().splitlines():
-                *earlier, part = map(self._part, line.strip().split(" ~~ "))
-                pattern = Pattern(order, rule, earlier[0] if earlier else None, part)
+                *before, last = re.split(r" ~~(\d*) ", line.strip())
+                earlier, reach = (self._part(before[0]), int(before[1] or _REACH)) if before else (None, 0)
+                pattern = Pattern(order, rule, earlier, reach, part := self._part(last))
+                self.reach = max(self.reach, reach)
                 self.patterns.setdefault(part.chains[-1].pieces[-1], []).append(pattern)
         self._pieces = list(self._numbers)
-        self._all = re2.Set.SearchSet(self._options)
-        for piece in self._pieces:
-            self._all.Add(self._expanded(piece).encode())
-        self._all.Compile()
+        size = -(-len(self._pieces) // _SETS)
+        self._sets = [(at, self._set(self._pieces[at : at + size])) for at in range(0, len(self._pieces), size)]
+
+    def _set(self, pieces: list[str]) -> Any:
+        together = re2.Set.SearchSet(self._options)
+        for piece in pieces:
+            together.Add(self._expanded(piece).encode())
+        together.Compile()
+        return together
 
     def pieces_in(self, text: bytes) -> Set[int]:
-        return frozenset(self._all.Match(text) or ())
+        return {first + number for first, together in self._sets for number in together.Match(text) or ()}
 
     def regex(self, notation: str) -> Any:
         if notation not in self._compiled:

@@ -14,6 +14,7 @@ _FENCE = (b"```", b"~~~")
 _GOES_ON = (b"\\", b" `", b"|", b"(", b"[", b",", b"&&", b"=", b"+", b"({", b", {", b"={", b"= {", b": {", b"@{", b"=>")
 _CONTINUES = re.compile(rb"\.[a-zA-Z]|\| ?[a-zA-Z]|[)\]]|\}[,)]|&&|\+ ")
 _NEW_BLOCK = re.compile(rb"[-*+] |\d+[.)] |[#|]|<[!/a-z]|---|[\w-]+: |\$?\w+ ?=")
+_QUOTATION = re.compile(rb"^ {0,12}(?:> ?)++", re.MULTILINE)
 _COMMENT = (b"# ", b"// ", b"* ")
 _SENTENCE_END = re.compile(rb"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<![ .]\.)(?<! !)[*]*\s+(?=[A-Z*])")
 # A word may be spelled in parts: 'cu' + 'rl', c""url.
@@ -54,7 +55,7 @@ def _plain_run(run: re.Match[str]) -> str:
 
 def statements(data: bytes, *, markdown: bool) -> Iterator[Statement]:
     for line, block, prose in _blocks(data, markdown):
-        start = 0
+        start, block = 0, _QUOTATION.sub(b"", block) if prose and b">" in block else block
         for end in [*(found.end() for found in _SENTENCE_END.finditer(block)), len(block)] if prose else [len(block)]:
             while start < end:
                 written = block[start : min(end, start + _LONGEST)]
