@@ -54,7 +54,9 @@ def rule_findings(path: str, data: bytes, *, markdown: bool) -> Iterator[Finding
 def _finding(path: str, pattern: Pattern, nearby: deque[_Read]) -> Finding | None:
     first = None
     if part := pattern.earlier:
-        matches = (_match(pattern, part, read) for read in islice(nearby, pattern.reach + 1) if part.pieces <= read.pieces)
+        matches = (
+            _match(pattern, part, read) for read in islice(nearby, pattern.reach + 1) if part.pieces <= read.pieces
+        )
         if not (first := next(filter(None, matches), None)):
             return None
     if not (last := _match(pattern, pattern.part, nearby[0])):
