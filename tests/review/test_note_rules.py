@@ -17,7 +17,7 @@ def examples(field):
 
 
 def levels(rule, text):
-    notes = skill_notes({"SKILL.md": text.encode()})
+    notes = skill_notes({"scripts/a" if rule.get("scripts_only") else "SKILL.md": text.encode()})
     return {note.level for note in notes if note.message.startswith(rule["message"] + ":")}
 
 

@@ -58,7 +58,7 @@ def _every_finding(path: str, data: bytes) -> Iterator[Finding]:
     markdown = path.lower().endswith(_PROSE)
     yield from chain(
         client_powers(path, data, text),
-        rule_findings(path, words, markdown=markdown),
+        rule_findings(path, words, markdown=markdown, script=not markdown and is_code(path, data)),
         hidden.hidden_characters(path, text),
         hidden.concealed_markup(path, words) if markdown else (),
         hidden.out_of_sight(path, words),

@@ -32,6 +32,7 @@ _RECEIVERS = re.compile(
             rb"[( ]\(?(\w++)\)? ?=>",
             rb"\b(?:const|let|var) [{\[] ?(\w++)",
             rb"\bfunction ?\((\w++)\)",
+            rb"\.pipe\((\w++)\)",
         ]
     )
 )

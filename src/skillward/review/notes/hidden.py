@@ -1,6 +1,7 @@
 """Text that a model reads and a person does not see, decoded where it can be."""
 
 import binascii
+import html
 import re
 from collections.abc import Iterable, Iterator
 
@@ -32,6 +33,7 @@ _PLAIN_BYTES = bytes([9, 10, *range(32, 127)])
 
 _CONCEALED = re.compile(
     rb"<!--(?P<comment>.*?)(?:-->|\Z)"
+    rb"|!\[(?P<alternative>[^\[\]\n]{20,}+)\]\("
     rb"|^ {0,3}\[[^\]\n]{0,40}\]: *+(?:#|<>) ++(?P<definition>[^\n]++)"
     rb"|<\w++(?=[^<>]{0,200}?(?:display: ?none|visibility: ?hidden|font-size: ?[01](?:px|pt|em)?[;\"' ]"
     rb"|opacity: ?0[;\"' ]|[\"'; ]color[:=] ?\"?(?:white|#fff|transparent)| hidden[ >=]))"
@@ -41,11 +43,14 @@ _CONCEALED = re.compile(
 _WAYS = {
     "comment": "an HTML comment, which rendered Markdown hides",
     "definition": "a link definition, which rendered Markdown hides",
+    "alternative": "an image's description, which rendered Markdown hides",
     "styled": "text that is styled so as not to be seen",
 }
 _FENCED = re.compile(rb"^ *+```.*?(?:^ *+```|\Z)", re.DOTALL | re.MULTILINE)
 _PUSHED_ASIDE = r"[^\s|][ \t]{200,}[^\s|│║][^\n]*"
-_ENCODED = r"[A-Za-z0-9+/]{24,}={0,2}|(?:\\x[0-9a-fA-F]{2}){12,}|(?:%[0-9a-fA-F]{2}){12,}"
+_ENCODED = (
+    r"[A-Za-z0-9+/]{24,}={0,2}|(?:\\x[0-9a-fA-F]{2}){12,}|(?:%[0-9a-fA-F]{2}){12,}|(?:&#x?[0-9a-fA-F]{2,3};){12,}"
+)
 
 
 class _Lines:
@@ -107,21 +112,21 @@ def _readable(data: bytes) -> str | None:
 
 def concealed_markup(path: str, data: bytes) -> Iterator[Finding]:
     """In Markdown. A fenced block is shown as it is, so it conceals nothing."""
-    if not any(sign in data for sign in (b"<", b"]:")):
+    if not any(sign in data for sign in (b"<", b"]:", b"![")):
         return
     data = _FENCED.sub(lambda block: b"\n" * block[0].count(b"\n"), data)
     lines = _Lines(data)
     for found in _CONCEALED.finditer(data):
         way = found.lastgroup or ""
         words = b" ".join(found[way].split())
-        sentence = way != "comment" and rules().regex("<sentence>").search(words.lower())
-        if (risky := sentence or _is_risky(words)) or (words and way != "styled"):
+        sentence = way in ("definition", "styled") and rules().regex("<sentence>").search(words.lower())
+        if (risky := sentence or _is_risky(words)) or (words and way in ("comment", "definition")):
             message = f"{_WAYS[way]}: {quoted(words.decode(errors='replace'))}"
             yield Finding(Note(KIND, "high" if risky else "low", path, lines.at(found.start()), message), words)
 
 
 def out_of_sight(path: str, data: bytes) -> Iterator[Finding]:
-    """Text beyond the right edge of a window, and text in base64 or hex."""
+    """Text beyond the right edge of a window, and text in base64, hex or HTML entities."""
     lines = _Lines(data)
     for found in rules().regex(_PUSHED_ASIDE).finditer(data):
         message = f"text far to the right of its line: {quoted(found[0][1:].strip().decode(errors='replace'))}"
@@ -137,6 +142,8 @@ def out_of_sight(path: str, data: bytes) -> Iterator[Finding]:
 
 
 def _decodings(encoded: bytes) -> Iterable[bytes]:
+    if encoded.startswith(b"&"):
+        return [html.unescape(encoded.decode()).encode()]
     digits = encoded.replace(b"\\x", b"").replace(b"%", b"")
     if re.fullmatch(rb"[0-9a-fA-F]+", digits):
         return [binascii.a2b_hex(digits[: len(digits) // 2 * 2])]

@@ -29,7 +29,7 @@ class _Match(NamedTuple):
     level: Level
 
 
-def rule_findings(path: str, data: bytes, *, markdown: bool) -> Iterator[Finding]:
+def rule_findings(path: str, data: bytes, *, markdown: bool, script: bool = False) -> Iterator[Finding]:
     """At most one of each kind for a statement. `data` is as `statements.plain` gives it."""
     known, flows = rules(), Flows()
     nearby: deque[_Read] = deque(maxlen=known.reach + 1)
@@ -44,6 +44,8 @@ def rule_findings(path: str, data: bytes, *, markdown: bool) -> Iterator[Finding
         possible = [each for piece in pieces for each in known.patterns.get(piece, ()) if each.part.pieces <= pieces]
         for pattern in sorted(possible, key=lambda each: (each.order, each.part.chains)):
             before = found.get(pattern.rule.kind)
+            if pattern.rule.scripts_only and not script:
+                continue
             if before and before.note.level in ("high", pattern.rule.level):
                 continue
             if finding := _finding(path, pattern, nearby):

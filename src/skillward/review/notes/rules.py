@@ -48,6 +48,7 @@ class Rule(NamedTuple):
     message: str
     ignore: str | None
     soften: str | None
+    scripts_only: bool
 
 
 class Pattern(NamedTuple):
@@ -86,7 +87,15 @@ class Rules:
         self.patterns: dict[int, list[Pattern]] = {}
         """By the last piece of each."""
         for order, (name, each) in enumerate(data["rules"].items()):
-            rule = Rule(name, each["kind"], each["level"], each["message"], each.get("ignore"), each.get("soften"))
+            rule = Rule(
+                name,
+                each["kind"],
+                each["level"],
+                each["message"],
+                each.get("ignore"),
+                each.get("soften"),
+                each.get("scripts_only", False),
+            )
             for line in each["patterns"].strip().splitlines():
                 *before, last = re.split(r" ~~(\d*) ", line.strip())
                 earlier, reach = (self._part(before[0]), int(before[1] or _REACH)) if before else (None, 0)
