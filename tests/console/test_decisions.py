@@ -183,17 +183,16 @@ async def test_a_grant_keeps_who_approved_and_why(console, reviewer):
     assert re.search("by second at [^“]* “It needs its script.”", text)
 
 
-@pytest.mark.parametrize("had_tools", [True, False])
-async def test_nothing_waits_after_a_tool_changes_that_a_skill_does_not_use(host, server, console, reviewer, had_tools):
-    if not had_tools:
-        server.tools.clear()
-        await host.refresh()
-    await reviewer.submit("/decide", action="approve", skill=fields(await reviewer.page("/"), "skill"))
+@pytest.mark.parametrize("held", [True, False], ids=["held", "not-held"])
+async def test_nothing_waits_after_a_tool_changes_that_a_skill_does_not_use(host, server, reviewer, held):
+    if held:
+        await reviewer.submit("/decide", action="approve", skill=fields(await reviewer.page("/"), "skill"))
+    else:
+        await approved(host)
+    assert (await host.skill(ID)).is_held("SKILL.md") == held
     server.tool("unrelated", description="Something else.")
     await host.refresh()
-    async with asyncio.timeout(30):  # Where its `SKILL.md` has to be read first, that happens in the background.
-        while "Nothing waits" not in words(await reviewer.page("/")):
-            assert not had_tools
+    assert "Nothing waits" in words(await reviewer.page("/"))
     assert not [skill for skill in await host.list() if skill.waiting]
 
 

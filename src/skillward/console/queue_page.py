@@ -1,4 +1,4 @@
-"""The queue: what waits, from the store alone, so that no server can hold it up."""
+"""The queue: what waits, as the store has it."""
 
 import asyncio
 

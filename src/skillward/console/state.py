@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -57,6 +59,9 @@ class ConsoleState:
         self.unrecorded: dict[str, Any] | None = None
         """The last verification, if the audit could not take it. An earlier "intact" must not stand in for it."""
         self.patience = LIMITS.console_patience_seconds
+        self._settling: asyncio.Task[None] | None = None
+        self._settled: tuple[list[str], float] = [], 0
+        """For which toolsets that was last begun, and when to try again."""
         self._queue: SkillQueue | None = None
         self._queueing = asyncio.Lock()
         self._reviews: OrderedDict[tuple[str, str], Review] = OrderedDict()
@@ -64,19 +69,20 @@ class ConsoleState:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with self.host.watching():
-            chores = [asyncio.create_task(chore) for chore in (self._keep_tally(), self._keep_tools_settled())]
+            tally = asyncio.create_task(self._keep_tally())
             try:
                 yield
             finally:
-                for chore in chores:
+                for chore in filter(None, [tally, self._settling]):
                     chore.cancel()
-                await asyncio.gather(*chores, *filter(None, [self.verifying]), return_exceptions=True)
+                await asyncio.gather(*filter(None, [tally, self._settling, self.verifying]), return_exceptions=True)
 
     async def queue(self) -> SkillQueue:
         """As the store has it now. Sources rest while nobody looks, so they are woken first."""
         await self.host.wake_sources()
+        await self._settle_tools(await self.host.registry())
         async with self._queueing:
-            registry = await self.host.registry()
+            registry = self.host.last_registry
             if not self._queue or self._queue.registry.snapshot is not registry.snapshot:
                 self._queue = await asyncio.to_thread(_queue_of, registry)
             return self._queue
@@ -132,19 +138,19 @@ class ConsoleState:
         async with self._queueing:
             self._queue = None
 
-    async def _keep_tools_settled(self) -> None:
-        settled = None
-        while True:
-            toolsets = [server.toolset for server in self.host.last_registry.servers.values()]
-            if toolsets == settled:
-                await self.host.next_change()
-                continue
+    async def _settle_tools(self, registry: Registry) -> None:
+        """Once tools have changed, find out whose they are. Only the first page waits for that, and briefly."""
+
+        async def settle() -> None:
             with suppress(SkillwardError):  # The watch reports it.
-                settled = toolsets if await self.host.settle_tools() else settled
-            if self._queue and any(not skill.waiting for skill in self._queue.waiting):
-                await self._forget_queue()
-            if toolsets != settled:
-                await asyncio.sleep(_RETRY_SECONDS)
+                if await self.host.settle_tools():
+                    self._settled = toolsets, math.inf
+            await self._forget_queue()
+
+        toolsets, (begun_for, retry) = [server.toolset for server in registry.servers.values()], self._settled
+        if (toolsets != begun_for or time.monotonic() > retry) and (not self._settling or self._settling.done()):
+            self._settled, self._settling = (toolsets, time.monotonic() + _RETRY_SECONDS), asyncio.create_task(settle())
+            await asyncio.wait([self._settling], timeout=self.patience if toolsets != begun_for else 0)
 
     async def _keep_tally(self) -> None:
         while True:
