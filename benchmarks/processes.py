@@ -52,6 +52,16 @@ def listening(command: Callable[[int], Sequence[str]], **options: Any) -> Iterat
         yield port, process
 
 
+@contextmanager
+def off_the_server_core() -> Iterator[None]:
+    """For processes that inherit the cores of the one that starts them."""
+    os.sched_setaffinity(0, map(int, OTHER_CORES.split(",")))
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, _CORES)
+
+
 def _accepts(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -18,6 +18,6 @@ def home(tmp_path_factory, monkeypatch):
     """Every test, and every process that it starts, gets a Skillward home of its own."""
     path = tmp_path_factory.mktemp("state") / "home"
     monkeypatch.setenv("SKILLWARD_HOME", str(path))
-    for name in ("SKILLWARD_DATABASE_URL", "SKILLWARD_SEARCH"):
+    for name in ("SKILLWARD_DATABASE_URL", "SKILLWARD_SEARCH", "SKILLWARD_TEAM_URL"):
         monkeypatch.delenv(name, raising=False)
     return path

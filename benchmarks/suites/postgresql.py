@@ -1,6 +1,5 @@
 """The gateway's reads on PostgreSQL, each with its durable audit record, against the SDK's ungated server."""
 
-import os
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from functools import partial
@@ -14,7 +13,7 @@ from benchmarks.bench import OURS, Bench, BenchError, Row
 from benchmarks.calls import Load
 from benchmarks.corpus import write_corpus
 from benchmarks.homes import LABEL, approved_home, gateway
-from benchmarks.processes import OTHER_CORES, listening
+from benchmarks.processes import OTHER_CORES, listening, off_the_server_core
 from skillward.store.audit import verification
 from skillward.store.database import Database
 from skillward.store.move import move
@@ -34,7 +33,8 @@ def run(bench: Bench) -> None:
     mains = [file for file in write_corpus(folder, 10 if bench.quick else 100) if file.path == "SKILL.md"]
     (rules := bench.scratch / "access.toml").write_text(f'[[allow]]\ngroups = ["team"]\nservers = ["{LABEL}"]')
     with ExitStack() as stack:
-        postgres, pooler = _off_the_server_core(stack)
+        with off_the_server_core():
+            pooler = stack.enter_context(PgBouncer(postgres := stack.enter_context(Postgres())))
         upstream, _ = stack.enter_context(listening(partial(peers.command, OURS, folder), cores=OTHER_CORES))
         environment = approved_home(home, f"http://127.0.0.1:{upstream}/mcp")
         move(home, url := postgres.new_database())
@@ -68,14 +68,3 @@ def run(bench: Bench) -> None:
         (f"Sizing for a peak of {_PEAK:,} requests a second", "workers", ceil(_PEAK * _MARGIN / median(samples[OURS]))),
     ):
         bench.record(Row(what, unit, {OURS: [figure]}, f"{figure:.0f} {unit}", "", True))
-
-
-def _off_the_server_core(stack: ExitStack) -> tuple[Postgres, PgBouncer]:
-    """They inherit the cores of the process that starts them."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, map(int, OTHER_CORES.split(",")))
-    try:
-        postgres = stack.enter_context(Postgres())
-        return postgres, stack.enter_context(PgBouncer(postgres))
-    finally:
-        os.sched_setaffinity(0, cores)

@@ -28,10 +28,12 @@ if TYPE_CHECKING:
     from skillward.host.delivery import Consent as Consent, Loaded as Loaded
     from skillward.host.host import BaseHost as BaseHost
     from skillward.host.inspection import Review as Review
+    from skillward.host.machines import InstalledCopy as InstalledCopy, Machine as Machine
     from skillward.host.registry import Registry as Registry
     from skillward.host.servers import Contact as Contact, Server as Server
     from skillward.host.shown import Waiting as Waiting
     from skillward.host.skills import Skill as Skill
+    from skillward.host.team import Team as Team
     from skillward.limits import Limits as Limits
     from skillward.publisher import Publisher as Publisher
     from skillward.review.changes import FileReview as FileReview, ToolReview as ToolReview
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
     from skillward.store.tokens import Token as Token, Tokens as Tokens
     from skillward.trust.admission import Admitted as Admitted
     from skillward.trust.decisions import Terms as Terms
+    from skillward.trust.policy import Policy as Policy
     from skillward.trust.records import (
         Approval as Approval,
         Approver as Approver,
@@ -77,10 +80,12 @@ _NAMES = {
     "host.delivery": "Consent Loaded",
     "host.host": "BaseHost",
     "host.inspection": "Review",
+    "host.machines": "InstalledCopy Machine",
     "host.registry": "Registry",
     "host.servers": "Contact Server",
     "host.shown": "Waiting",
     "host.skills": "Skill",
+    "host.team": "Team",
     "limits": "Limits",
     "publisher": "Publisher",
     "review.changes": "FileReview ToolReview",
@@ -100,6 +105,7 @@ _NAMES = {
     "store.tokens": "Token Tokens",
     "trust.admission": "Admitted",
     "trust.decisions": "Terms",
+    "trust.policy": "Policy",
     "trust.records": "Approval Approver Denial Grant OnChange ServerRecord Tool ToolChoice Toolset Traits Version",
     "trust.seen": "Seen",
     "trust.standing": "Status",

@@ -63,6 +63,13 @@ class Limits:
     fresh_min_seconds: float = 1  # A shorter cache hint counts as this, or each load would be a request.
     fresh_max_seconds: float = 60  # A longer cache hint counts as this, so that it cannot hide a change.
 
+    # A team
+    team_seconds: float = 5  # For a team's gateway to connect and say what is new, while an agent waits to start.
+    caller_machines: int = 1_000  # Remembered for one caller. A token of CI gains one with each container.
+    alert_skills: int = 20  # Named in one message, which people have to read. The rest are counted.
+    alert_attempts: int = 100  # With growing pauses, about eight hours.
+    policy_bytes: int = 1 * MIB  # Thousands of patterns.
+
     # What a client can make us do
     request_bytes: int = 4 * MIB  # Tool arguments are the only large part of a request.
     requests_per_second: float = 2_000  # For each signed-in caller and process; a busy agent makes a few.
@@ -133,7 +140,7 @@ _OF_A_HOST = (
     *("connect_seconds", "request_seconds", "listing_seconds", "tool_call_seconds"),
     *("input_rounds", "retry_after_seconds"),
     *("fresh_min_seconds", "fresh_max_seconds", "part_chars", "instructions_chars", "image_bytes", "run_tools"),
-    *("reason_chars", "idle_seconds"),
+    *("reason_chars", "idle_seconds", "team_seconds"),
 )
 
 

@@ -10,6 +10,8 @@ Rule = Literal[
     # Decisions.
     "pending", "changed", "denied", "nested-denied", "resembles-denied", "withdrawn", "moved",
     "approval-replaced", "exec-not-granted", "exec-consent", "dynamic", "dynamic-consent", "cross-server",
+    # The policy, and a team.
+    "policy-source", "policy-unattended", "policy-inspected", "policy-reviewers", "policy-signature", "team-decides",
     # Names and callers.
     "ambiguous", "unknown-server", "not-served", "access-denied", "access-rules-broken",
     "handle-expired", "handle-invalid",

@@ -1,13 +1,15 @@
 """Where skills come from. A source holds the names of the variables that have its secrets, never a secret."""
 
+import ipaddress
 import re
 import shlex
 from typing import Any, Literal
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
-SourceKind = Literal["http", "stdio", "folder", "git", "archive", "site"]
+SourceKind = Literal["http", "stdio", "folder", "git", "archive", "site", "team"]
+"""A `team` source is one that only a joined team's gateway can reach. Its location is its label there."""
 
 OAUTH_FIELDS = ("oauth", "client_id", "client_secret_env", "issuer", "callback_port", "scopes")
 ARCHIVE_SUFFIXES = (".zip", ".skill", ".tar.gz", ".tgz")
@@ -64,6 +66,8 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """The source as a person would type it. Parsing this gives the same source, and needs no request."""
         if self.kind == "stdio":
             return "-- " + shlex.join(self.command)
+        if self.kind == "team":
+            return f"your team's {self.location}"
         if self.kind == "git":
             return _git_address(self.location, self.ref, self.subdirectory)
         if self.kind == "archive":
@@ -161,3 +165,22 @@ def _repository(url: str) -> str:
         # Over SSH, a path may be relative to the home of any user but a forge's `git`.
         url = (f"{user}@" if user not in (None, "git") and scheme in (None, "ssh") else "") + host + rest
     return url.rstrip("/").removesuffix(".git").rstrip("/")
+
+
+def is_protected(url: str) -> bool:
+    """Whether what travels to and from `url` is out of the network's reach."""
+    try:
+        parts = urlsplit(url)
+        host = parts.hostname or ""
+        is_private = parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host))
+        is_plain = bool(host) and "@" not in parts.netloc and parts.port != 0
+    except ValueError:
+        return False
+    return is_private and is_plain and url.isascii() and url.isprintable() and not {*' "\\#'} & {*url}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

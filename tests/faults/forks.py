@@ -61,13 +61,19 @@ class Forks:
         self._link = link
 
     @contextmanager
-    def start(self, *args, stdin=None, stdout=None, mark=None, caps=(), limits=(), env=(), user=None, seconds=60):
-        """`stdin` and `stdout` are descriptors. Waiting over `seconds` for the command raises `TimeoutError`."""
+    def start(
+        self, *args, stdin=None, stdout=None, mark=None, caps=(), limits=(), env=(), user=None, seconds=60, **own
+    ):
+        """`stdin` and `stdout` are descriptors. Waiting over `seconds` for the command raises `TimeoutError`.
+
+        `cwd` and `whole_env` take the place of ours.
+        """
         with ExitStack() as stack:
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(3)]
             ours, theirs = map(stack.enter_context, socket.socketpair())
             ours.settimeout(seconds)
-            job = {"args": list(map(str, args)), "env": {**os.environ, **dict(env)}, "cwd": os.getcwd(), "mark": mark}
+            job = {"args": list(map(str, args)), "env": {**own.get("whole_env", os.environ), **dict(env)}}
+            job |= {"cwd": str(own.get("cwd", os.getcwd())), "mark": mark}
             job |= {"caps": CAPS | dict(caps), "limits": dict(limits), "user": user}
             streams = [stdin or files[0].fileno(), stdout or files[1].fileno(), files[2].fileno(), theirs.fileno()]
             socket.send_fds(self._link, [json.dumps(job).encode()], streams)

@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.support.processes import skillward
 from tests.support.publishing import commit, git
 from tests.support.skills import write_skill
-from tests.support.terminal import at_terminal
+from tests.support.terminal import typing
 
 SOURCE = "https://github.com/acme/skills.git"
 SCRIPT = "#!/bin/sh\necho filled\n"
@@ -37,7 +38,9 @@ class Upstream:
 class Machine:
     """It has Claude Code's and Codex's settings folders, and one project in which its commands run."""
 
-    def __init__(self, folder, forge):
+    def __init__(self, folder, forge, forks=None):
+        """With `forks`, its commands start from a process that has imported Skillward already."""
+        self._forks = forks
         self.user, self.project, self.home = folder / "user", folder / "project", folder / "user/skillward"
         for made in (self.user / ".claude", self.user / ".codex", self.project / ".git", folder / "bin"):
             made.mkdir(parents=True)
@@ -49,16 +52,22 @@ class Machine:
 
     def run(self, *args, code=0, cwd=None, typed=None):
         """Returns both streams. With `typed` answers it has a terminal."""
-        options = {"code": code, "cwd": cwd or self.project, "env": self.env}
-        done = skillward(*args, **options) if typed is None else at_terminal(*args, typed=typed, **options)
+        done = self.finished(*args, code=code, cwd=cwd, typed=typed)
         return done.stdout + done.stderr
+
+    def finished(self, *args, code=0, cwd=None, typed=None):
+        with nullcontext() if typed is None else typing(typed) as terminal:
+            options = {"code": code, "cwd": cwd or self.project} | ({} if typed is None else {"stdin": terminal})
+            if self._forks:
+                return self._forks.run(*args, whole_env=self.env, **options)
+            return skillward(*args, env=self.env, **options)
 
     def install(self, *names, source=SOURCE, options=(), **how):
         chosen = [word for name in names for word in ("--skill", name)]
         return self.run("install", source, *chosen, "--yes", "--grant", "exec", *options, **how)
 
     def json(self, *args, code=0):
-        return json.loads(skillward(*args, "--json", code=code, cwd=self.project, env=self.env).stdout)
+        return json.loads(self.finished(*args, "--json", code=code).stdout)
 
     def id(self, name):
         return next(row["id"] for row in self.json("list") if row["id"].endswith(f"/{name}"))
@@ -68,7 +77,7 @@ class Machine:
         self.run("approve", skill_id, "--yes", *options)
 
     def records(self, event):
-        lines = skillward("audit", "--json", cwd=self.project, env=self.env).stdout.splitlines()
+        lines = self.finished("audit", "--json").stdout.splitlines()
         return [record for record in map(json.loads, lines) if record["event"] == event]
 
     def copy(self, name, base=None):

@@ -17,6 +17,7 @@ from skillward.trust import decisions, versions
 from skillward.trust.changes import follow
 from skillward.trust.decisions import Moment, Terms
 from skillward.trust.denials import Denials
+from skillward.trust.policy import Policy
 from skillward.trust.records import Approval, Denial, ServerRecord, SkillRecord
 from skillward.trust.seen import seen_of
 from skillward.trust.standing import standing_of
@@ -112,7 +113,12 @@ class Ledger:
         self.record, self.denials, self.limits = record(offered), {} if denials is None else denials, LIMITS
         source = Source(kind="folder")
         self.server = ServerRecord(id=label, label=label, source=source, on_change=on_change, toolset="", toolsets={})
+        self.moment = MOMENT
         self.serve(*tools)
+
+    def under(self, *, signed=(), **policy):
+        self.moment = MOMENT._replace(policy=Policy(**policy), signed=signed)
+        return self
 
     @property
     def now(self):
@@ -136,7 +142,7 @@ class Ledger:
         seen = seen or seen_of(self.now.candidate(), inspected=True)
         before = offered_before or self.record.offered.fingerprint
         terms = Terms(**{"actor": "ann"} | terms)
-        return self.store(decisions.approve(self.now, seen, terms, MOMENT, offered_before=before))
+        return self.store(decisions.approve(self.now, seen, terms, self.moment, offered_before=before))
 
     def deny(self, **terms):
         return self.store(decisions.deny(self.now, Terms(actor="ann", **terms), MOMENT))
@@ -152,7 +158,5 @@ class Ledger:
         self.denials.update({each.id: each for each in decision.denials})
         for each in decision.lifted:
             del self.denials[each.id]
-        if decision.pinned is not None:
-            toolsets = self.server.toolsets | {self.record.last_approval.toolset: decision.pinned}
-            self.server = replace(self.server, toolsets=toolsets)
+        self.server = decisions.with_pins(self.server, decision.pinned)
         return self

@@ -18,8 +18,9 @@ from urllib.parse import unquote
 
 import msgspec
 
-from skillward.catalog.catalog import Activation, Caller, Catalog, Event, Progress
+from skillward.catalog.catalog import Activation, Bundle, Caller, Catalog, Event, Progress
 from skillward.catalog.matching import Broad, BroadGroups, Names, Narrow, as_ids, plain_caller
+from skillward.catalog.team import Permits
 from skillward.catalog.view import Offer, View
 from skillward.demand import until_beat
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
@@ -213,13 +214,18 @@ def _report_idle_denials(rules: Rules, view: View) -> None:
             _log.warning(message, rule.title, ", ".join(map(repr, idle)), extra={"event": "rule-idle"})
 
 
+@lru_cache(CACHED_VIEWS)
+def _permits(audience: Audience) -> Permits:
+    return lambda skill_id: judge(audience, Names(skill_id)).allowed
+
+
 class RuledCatalog(Catalog):
     """`inner`, narrowed for each caller. While `running`, it follows edits to the file."""
 
     def __init__(self, inner: Catalog, rules: Rules) -> None:
         self._inner, self._first = inner, rules
         self._rules: Rules | None = rules
-        self.secret, self.calls_tools = inner.secret, inner.calls_tools
+        self.secret, self.calls_tools, self.team = inner.secret, inner.calls_tools, inner.team
         self._views: OrderedDict[Audience, tuple[int, View]] = OrderedDict()
         self._whole, self._turn = View([]), 0
         self._change = asyncio.Event()
@@ -274,6 +280,18 @@ class RuledCatalog(Catalog):
         meant = whole.named(reference) or next(whole.enclosing(f"{reference}/"), None)
         rule = DENIED if meant and meant.id not in theirs.by_id else rule
         await self._inner.missed(reference, caller, event=event, rule=rule)
+
+    async def bundle(self, offer: Offer) -> Bundle:
+        return await self._inner.bundle(offer)
+
+    async def record_download(self, offer: Offer, caller: Caller) -> None:
+        await self._inner.record_download(offer, caller)
+
+    def permits(self, caller: Caller) -> Permits:
+        return _permits(self._rules.audience(caller) if self._rules else ())
+
+    async def count_waiting(self) -> int | None:
+        return await self._inner.count_waiting()
 
     def search_text(self, offer: Offer) -> str:
         return self._inner.search_text(offer)

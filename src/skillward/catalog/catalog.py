@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from skillward.catalog.team import Permits, TeamService
 from skillward.catalog.view import Offer, View
 from skillward.errors import ToolRefused
 from skillward.rules import Rule
@@ -14,6 +15,10 @@ from skillward.rules import Rule
 Progress = Callable[[float, float | None, str | None], Awaitable[None]]
 Event = Literal["load", "read", "call"]
 """What a caller set out to do, as the audit names it."""
+
+
+Bundle = dict[str, bytes]
+"""Every file of a skill, by path."""
 
 
 class Caller(msgspec.Struct, frozen=True):
@@ -57,6 +62,8 @@ class Catalog(ABC):
     """Whether `call` can succeed, and so whether `call_skill_tool` is offered."""
     secret: bytes
     """Signs handles. Replicas have the same one once `running` is entered."""
+    team: TeamService | None = None
+    """Set for a catalog that machines can join."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -99,6 +106,24 @@ class Catalog(ABC):
         `rule` is the reason for a skill that is on offer, and still not this caller's to have.
         """
 
+    async def bundle(self, offer: Offer) -> Bundle:
+        """The files of an `installable` offer. They may go out only after `record_download`."""
+        return {path: await self.read(offer, path, ANYONE) for path in offer.entry.by_path()}
+
+    async def record_download(self, offer: Offer, caller: Caller) -> None:  # noqa: B027
+        """Raises if the offer has ended."""
+
+    def permits(self, caller: Caller) -> Permits:
+        return _any_skill
+
+    async def count_waiting(self) -> int | None:
+        """How many skills wait for a reviewer. None where nothing is reviewed."""
+        return None
+
     def search_text(self, offer: Offer) -> str:
         """Text besides the name and description to search by. May block."""
         return ""
+
+
+def _any_skill(skill_id: str) -> bool:
+    return True

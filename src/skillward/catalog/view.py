@@ -30,6 +30,8 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     native: bool = True
     """False where the exact bytes ask for something ungranted: only the tools offer such a skill."""
     listed: bool = True
+    installable: bool = True
+    """False for an MCP server's skill, which the Skills extension keeps out of agents' folders."""
     aliases: tuple[str, ...] = ()
     """Its other ids, where symlinks lead to its folder."""
     paths: tuple[str, ...] = ()

@@ -126,7 +126,7 @@ class Admitting:
             return [grant for grant in version.ungranted if grant in self._grants or ask_grant(version, grant)]
 
         try:
-            if self._has_quit:
+            if self._has_quit or skill.from_team:
                 return None
             if not skill.approval or (skill.update and not obstacle(skill.candidate.standing, servers, attended=True)):
                 review = await host.inspect(skill)
@@ -158,8 +158,10 @@ class Admitting:
             await self._host.record_refusal("install", skill, error)
             if not needed:
                 tell(f"Left out: {error.for_people()}")
-            elif skill.status in ("pending", "changed"):
+            elif skill.status in ("pending", "changed") and not skill.votes:
                 self._undecided.append(skill.id)
+            elif skill.from_team:
+                self.problems.append(error)
             elif skill.approval and skill.ungranted and not set(skill.ungranted) & set(skill.approval.revoked):
                 self._lacking[skill.id] = skill.ungranted
             else:

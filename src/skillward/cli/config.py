@@ -14,6 +14,8 @@ from skillward.limits import LIMITS
 from skillward.source import Source
 from skillward.sources.parsing import check_source
 from skillward.store.home import home_folder
+from skillward.team.folder import URL_VARIABLE, TeamFolder
+from skillward.team.membership import Membership
 
 ENTRY_NAME = "skillward"
 
@@ -46,6 +48,11 @@ def config_command(client: str, url: str | None, token_env: str | None, env: tup
         raise UsageError("--url takes an http(s) URL, such as http://127.0.0.1:8000/mcp.")
     if url is None and os.environ.get("SKILLWARD_DATABASE_URL"):
         env = (*env, "SKILLWARD_DATABASE_URL")  # By name, since it may hold a password.
+    if url is None and (team := TeamFolder(home_folder())).is_joined:
+        membership = Membership(team, LIMITS)
+        membership.read_files()
+        env += (URL_VARIABLE,) if team.url_in_environment else ()
+        env += tuple(membership.source.variables if membership.source else ())
     env = tuple(dict.fromkeys(env))
     if url is None:
         source = Source(kind="stdio", command=(*_program(), "gateway"), env=env)

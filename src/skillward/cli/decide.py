@@ -170,11 +170,13 @@ def _tool_choice(tools: str | None) -> list[str] | Literal["all", "default"] | N
 def _terms(skill: Skill) -> tuple[str, str, str]:
     choice = skill.tool_choice
     tools = [] if choice == "default" else ["tools:", *([choice] if isinstance(choice, str) else choice or ["none"])]
-    return skill.id, skill.fingerprint[7:19], " ".join([*(f"+{grant}" for grant in skill.grants), *tools])
+    grants = skill.votes[-1].grants if skill.votes and not skill.approval else skill.grants
+    return skill.id, skill.fingerprint[7:19], " ".join([*(f"+{grant}" for grant in grants), *tools])
 
 
 def _report(approved: list[Skill]) -> None:
-    table(("Approved", *_terms(skill)) for skill in approved)
+    versions = (skill.candidate if skill.candidate.votes else skill for skill in approved)
+    table(("Approved" if version.approval else "Waiting", *_terms(version)) for version in versions)
     for skill in approved:
         for remark in filter(None, [skill.reason, gateway_remark(skill)]):
             tell(f"{skill.id}: {remark}")

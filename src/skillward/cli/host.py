@@ -1,6 +1,7 @@
 """The host that commands use. It tells what a decision did to the copies on this machine."""
 
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -24,7 +25,12 @@ class CommandHost(KeepingHost):
         self.copies_left += len(report.problems)
 
     async def __aexit__(self, kind: object = None, *rest: object) -> None:
-        await super().__aexit__(kind, *rest)
+        try:
+            if kind is None or isinstance(rest[0], SkillwardError | click.exceptions.Exit):
+                with suppress(SkillwardError):  # The next process that has the webhook's URL tries again.
+                    await self.send_alerts()
+        finally:
+            await super().__aexit__(kind, *rest)
         if self.copies_left and kind is None:
             raise SkillwardError("The decision stands, but a copy may remain. Mend that, and run `skillward sync`.")
 

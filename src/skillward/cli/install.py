@@ -11,7 +11,7 @@ from skillward.cli.copies import ProgressLine, print_report, raise_problems
 from skillward.cli.hooks import print_hooks
 from skillward.cli.scopes import agent_option, agents_here, global_option, move_aside_option, scope_here
 from skillward.cli.terminal import confirm, interruptible, say, table, tell, with_host
-from skillward.errors import SkillwardError, UnknownSkill, UsageError
+from skillward.errors import ApprovalNeeded, SkillwardError, UnknownSkill, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.install import choosing
@@ -85,6 +85,8 @@ async def _reach(host: BaseHost, text: str, project: Project | None, progress: P
         if target.is_new:
             await host.remove(target.label)
             await identify_source(text, probe=False)  # Raises for what may be a mistyped folder, with both readings.
+        if not failure and host.last_registry.server(target.label).team:
+            raise ApprovalNeeded(f"Your team offers you no skill of {text} yet. Ask one of its reviewers.")
         raise failure or UnknownSkill(f"{text} has no skills: no folder in it has a SKILL.md.")
     return target
 

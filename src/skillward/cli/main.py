@@ -49,6 +49,10 @@ COMMANDS = {
         "config": ("config", "Print the gateway's configuration for a client."),
     },
     "Run for a team": {
+        "join": ("join", "Follow a team's gateway, and take its decisions."),
+        "leave": ("join", "Stop following the team."),
+        "policy": ("policy", "Print or set what every approval and source has to meet."),
+        "machines": ("join", "List joined machines, and what each has installed."),
         "lock": ("lock", "Write, check or apply approvals as a file for git."),
         "vendor": ("vendor", "Copy approved skills into a folder of your own."),
         "token": ("token", "Create, list and revoke sign-in tokens."),

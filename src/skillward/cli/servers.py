@@ -112,6 +112,7 @@ async def servers_command(host: BaseHost, as_json: bool) -> None:
                 "address": s.source.address,
                 "source": s.source,
                 "on_change": s.on_change,
+                "team": s.team,
                 **msgspec.structs.asdict(s.contact),
             }
             for s in servers
@@ -124,7 +125,9 @@ async def servers_command(host: BaseHost, as_json: bool) -> None:
             s.label,
             s.contact.form or "-",
             f"on change: {s.on_change}",
-            f"{s.contact.refreshed} or later" if s.contact.or_later else s.contact.refreshed or "never listed",
+            "through the team"
+            if s.team
+            else f"{s.contact.refreshed or 'never listed'}{' or later' * s.contact.or_later}",
             s.source.address,
         )
         for s in servers

@@ -13,7 +13,7 @@ from skillward.review import diff
 from skillward.review.changes import FileReview
 from skillward.skill.inert import visible
 from skillward.skill.uri import SKILL_FILE
-from skillward.trust.records import Approver, Denial
+from skillward.trust.records import Approval, Approver, Denial
 
 _MARK_COLOURS = {"+": "green", "-": "red", " ": None}
 _LEVEL_COLOURS = {"high": "red", "low": "yellow"}
@@ -71,6 +71,7 @@ def print_review(host: BaseHost, review: Review) -> None:
         "Discovery": indexed and "by index alone: only the files below are pinned and can load",
         "Index says": skill.index_description,
         "Last approved": previous and f"{'; '.join(map(_who, previous.approvers))}, as {previous.fingerprint}",
+        "Waits with": "; ".join(_vote(vote) for vote in skill.votes),
         "Denied": denial and _who(denial),
         "Same name as": ", ".join(review.collisions),
     }
@@ -97,6 +98,11 @@ def print_review(host: BaseHost, review: Review) -> None:
     say(
         f"  {'' if review.notes else 'None. '}Matching digests show that a server is consistent, not that it is honest."
     )
+
+
+def _vote(vote: Approval) -> str:
+    tools = vote.tools if isinstance(vote.tools, str) else " ".join(vote.tools) or "none"
+    return f"{_who(vote.approvers[0])}, grants: {' '.join(vote.grants) or 'none'}, tools: {tools}"
 
 
 def _who(decided: Approver | Denial) -> str:

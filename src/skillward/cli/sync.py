@@ -4,8 +4,9 @@ import os
 
 import click
 
-from skillward.install.places import Scope, find_project, settled_agents
+from skillward.install.places import RECEIPTS, Scope, find_project, settled_agents
 from skillward.store.home import home_folder
+from skillward.team.folder import TeamFolder
 
 
 @click.command()
@@ -23,10 +24,14 @@ def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool) -> None:
     scopes = [scope for scope in (Scope(home, find_project(home, os.getcwd())), Scope(home, None)) if scope.is_used]
     agents: dict[Scope, list[str] | None] = dict.fromkeys(scopes)
     # Only a database in the home can be asked so cheaply. `--check` reads every file.
-    if not check and not os.environ.get("SKILLWARD_DATABASE_URL"):
-        agents = {scope: settled_agents(scope) for scope in scopes}
+    team, is_quick = TeamFolder(home), not check and not os.environ.get("SKILLWARD_DATABASE_URL")
+    etag = team.told_etag(os.path.join(home, RECEIPTS)) if team.is_joined else ""
+    if is_quick and etag is not None:
+        agents = {scope: settled_agents(scope, etag) for scope in scopes}
+    # Either way a joined machine asks its team once.
+    has_news = team.is_joined and not (is_quick and etag and None not in agents.values() and team.has_no_news(etag))
     is_changed = False
-    if unsettled := [scope for scope in scopes if agents[scope] is None]:
+    if (unsettled := [scope for scope in scopes if has_news or agents[scope] is None]) or has_news:
         from skillward.cli.syncing import sync_scopes
 
         is_changed = sync_scopes(

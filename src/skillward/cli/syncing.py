@@ -23,9 +23,9 @@ async def sync_scopes(
 ) -> bool:
     """Whether anything differed. Each scope's agents go in `agents`. One scope's trouble costs the other nothing."""
     problems, differs, progress = list[SkillwardError](), False, ProgressLine()
+    await host.registry()
     for scope in scopes:
         try:
-            await host.registry()
             project = Project(host, scope) if scope.project else None
             if project and not check:
                 await _take_on(project, progress, yes=yes, may_ask=not quiet, is_known=os.path.exists(scope.receipt))
@@ -41,6 +41,10 @@ async def sync_scopes(
             print_report(done.report, check=check)
         problems += done.report.problems
         agents[scope], differs = sorted(done.agents), differs or done.report.differs
+    if failure := host.team.failure:  # It is also why each of the team's skills could not be fetched.
+        stays = "" if failure.rule in ("unauthorized", "sign-in-needed") else " Installed skills stay as they are."
+        problems = [each for each in problems if each.rule != failure.rule]
+        problems.insert(0, type(failure)(f"{failure}{stays}", rule=failure.rule, detail=failure.detail))
     if check and (differs or problems):
         for problem in problems:
             say(problem.for_people())

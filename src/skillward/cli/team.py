@@ -19,7 +19,8 @@ from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.server.address import Address
 from skillward.server.runtime.logs import log_to_stderr
-from skillward.server.settings import Oidc, Settings, is_protected
+from skillward.server.settings import Oidc, Settings
+from skillward.source import is_protected
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--sign-in/--no-sign-in": {"help": "Require a token or JWT. By default: once a token exists, or with rules."},

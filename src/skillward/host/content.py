@@ -12,6 +12,7 @@ from skillward.host.reconcile import record_traits
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
 from skillward.host.state import State
+from skillward.host.team_delivery import TeamDelivery
 from skillward.skill.entry import File
 from skillward.skill.uri import file_uri
 from skillward.trust import verify
@@ -23,6 +24,7 @@ from skillward.trust.versions import examined
 class Contents:
     def __init__(self, state: State, refresher: Refresher) -> None:
         self._state, self._refresher = state, refresher
+        self.team = TeamDelivery(state)
         self._recent: Recent[tuple[str, str, str], tuple[Verified, float]] = Recent(state.limits.body_cache_bytes)
 
     async def fetch(self, skill: Skill, reference: str, fetched: list[Verified] | None = None) -> Verified:
@@ -30,6 +32,8 @@ class Contents:
 
         What comes from the source is held at once, or else added to `fetched` for the caller to `hold`.
         """
+        if skill.from_team:
+            return await self.team.read(skill, reference, whole=True)
         now = skill.standing
         key = now.record.key, skill.fingerprint, reference
         if (recent := self._recent.get(key)) and time.monotonic() < recent[1]:
@@ -66,7 +70,9 @@ class Contents:
     async def learn(self, skill: Skill, files: Sequence[Verified]) -> None:
         """Store what files tell, if that bears on a grant or a denial. Every process then has to catch up."""
         now = skill.standing
-        if not skill.entry.dynamic and (any(file.code for file in files) or now.denials.know_bodies):
+        if not (skill.entry.dynamic or skill.from_team) and (
+            any(file.code for file in files) or now.denials.know_bodies
+        ):
             version = examined(now.version, files)
             alike = (len(now.denials.resembled_by(skill.server, each)) for each in (version, now.version))
             if version.traits.code != now.version.traits.code or (not now.approval and len(set(alike)) > 1):

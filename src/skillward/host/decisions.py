@@ -16,17 +16,18 @@ from skillward.host.concurrency import map_concurrently
 from skillward.host.content import Contents
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.registry import Registry
+from skillward.host.signing import signature
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.kinds import KINDS
 from skillward.store import held
-from skillward.store.audit.chain import now
+from skillward.store.audit.chain import Record, now
 from skillward.store.changes import Change
 from skillward.trust import decisions, tools, verify, versions
 from skillward.trust.copies import stopped_with
 from skillward.trust.decisions import Decision, Moment, Terms
-from skillward.trust.records import ServerRecord, SkillRecord, Version
+from skillward.trust.records import Approval, ServerRecord, Version
 from skillward.trust.seen import Seen, after_approving, after_denying
 from skillward.trust.standing import Standing, standing_of
 
@@ -45,8 +46,10 @@ class Decider:
             by_server = defaultdict(list)
             for skill, request in zip(before, requests, strict=True):
                 by_server[skill.server].append((skill, request))
-            await map_concurrently(lambda label: self._prepare(registry.server(label), by_server[label]), by_server)
-            await asyncio.to_thread(self._approve, before, requests)
+            ours = [server for server in map(registry.server, by_server) if not (server.team or server.barred)]
+            await map_concurrently(lambda server: self._prepare(server, by_server[server.label]), ours)
+            roots = registry.snapshot.policy.signed_by
+            await asyncio.to_thread(self._approve, before, requests, {roots: await self._signed(before, roots)})
         except SkillwardError as error:
             await self._record_refusals("approve", requests, error)
             raise
@@ -140,6 +143,16 @@ class Decider:
             ]
         )
 
+    async def _signed(self, skills: Sequence[Skill], roots: Sequence[str]) -> set[str]:
+        """The fingerprints of the versions on offer that have a valid signature."""
+
+        async def check(version: Skill) -> str | None:
+            return version.fingerprint if (await signature(self._contents, version, roots)).state == "valid" else None
+
+        found = (self._state.registry().at(skill.standing.server, skill.uri) for skill in skills if roots)
+        offered = (skill.candidate for skill in found if skill and not skill.from_team)
+        return set(filter(None, await map_concurrently(check, [s for s in offered if not (s.rule or s.approval)])))
+
     async def _read_skill_files(self, skills: Sequence[Skill]) -> None:
         async def read(skill: Skill) -> None:
             with suppress(VerificationFailed):  # Such a file is never delivered either.
@@ -149,9 +162,13 @@ class Decider:
             read, [s for s in skills if not s.rule and s.file_count and not s.standing.version.traits.body]
         )
 
-    def _approve(self, before: list[Skill], requests: Sequence[Request]) -> None:
+    def _approve(
+        self, before: list[Skill], requests: Sequence[Request], signed: dict[tuple[str, ...], set[str]]
+    ) -> None:
+        """`signed` is by the roots that it was checked against, since the policy may have changed meanwhile."""
         with self._state.store.changing() as change:
-            registry, moment = self._state.registry(change.before), _moment()
+            policy = (registry := self._state.registry(change.before)).snapshot.policy
+            moment = _moment()._replace(policy=policy, signed=signed.get(policy.signed_by, ()))
             made: dict[str, Decision] = {}
             servers: dict[str, ServerRecord] = {}
             views = shown.Edits(change.connection, before)
@@ -159,26 +176,13 @@ class Decider:
                 skill = registry.at(earlier.standing.server, earlier.uri) or _gone(earlier.id, "approved")
                 offered_before = earlier.standing.record.offered.fingerprint
                 decision = decisions.approve(skill.standing, seen, terms, moment, offered_before=offered_before)
-                made[decision.record.key], approval = decision, decision.record.approvals[-1]
-                server = servers.get(skill.server, skill.standing.server)
-                if decision.pinned is not None and approval.toolset not in server.toolsets:
-                    servers[skill.server] = replace(
-                        server, toolsets={**server.toolsets, approval.toolset: decision.pinned}
-                    )
-                detail = {
-                    "grants": approval.grants,
-                    "tools": approval.tools,
-                    "toolset": approval.toolset,
-                    "reason": terms.reason,
-                    "unattended": terms.unattended,
-                    "inspected": seen.inspected,
-                    **covered(approval.fingerprint, [approval.version]),
-                }
-                record = audit_record(skill, "approve", terms.actor, "approved", detail)
-                change.record([replace(record, fingerprint=approval.fingerprint)])
-                if views.last(terms.actor, skill) or (seen.named and seen.pins is None):
-                    views.put(terms.actor, skill, after_approving(seen, approval.version))
-            _check_held(change, registry, [decision.record for decision in made.values()])
+                made[decision.record.key], server = decision, servers.get(skill.server, skill.standing.server)
+                if not server.team and (pinning := decisions.with_pins(server, decision.pinned)) != server:
+                    servers[skill.server] = pinning
+                change.record([_approval_record(skill, decision, seen, terms)])
+                if not server.team and (views.last(terms.actor, skill) or (seen.named and seen.pins is None)):
+                    views.put(terms.actor, skill, after_approving(seen, _given(decision).version))
+            _check_held(change, registry, list(made.values()))
             for server in servers.values():
                 change.put_server(server)
             _store(change, list(made.values()))
@@ -268,20 +272,45 @@ def _under_every_label(registry: Registry, denied: list[Skill]) -> list[Skill]:
     return list(dict.fromkeys([*denied, *same]))
 
 
-def _check_held(change: Change, registry: Registry, records: Sequence[SkillRecord]) -> None:
+def _given(decision: Decision) -> Approval:
+    return decision.vote or decision.record.approvals[-1]
+
+
+def _approval_record(skill: Skill, decision: Decision, seen: Seen, terms: Terms) -> Record:
+    """It tells what is in force afterwards or, if that is nothing new, what waits for another reviewer."""
+    given, last = _given(decision), decision.record.last_approval
+    in_force = last if last and last.state == "valid" and last.fingerprint == given.fingerprint else None
+    is_unchanged = not in_force or in_force.token in (each.token for each in skill.approvals)
+    waits = decision.vote is not None and is_unchanged
+    approval = given if waits or not in_force else in_force
+    detail = {
+        "grants": approval.grants,
+        "tools": approval.tools,
+        "toolset": approval.toolset,
+        "reason": terms.reason,
+        "unattended": terms.unattended,
+        "inspected": seen.inspected,
+        **({"reviewers": [each.by for each in approval.approvers]} if len(approval.approvers) > 1 else {}),
+        **covered(approval.fingerprint, [approval.version]),
+    }
+    record = audit_record(skill, "approve", terms.actor, "waiting" if waits else "approved", detail)
+    return replace(record, fingerprint=approval.fingerprint)
+
+
+def _check_held(change: Change, registry: Registry, made: Sequence[Decision]) -> None:
     """An approval of a folder's or repository's skill commits only with all its bytes."""
-    servers = change.before.servers
-    local = [record for record in records if not KINDS[servers[record.server_id].source.kind].mcp]
-    present = held.digests(change.connection, [record.key for record in local])
-    for record in local:
-        approval = record.approvals[-1]
-        if approval.fingerprint == record.offered.fingerprint and not held.is_whole(
-            record.offered, present[record.key]
-        ):
+    servers = {key: server for key, server in change.before.servers.items() if not KINDS[server.source.kind].mcp}
+    local = [decision for decision in made if decision.record.server_id in servers]
+    present = held.digests(change.connection, [decision.record.key for decision in local])
+    for decision in local:
+        record = decision.record
+        is_offered = _given(decision).fingerprint == record.offered.fingerprint
+        if is_offered and not held.is_whole(record.offered, present[record.key]):
             skill = registry.at(servers[record.server_id], record.offered.uri)
             decisions.raise_moved(skill.id if skill else "", "changed while it was being read", "approved")
 
 
 def _store(change: Change, made: Sequence[Decision]) -> None:
-    change.put_skills(decision.record for decision in made)
+    """Of a team's skill only this machine's denials are stored."""
+    change.put_skills(decision.record for decision in made if decision.record.server_id in change.before.servers)
     change.put_denials((each for d in made for each in d.denials), (each for d in made for each in d.lifted))

@@ -23,6 +23,7 @@ from skillward.store.snapshot import Snapshot
 from skillward.trust import admission, grants
 from skillward.trust.admission import Admitted
 from skillward.trust.records import Toolset
+from skillward.trust.tools import toolset_of
 from skillward.trust.verify import Verified
 
 Consent = Callable[[Skill], Awaitable[bool]]
@@ -62,8 +63,12 @@ class Delivery:
             consented = bool(
                 admission.may_be_consented_to(skill.standing) and self._consent and await self._consent(skill)
             )
-            admitted, file = await self._fetch(skill, SKILL_FILE, consented)
-            loaded = self._loaded(admitted, skill, file)
+            if skill.from_team:
+                given, file = await self._contents.team.load(skill)
+                loaded = Loaded(skill, file.data.decode(), given.files, toolset_of(given.tools), given.withheld)
+            else:
+                admitted, file = await self._fetch(skill, SKILL_FILE, consented)
+                loaded = self._loaded(admitted, skill, file)
             await self._record(skill, "load", actor, file, consented, grants=skill.grants, tools=list(loaded.tools))
         except SkillwardError as error:
             if error.rule == "approval-replaced" and isinstance(target, str):  # Approved anew, by another process.
@@ -78,10 +83,13 @@ class Delivery:
         try:
             skill = subject = await self.current(subject)
             consented = isinstance(target, Loaded) and admission.may_be_consented_to(skill.standing)
-            admitted, file = await self._fetch(skill, path, consented)
-            if isinstance(target, Loaded) and consented:
-                _count(admitted, target, file)
-            data = admission.release(admitted, file, whole=whole)
+            if skill.from_team:
+                data = (file := await self._contents.team.read(skill, path, whole=whole)).data
+            else:
+                admitted, file = await self._fetch(skill, path, consented)
+                if isinstance(target, Loaded) and consented:
+                    _count(admitted, target, file)
+                data = admission.release(admitted, file, whole=whole)
             await self._record(skill, "read", actor, file, consented)
         except SkillwardError as error:
             if error.rule == "approval-replaced" and isinstance(target, str):
@@ -98,6 +106,10 @@ class Delivery:
         state, subject = self._state, target.skill if isinstance(target, Loaded) else target
         try:
             skill = subject = await self.current(subject)
+            if skill.from_team:  # Its gateway binds the tool, and checks the arguments and the result.
+                record = audit_record(skill, "call", actor, "sent", {"tool": name})
+                await state.recorder.record(record, lambda now: state.registry(now).admit(skill))
+                return await self._contents.team.call(skill, name, arguments, progress)
             _, file = await self._fetch(skill, SKILL_FILE, consented=False)
             admitted = state.registry().admit(skill)
             tool = admission.bound_tool(admitted, file, name)

@@ -9,18 +9,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
-from skillward.catalog.catalog import PROBE, Activation, Caller, Catalog, Event, Progress
+from skillward.catalog.catalog import PROBE, Activation, Bundle, Caller, Catalog, Event, Progress
 from skillward.catalog.matching import Names
 from skillward.catalog.view import Offer, View
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, UnknownSkill
 from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
+from skillward.host.sharing import Sharing
 from skillward.host.skills import Skill
 from skillward.limits import LIMITS
 from skillward.rules import Rule
 from skillward.skill.entry import Entry, File
 from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
 from skillward.trust.admission import Admitted, is_whole
+from skillward.trust.copies import check_installable
 
 _UNKNOWN = "There is no such skill or file."
 
@@ -34,6 +36,7 @@ class ApprovedCatalog(Catalog):
         """An `owned` host is closed when `running` ends. Working `folders` are for a client on this machine."""
         self._host, self._owned, self._folders = host, owned, folders
         self.secret = host.handle_key()
+        self.team = Sharing(host)
         self._running = False
         self._registry: Registry | None = None
         self._skills: dict[str, Skill] = {}
@@ -105,6 +108,24 @@ class ApprovedCatalog(Catalog):
             why = skill.refusal()
         await self._host.record_refusal(event, skill or reference, why, actor=caller.name, asked=reference)
 
+    async def bundle(self, offer: Offer) -> Bundle:
+        return await self._host.copier.files(self._installable(offer))
+
+    async def record_download(self, offer: Offer, caller: Caller) -> None:
+        await self._host.copier.record(
+            "download", "delivered", [(self._installable(offer), {"from": "site"})], caller.name
+        )
+
+    async def count_waiting(self) -> int:
+        registry = self._host.last_registry
+        return await asyncio.to_thread(lambda: len(registry.waiting))
+
+    def _installable(self, offer: Offer) -> Skill:
+        if not (skill := self._skills.get(offer.id)) or skill.fingerprint != offer.fingerprint:
+            raise UnknownSkill(_UNKNOWN)
+        check_installable(skill.standing)
+        return skill
+
     async def _skill(self, offer: Offer, caller: Caller, event: Event) -> Skill:
         skill = self._skills.get(offer.id)
         if skill and skill.approval and skill.approval.token == offer.approval:
@@ -158,6 +179,7 @@ def _offer(admitted: Admitted, names: Names) -> Offer:
         server=skill.server.label,
         approval=skill.approval.token,
         native=is_whole(admitted),
+        installable=skill.server.on_change != "revoke",
         aliases=names.ids[1:],
         paths=tuple(names.paths),
         root=names.root,

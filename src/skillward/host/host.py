@@ -14,6 +14,7 @@ from typing import Any, Literal, Self
 
 from skillward.errors import SkillwardError, UsageError
 from skillward.host import accept, servers, shown
+from skillward.host.alerts import Alerts
 from skillward.host.content import Contents
 from skillward.host.copying import Copier
 from skillward.host.decisions import Decider
@@ -27,6 +28,7 @@ from skillward.host.servers import Server
 from skillward.host.shown import Waiting
 from skillward.host.skills import Skill
 from skillward.host.state import State
+from skillward.host.team import Team
 from skillward.host.watch import Watch
 from skillward.limits import LIMITS, Limits, check_host_limits
 from skillward.skill.inert import one_line
@@ -42,6 +44,7 @@ from skillward.store.audit.query import AuditSearch
 from skillward.store.audit.tally import AuditTally
 from skillward.store.home import home_folder
 from skillward.store.tokens import Tokens
+from skillward.team.folder import TeamFolder
 from skillward.trust.decisions import Terms
 from skillward.trust.records import ServerRecord
 from skillward.trust.seen import Seen, after_listing
@@ -67,7 +70,8 @@ class BaseHost:
         limits: Limits = LIMITS,
     ) -> None:
         check_host_limits(limits)
-        if home is None:  # A program that names its home gets no database from the environment.
+        from_environment = home is None
+        if home is None:  # A program that names its home gets no database and no team from the environment.
             home, database_url = home_folder(), database_url or os.environ.get("SKILLWARD_DATABASE_URL")
         self.home = Path(os.path.abspath(home))
         if is_local_skill_folder(self.home):
@@ -76,10 +80,12 @@ class BaseHost:
             )
         self.actor, self.limits = one_line(actor or _this_user()), limits
         self._project = Path(os.path.abspath(project))
-        state = self._state = State(self.home, database_url, limits)
-        self.tokens = Tokens(state.store.database)
+        state = self._state = State(
+            self.home, database_url, limits, TeamFolder(self.home, from_environment=from_environment)
+        )
+        self.tokens, self.team = Tokens(state.store.database), Team(state, self.actor)
         self.audit_search, self.audit_tally = AuditSearch(state.store.database), AuditTally(state.store.database)
-        self._refresher = Refresher(state, self.actor)
+        self._refresher, self._alerts = Refresher(state, self.actor), Alerts(state)
         self._watches: builtins.list[Watch] = []
         contents = Contents(state, self._refresher)
         self._inspector = Inspector(state, self._refresher, contents)
@@ -113,6 +119,7 @@ class BaseHost:
             source = await identify_source(source, limits=self.limits)
         elif not isinstance(source, Source):
             source = parse_source(command=source)
+        await self._state.sync()
         await asyncio.to_thread(servers.add, self._state, label, source, on_change, reset, self.actor)
         await self._state.sync()
         return self.server(label)
@@ -124,7 +131,8 @@ class BaseHost:
         await self.remove_stopped_copies()
 
     def servers(self) -> builtins.list[Server]:
-        return [servers.as_known_here(self._state, server) for server in servers.servers(self._state)]
+        own = [servers.as_known_here(self._state, server) for server in servers.servers(self._state)]
+        return servers.with_those_of_team(self._state, own)
 
     def server(self, label: str) -> Server:
         for server in self.servers():
@@ -170,14 +178,22 @@ class BaseHost:
         """Refresh in the background, by notifications and, while skills are in use, by cache hints."""
         watch = Watch(self._state)
         self._watches.append(watch)
-        task = asyncio.create_task(watch.run(self._refresher))
+        work = watch.run(self._refresher), self._state.team.watch(), self._alerts.follow(watch.changed)
+        tasks = [asyncio.create_task(each) for each in work]
         try:
             yield
         finally:
             self._watches.remove(watch)
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
+            for task in tasks:
+                task.cancel()
+            for task in tasks:
+                with suppress(asyncio.CancelledError):
+                    await task
+
+    async def send_alerts(self) -> None:
+        """Tell the policy's webhook what has started to wait, if this process has its URL. `watching` does so too."""
+        if self._alerts.webhook:
+            await self._alerts.tell()
 
     # Reviewing
 
@@ -200,6 +216,10 @@ class BaseHost:
     async def next_change(self) -> None:
         """While `watching`, wait until `last_registry` is another. Otherwise this never returns."""
         await (self._watches[0].changed() if self._watches else asyncio.Event().wait())
+
+    def is_surely_current(self) -> bool:
+        """Whether `registry` would find nothing new in the database. It does not wait, and may say no in doubt."""
+        return self._state.store.is_surely_current()
 
     @property
     def last_registry(self) -> Registry:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from skillward.errors import ServerUnreachable, SkillwardError, VerificationFailed
+from skillward.errors import GrantNeeded, ServerUnreachable, SkillwardError, VerificationFailed
 from skillward.host.audit_records import audit_record
 from skillward.host.concurrency import map_concurrently
 from skillward.host.content import Contents
@@ -134,7 +134,7 @@ class Inspector:
                 read = await self.file(skill, path, actor, fetched, held_only=bool(down), patience=patience)
                 verified.append(read)
                 return FileReview(path, file.size, change, read.data, before)
-            except (VerificationFailed, ServerUnreachable) as error:
+            except (VerificationFailed, ServerUnreachable, GrantNeeded) as error:  # A team sends no ungranted code.
                 down.extend([error] if isinstance(error, ServerUnreachable) else [])
                 return FileReview(path, file.size, change, None, before, error)
 

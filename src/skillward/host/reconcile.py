@@ -107,7 +107,7 @@ class _Plan:
             for name in sorted(server.tools.keys() | tools.keys())
             if not same_tool(server.tools.get(name), tools.get(name))
         }
-        pinned = {approval.toolset for record in self._stored.values() for approval in record.approvals}
+        pinned = {toolset for record in self._stored.values() for toolset in record.pinned_toolsets}
         kept = {key: toolset for key, toolset in server.toolsets.items() if key in pinned}
         # Each pinned tool is a topic of its own, so that a restless one cannot hide a change to another.
         pins, names = frozenset(kept), {name for toolset in kept.values() for name in toolset}

@@ -36,6 +36,8 @@ class Refresher:
     def is_fresh(self, skill: Skill) -> bool:
         """Whether it can be delivered without asking its source first."""
         now = skill.standing
+        if now.server.team or now.server.barred:  # The team admits each use by itself.
+            return True
         return is_settled(now.record, now.server.on_change) or self._state.link(now.server).is_fresh(now.record.key)
 
     async def recall_refusal(self, server: ServerRecord) -> None:
@@ -46,11 +48,17 @@ class Refresher:
             state.refusals = {**state.refusals, server.id: ServerUnreachable(message, rule="unauthorized")}
 
     async def server(self, server: ServerRecord) -> None:
-        """Read the whole listing, and the tools."""
-        await self._ask(server, Inquiry.everything)
+        """Read the whole listing, and the tools. A source that the policy rules out is not contacted."""
+        if server.team:
+            await self._state.team.ask(unless_just_asked=True)
+        elif not server.barred:
+            await self._ask(server, Inquiry.everything)
 
     async def skills(self, server: ServerRecord, uris: Collection[str]) -> None:
         """Refresh at least these skills, and the tools."""
+        if server.team or server.barred:
+            await self.server(server)
+            return
         await self._ask(server, lambda inquiry: inquiry.some(uris))
         records = self._state.store.snapshot.skills.get(server.id, {})
         for uri in filter(records.__contains__, uris):
@@ -90,6 +98,9 @@ class Refresher:
         """Find a skill that the store does not know: in the listing, or else by asking for its URI."""
         label, rest = split_id(skill_id)
         server = self._state.registry().server(label)
+        if server.team:
+            await self._state.team.ask(unless_just_asked=True)
+            return self._state.registry().get(skill_id)
         link = self._state.link(server)
         by_uri = link.kind.mcp and "://" in rest and (await link.upstream.declaration()).extension
         if not by_uri:

@@ -48,6 +48,11 @@ class Registry:
                 named[skill.name].append(skill.id)
         return dict(named)
 
+    @cached_property
+    def waiting(self) -> list[Skill]:
+        """May block, for the text of a skill whose server's tools have changed."""
+        return [skill for skill in self.skills() if skill.waiting]
+
     def at(self, server: ServerRecord, uri: str) -> Skill | None:
         record = self.snapshot.skills.get(server.id, {}).get(uri)
         return self._skill(self.snapshot.servers[server.id], record) if record else None
@@ -89,6 +94,10 @@ class Registry:
     def get(self, skill_id: str) -> Skill:
         if skill := self.find(skill_id):
             return skill
+        if self.server(split_id(skill_id)[0]).team:
+            raise UnknownSkill(
+                f"Your team offers you no skill {skill_id!r:.200}. `skillward list` shows those it does."
+            )
         raise UnknownSkill(f"There is no skill {skill_id!r:.200}. `skillward list` shows the ids.")
 
     def latest(self, held: Skill) -> Skill:
@@ -139,9 +148,13 @@ class Registry:
     def why_no_copy(self, skill_id: str, fingerprint: str) -> str | None:
         """Why a copy of this version has to go, or None if it may stay."""
         if not (skill := self.known(skill_id)):
-            return "it is denied" if self.snapshot.denials.outlast(skill_id, fingerprint) else "its source was removed"
+            server = self.servers.get(skill_id.partition(":")[0])
+            gone = "your team no longer offers it to you" if server and server.team else "its source was removed"
+            return "it is denied" if self.snapshot.denials.outlast(skill_id, fingerprint) else gone
         if skill.standing.is_denied(fingerprint):
             return skill.reason if skill.denial and skill.reason else "it is denied"
+        if skill.standing.server.team and skill.standing.server.id in self.refusals:
+            return "your team refuses this machine's credential, so it would not hear of a denial"
         if not (version := self.of_version(skill, fingerprint)) or not version.approval:
             return (not skill.approval and skill.reason) or "that version is not approved"
         try:

@@ -15,6 +15,7 @@ from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.review.causes import what_differs
+from skillward.review.signatures import SIGNATURE_FILE, signature_of
 from skillward.skill.inert import one_line
 from skillward.sources.kinds import open_upstream
 from skillward.sources.upstream import Upstream
@@ -23,6 +24,7 @@ from skillward.store.audit.chain import Record, now
 from skillward.store.snapshot import skill_key
 from skillward.trust import copies, versions
 from skillward.trust.decisions import Moment, Terms
+from skillward.trust.policy import Policy
 from skillward.trust.records import Denial, ServerRecord, SkillRecord, Version
 from skillward.trust.standing import standing_of
 from skillward.trust.verify import Verified
@@ -43,6 +45,7 @@ class Restorer:
         """Approve and hold each version that the source offers now, or had at its commit. Returns failures by URI."""
         failures: dict[str, SkillwardError] = {}
         unreachable = None
+        self._state.link(server)  # Raises for a source that the policy rules out, or that is a team's.
         try:
             await self._refresher.server(server)
         except SERVER_FAILURES as error:  # The branch may be gone, and its commits still there.
@@ -134,9 +137,10 @@ class Restorer:
     ) -> dict[str, SkillwardError]:
         """An approval and its bytes, in one transaction."""
         failures: dict[str, SkillwardError] = {}
-        moment = Moment(now(), lambda: secrets.token_hex(8))
         with self._state.store.changing() as change:
-            before, records, rows = change.before, [], dict[tuple[str, str], bytes]()
+            before, records, rows = self._state.registry(change.before).snapshot, [], dict[tuple[str, str], bytes]()
+            signed = {version.fingerprint for version, files in batch if _is_signed(version, files, before.policy)}
+            moment = Moment(now(), lambda: secrets.token_hex(8), before.policy, signed)
             for version, files in batch if (server := before.servers.get(server_id)) else ():
                 assert server
                 uri, given = version.uri, terms[version.uri]
@@ -164,6 +168,11 @@ class Restorer:
             change.put_skills(records)
             held.put(change.connection, [(*which, data) for which, data in rows.items()])
         return failures
+
+
+def _is_signed(version: Version, files: list[Verified], policy: Policy) -> bool:
+    bundle = next((file.data for file in files if file.path == SIGNATURE_FILE), None)
+    return bool(policy.signed_by) and signature_of(version, bundle, policy.signed_by).state == "valid"
 
 
 def _differs(locked: Version, found: Version | None, when: str) -> SkillwardError:

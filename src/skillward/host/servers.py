@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from skillward.errors import UsageError
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
+from skillward.skill.inert import one_line
 from skillward.skill.rules import NAME_GRAMMAR, is_name
 from skillward.source import Source
 from skillward.sources.kinds import KINDS
@@ -17,6 +18,8 @@ from skillward.sources.parsing import check_source
 from skillward.sources.upstream import Declaration, Form
 from skillward.store.audit.chain import Record
 from skillward.store.database import damaged
+from skillward.trust.decisions import check_ours
+from skillward.trust.policy import source_refusal
 from skillward.trust.records import OnChange, ServerRecord
 
 
@@ -41,20 +44,37 @@ class Server(msgspec.Struct, frozen=True):
     source: Source
     on_change: OnChange
     contact: Contact
+    team: bool = False
+    """Whether it is a joined team's, whose gateway alone reaches it."""
 
     @property
     def mcp(self) -> bool:
         """Whether it is an MCP server, and not a folder or repository."""
-        return KINDS[self.source.kind].mcp
+        return self.on_change == "revoke"
 
 
 def servers(state: State, only: str | None = None) -> list[Server]:
     """All of them, or the one whose id is `only`. Blocks."""
     try:
-        rows = (dict(zip(Server.__struct_fields__, row, strict=True)) for row in state.store.servers(only))
+        rows = (dict(zip(Server.__struct_fields__, row, strict=False)) for row in state.store.servers(only))
         return [msgspec.convert(row, Server) for row in rows]
     except msgspec.ValidationError as error:
         raise damaged(error) from None
+
+
+def with_those_of_team(state: State, own: list[Server]) -> list[Server]:
+    """A team's label hides our own server of that label."""
+    heard, failure = state.team.heard, state.team.failure
+    if not heard or not heard.state:
+        return own
+    contact = Contact(
+        error=one_line(failure.for_people()) if failure else heard.refused or None, refused=bool(heard.refused)
+    )
+    theirs = {
+        each.label: Server(each.id, each.label, each.source, each.on_change, contact, True)
+        for each in heard.state.servers
+    }
+    return [server for _, server in sorted(({each.label: each for each in own} | theirs).items())]
 
 
 def last_contact(state: State, server_id: str) -> Contact:
@@ -74,13 +94,19 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
     """Adding a label again keeps its decisions and, without `reset`, each option that is not given. Blocks."""
     if not is_name(label):
         raise UsageError(f"A label has {NAME_GRAMMAR}; found {label!r:.80}.")
+    if source.kind not in KINDS:
+        raise UsageError(f"Only its gateway can reach {source.address}. Run `skillward join`.")
     kind = KINDS[source.kind]
     if on_change is not None and kind.mcp:
         raise UsageError("--on-change is for folders and repositories. A change at an MCP server ends the approval.")
     if on_change not in (None, "keep", "stop"):
         raise UsageError(f"--on-change takes keep or stop; found {on_change!r:.40}.")
     with state.store.changing() as change:
-        old = state.registry(change.before).servers.get(label)
+        registry = state.registry(change.before)
+        if (old := registry.servers.get(label)) and old.team:
+            raise UsageError(f"{label} is a label of your team's. Choose another.", rule="team-decides")
+        if not registry.snapshot.policy.allows(source):
+            raise source_refusal(source.address)
         if old and old.source.publisher != source.publisher:
             remedy = f"Choose another label, or `skillward remove {label}` first, which drops its approvals."
             raise UsageError(f"{label} is already {old.source.address}. {remedy}")
@@ -96,7 +122,9 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
             toolset=empty,
             toolsets={empty: {}},
         )
-        server = replace(server, source=source, on_change=on_change or (kind if reset else server).on_change)
+        server = replace(
+            server, barred=False, source=source, on_change=on_change or (kind if reset else server).on_change
+        )
         change.put_server(server)
         detail: dict[str, Any] = {"source": source.address, "on_change": server.on_change}
         if source.settings:  # Only their names: a secret that was taken for a setting could never leave the audit.
@@ -108,6 +136,7 @@ def remove(state: State, label: str, actor: str) -> None:
     """Blocks."""
     with state.store.changing() as change:
         server = state.registry(change.before).server(label)
+        check_ours(server, label)
         change.drop_server(server)
         change.record([Record(actor=actor, event="remove", outcome="removed", server=label)])
     shutil.rmtree(state.credentials(server.id), ignore_errors=True)

@@ -77,6 +77,9 @@ async def versions(
     shown = {label: await _last_shown(state, actor, registry.server(label).id) for label in labels}
     for given in skill_ids:
         label, skill = split_id(given)[0], registry.find(given)
+        if skill and skill.from_team:  # Nothing that was seen of it is kept, since it is not approved here.
+            found.append(skill.seen)
+            continue
         if not skill and given not in shown[label]:  # Else it has gone since it was shown, which approving will say.
             if fingerprint:
                 skill = await refresher.discover(given)

@@ -68,6 +68,11 @@ class Skill:
         return item.description if item else None
 
     @property
+    def from_team(self) -> bool:
+        """Whether it is a joined team's, which alone decides on it."""
+        return self.standing.server.team
+
+    @property
     def aliases(self) -> list[str]:
         """Its other ids, where symlinks lead to its folder."""
         return [f"{self.server}:{id_path(uri)}" for uri in self.standing.record.offered.traits.aliases]
@@ -108,6 +113,11 @@ class Skill:
         return self.standing.denial
 
     # What waits
+
+    @property
+    def votes(self) -> list[Approval]:
+        """People's approvals of this version, or of more for it, that wait for as many reviewers as the policy asks."""
+        return self.standing.votes
 
     @property
     def update(self) -> str | None:
@@ -182,22 +192,34 @@ class Skill:
         if self.status == "denied":
             assert denial
             own = denial.binds_id and denied_id(denial) == self.id
+            if denial.content:
+                return ["your team has denied it" if own else "your team has denied the same files"]
             return [None if own else f"the same files were denied as {denied_id(denial)}"]
         if self.rule == "nested-denied" and denial:
             return [f"it contains the denied skill {denied_id(denial)}"]
+        if self.rule == "policy-source":
+            return ["the policy does not allow its source"]
         if self.rule:
             return [standing.version.problem or f"it is past a limit of this host ({self.rule})"]
         if not self.approval:
             alike = next(iter(standing.resembles()), None)
             changed = self.status == "changed" and "it has changed since it was approved"
-            return [changed or None, f"it resembles the denied skill {denied_id(alike)}" if alike else None]
+            resembles = f"it resembles the denied skill {denied_id(alike)}" if alike else None
+            return [changed or None, resembles, self._votes_waiting()]
         reasons = [f"tools withheld until reviewed: {' '.join(self.withheld_tools)}" if self.withheld_tools else None]
+        reasons.append(self._votes_waiting())
         if self.update:
-            reasons.append(f"the update {self.update[7:19]} waits")
+            reasons += [f"the update {self.update[7:19]} waits", self.candidate._votes_waiting()]
             reasons += (each for each in self.candidate._reasons() if each and "denied" in each)
         elif self.withdrawn:
             reasons.append(f"the approved version stays in service, but {standing.record.offered.problem}")
         return reasons
+
+    def _votes_waiting(self) -> str | None:
+        if not (names := " and ".join(vote.approvers[0].by for vote in self.votes)):
+            return None
+        what = "more grants or tools" if self.approval else "it"
+        return f"{names} approved {what}, which waits for another reviewer"
 
 
 def denied_id(denial: Denial) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 from functools import partial
 
 from skillward.demand import BUSY_SECONDS, Demand
-from skillward.errors import StoreError
+from skillward.errors import SkillwardError, StoreError
 from skillward.host.following import Follower
 from skillward.host.refresh import Refresher
 from skillward.host.registry import Registry
@@ -31,7 +31,7 @@ class Watch:
         self._followers: dict[str, tuple[Source, asyncio.Task[None], Follower]] = {}
         self._heard_from: set[str] = set()
         self._ready, self._changed = asyncio.Event(), asyncio.Event()
-        self._failure: StoreError | None = None
+        self._failure: SkillwardError | None = None
         self._polling_since: float | None = None
         self._demand, self._polled = Demand(), Snapshot()
         self._fresh_until = 0.0
@@ -45,6 +45,8 @@ class Watch:
         if fresh and time.monotonic() > self._fresh_until:
             await self._catch_up()
         if self._failure or (self._polling_since and time.monotonic() - self._polling_since > _STALE_SECONDS):
+            if self._failure and not isinstance(self._failure, StoreError):
+                raise self._failure
             newer = self._failure and self._failure.rule == "newer-format"
             raise (
                 StoreError(str(self._failure), rule="newer-format")
@@ -63,7 +65,10 @@ class Watch:
                 await self._poll()
                 registry = self._state.registry()
                 started = started or time.monotonic()
-                await self._follow_each(registry.snapshot.servers, refresher)
+                servers = registry.snapshot.servers
+                await self._follow_each(
+                    {key: each for key, each in servers.items() if not (each.team or each.barred)}, refresher
+                )
                 if self._heard_from >= set(self._followers) or time.monotonic() > started + _FIRST_REFRESH_SECONDS:
                     self._ready.set()
                 if registry is not announced:
@@ -113,11 +118,14 @@ class Watch:
         try:
             store = self._state.store
             if self._failure or store.snapshot is not self._polled or not store.is_surely_current():
-                self._polled = (await self._state.sync()).snapshot
-            if self._failure:
+                await self._state.sync()
+                self._polled = store.snapshot
+            else:
+                await self._state.team.keep_fresh()
+            if isinstance(self._failure, StoreError):
                 _log.info("The database is back.")
             self._failure = None
-        except StoreError as error:
+        except SkillwardError as error:
             if not self._failure:
                 _log.error("Nothing is delivered until this is mended: %s", one_line(error.for_people()))
             self._failure = error

@@ -37,6 +37,7 @@ async def target(host: BaseHost, text: str, project: Project | None) -> Target:
             raise mcp_refusal(source.address)
         same = [label for label, server in servers.items() if server.source.identity == source.identity]
         locked = project.label_for(source) if project else None
+        same = [label for label in same if servers[label].team] or same
         if same:
             return Target(locked if locked and locked in same else same[0], None)
         label = locked or suggested_label(source)
@@ -45,7 +46,7 @@ async def target(host: BaseHost, text: str, project: Project | None) -> Target:
             label = f"{label[: NAME_CHARS - 13].rstrip('-')}-{ending}".rstrip("-")
         await host.add(label := free_label(host, label), source)
         return Target(label, None, is_new=True)
-    if KINDS[servers[label].source.kind].mcp:
+    if servers[label].on_change == "revoke":
         raise mcp_refusal(text)
     return found
 

@@ -15,6 +15,7 @@ from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.install.places import RECEIPTS, WORKING
 from skillward.skill.inert import one_line
+from skillward.team.folder import stamp_of
 
 if TYPE_CHECKING:
     from skillward.install.reconcile import Report
@@ -56,6 +57,8 @@ class KeepingHost(BaseHost):
 
                 with suppress(SkillwardError, OSError):  # The next command tries again.
                     await working.remove_stopped(self)
+            if kind is None or isinstance(rest[0], SkillwardError):
+                await self.report_copies()
         finally:
             await super().__aexit__(kind, *rest)
 
@@ -74,6 +77,22 @@ class KeepingHost(BaseHost):
         self.tell_of_copies(await syncing.remove_stopped(self))
         self._tidied = registry  # Only now, so that a failed or unfinished pass excuses no other caller.
 
+    async def report_copies(self, *, first: bool = False) -> None:
+        """Tell a joined team what is installed, unless it knows. A host that never installs anything stays unlisted."""
+        team, folder = self.team, str(self.home / RECEIPTS)
+        if not (etag := team.etag) or team.failure or (team.folder.told_etag(folder) == etag and not first):
+            return
+        if first or os.path.isdir(folder) or os.path.exists(team.folder.told):
+            from skillward.install import receipts
+
+            stamp, labels = (
+                stamp_of(folder),
+                {server.label for server in self.last_registry.servers.values() if server.team},
+            )
+            with suppress(SkillwardError):  # The next command tries again.
+                await team.report([copy for copy in receipts.copies(self.home) if copy[0].partition(":")[0] in labels])
+                team.folder.note_told(etag, stamp)
+
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         async with super().watching():
@@ -90,6 +109,7 @@ class KeepingHost(BaseHost):
             registry = self.last_registry
             try:
                 await self.remove_stopped_copies()
+                await self.report_copies()
             except (SkillwardError, OSError) as error:
                 _log.warning("Copies of stopped skills may remain: %s", one_line(str(error)))
             if registry is self.last_registry:

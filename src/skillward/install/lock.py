@@ -23,7 +23,7 @@ from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.trust import tools
 from skillward.trust.changes import still_offers
 from skillward.trust.copies import denied_elsewhere
-from skillward.trust.decisions import Terms
+from skillward.trust.decisions import Terms, check_ours
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Approval, Denial, ToolChoice
 from skillward.trust.seen import Seen
@@ -93,6 +93,7 @@ async def apply(host: BaseHost, label: str, locked: LockedServer, *, reason: str
     approved: list[Skill] = []
     failure = None
     server = (registry := await host.registry()).server(label)
+    check_ours(server, label)
     denied = {
         path: each for path, each in locked.denials.items() if is_still_denied(each, registry.at_path(server, path))
     }
@@ -118,7 +119,9 @@ async def apply(host: BaseHost, label: str, locked: LockedServer, *, reason: str
                 unattended=unattended,
             )
             requests.append((Seen(skill.id, skill.fingerprint, pins=wanted.pins, named=True), terms))
-        approved = await host.approve_each(requests) if requests else []
+        decided = await host.approve_each(requests) if requests else []
+        approved = [skill for skill in decided if not skill.candidate.votes]
+        differences += (Difference(skill.id, skill.reason or "") for skill in decided if skill.candidate.votes)
         found = {wanted.uri for _, wanted in offered}
         # The branch has moved on from these, and their commits may still have them.
         if server.on_change == "keep" and (

@@ -45,6 +45,8 @@ def entry_of(
 def denial_entries(skill: Skill, before: Sequence[LockedDenial]) -> tuple[LockedDenial, ...]:
     """The file's denials of a skill that nobody here has overturned, and those that were made here."""
     entries = {each.id: each for each in before if not is_overturned(each.id, skill.standing)}
+    if skill.from_team:  # A person's denial of it is for their own machine.
+        return tuple(entries[key] for key in sorted(entries))
     now = skill.standing
     own = now.denials.of_id(skill.server, now.record.offered)
     # One that came from a lockfile does not go back in, or it would return after a teammate has overturned it.
@@ -72,8 +74,5 @@ def is_still_denied(denials: Sequence[LockedDenial], skill: Skill | None) -> boo
 
 def on_change_of(server: ServerRecord) -> Literal["keep", "stop"] | None:
     """Only where it is not the usual one for its kind of source."""
-    return (
-        None
-        if server.on_change == "revoke" or server.on_change == KINDS[server.source.kind].on_change
-        else server.on_change
-    )
+    usual = KINDS[server.source.kind].on_change if server.source.kind in KINDS else server.on_change
+    return None if server.on_change == "revoke" or server.on_change == usual else server.on_change

@@ -30,6 +30,8 @@ def portable(source: Source, root: Path) -> Source:
 
 def local(source: Source, root: Path) -> Source:
     """What `skillward add` would have stored here. Raises `UsageError` for what it would have refused."""
+    if source.kind == "team":
+        raise UsageError(f"Only a team's gateway can reach its source {source.location!r:.80}. Run `skillward join`.")
     if source.kind == "stdio":
         words = [_anchored(word, root, _ROOT) for word in source.command]
         if not words or "\0" in f"{''.join(words)}{source.cwd}":

@@ -28,7 +28,7 @@ async def merged(
     if mine_only:
         old = {label: only for label, server in old.items() if (only := _only_installed(server)).skills}
     servers, remarks = dict(old), list[str]()
-    for label in (await host.registry()).servers:
+    for label in [label for label, server in (await host.registry()).servers.items() if not server.team]:
         servers[label] = await _server(host, label, root, old.get(label), remarks)
     if absent := [label for label in old if label not in host.last_registry.servers and old[label].skills]:
         remarks.append(f"Kept, although not registered here: {', '.join(absent)}.")

@@ -51,14 +51,19 @@ def find_project(home: str, start: str) -> str:
     return start
 
 
-def note_settled(scope: Scope, revision: int, folders: Iterable[tuple[str, bool]], agents: Iterable[str]) -> None:
-    """After a `sync` that left nothing to do. Each folder comes with whether its skill has litter."""
+def note_settled(
+    scope: Scope, decisions: tuple[int, str], folders: Iterable[tuple[str, bool]], agents: Iterable[str]
+) -> None:
+    """After a `sync` that left nothing to do, under the database's revision and any team's ETag.
+
+    Each folder comes with whether its skill has litter.
+    """
     watched = list(folders)
     with suppress(OSError), open(_mark(scope), "w", encoding="utf-8") as file:
-        json.dump([watched, _state(scope, revision, watched), sorted(agents)], file)
+        json.dump([watched, _state(scope, decisions, watched), sorted(agents)], file)
 
 
-def settled_agents(scope: Scope) -> list[str] | None:
+def settled_agents(scope: Scope, etag: str) -> list[str] | None:
     """The scope's agents, if no decision, lockfile or installed file has changed since `note_settled`."""
     try:
         with open(_mark(scope), encoding="utf-8") as file:
@@ -66,7 +71,7 @@ def settled_agents(scope: Scope) -> list[str] | None:
         os.stat(database := os.path.join(scope.home, SQLITE_FILE))  # Or connecting would create it.
         with closing(sqlite3.connect(database)) as connection:
             [(revision,)] = connection.execute(REVISION_QUERY)
-        return list(agents) if state == _state(scope, revision, watched) else None
+        return list(agents) if state == _state(scope, (revision, etag), watched) else None
     except (OSError, ValueError, TypeError, sqlite3.Error):  # The full `sync` will name the cause.
         return None
 
@@ -75,8 +80,8 @@ def _mark(scope: Scope) -> str:
     return scope.receipt.removesuffix(".json") + ".settled"
 
 
-def _state(scope: Scope, revision: int, watched: Iterable[tuple[str, bool]]) -> str:
-    facts: list[object] = [revision]
+def _state(scope: Scope, decisions: tuple[int, str], watched: Iterable[tuple[str, bool]]) -> str:
+    facts: list[object] = [decisions]
     for path in filter(None, [scope.receipt, scope.lockfile]):
         facts.append(_stamp(os.stat(path)) if os.path.exists(path) else None)
     for top, with_litter in watched:

@@ -99,8 +99,8 @@ class Project:
             denials = [
                 path for path in denied if not ((skill := self._skill(label, path)) and skill.status == "denied")
             ]
-            versions = {}
-            for path in (path for path in self._copied(label) if not _holds_any(path, denied)):
+            versions, ours = {}, [] if self._is_of_team(label) else self._copied(label)
+            for path in (path for path in ours if not _holds_any(path, denied)):
                 skill, entry = self._skill(label, path), server.skills[path]
                 if not skill or not (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                     versions[path] = entry
@@ -218,6 +218,9 @@ class Project:
             elif skill and (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                 why, version = registry.why_no_copy(skill.id, entry.fingerprint), None
                 report.remarks.append(f"{skill_id} is not installed: {why}.")
+            elif self._is_of_team(label):
+                if skill or not registry.snapshot.denials.outlast(skill_id, entry.fingerprint):
+                    report.problems.append(_not_from_team(skill_id, skill))
             else:
                 unapproved.append(skill_id)
             locked = entry.version().digests()
@@ -250,9 +253,13 @@ class Project:
         if key not in self._labels:
             sources = {name: portable(server.source, self._root) for name, server in registered.items()}
             same = [name for name, source in sources.items() if source.identity == locked.identity]
+            same = [name for name in same if registered[name].team] or same
             moved = label in sources and sources[label].publisher == locked.publisher
             self._labels[key] = registered, label if label in same or (moved and not same) else next(iter(same), None)
         return self._labels[key][1]
+
+    def _is_of_team(self, label: str) -> bool:
+        return bool((here := self._local_label(label)) and self._host.last_registry.server(here).team)
 
     def _label_of(self, skill: Skill) -> str:
         return next((label for label in self._servers if self._local_label(label) == skill.server), skill.server)
@@ -273,6 +280,12 @@ def free_label(host: BaseHost, wanted: str) -> str:
 def numbered(label: str) -> Iterator[str]:
     yield label
     yield from (f"{label[: NAME_CHARS - 6].rstrip('-')}-{number}" for number in count(2))
+
+
+def _not_from_team(skill_id: str, skill: Skill | None) -> ApprovalNeeded:
+    remedy = f"`skillward install {skill_id}` takes the one that it has" if skill else "Ask one of its reviewers"
+    message = f"Your team does not offer you the version of {skill_id} that is in {LOCKFILE}. {remedy}."
+    return ApprovalNeeded(message, rule="team-decides")
 
 
 def _holds_any(path: str, others: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """What this machine has installed. A receipt lies in the home, since a shared database knows no one machine's disk."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -56,6 +57,12 @@ def scopes(home: Path, on_error: Callable[[StoreError], None]) -> Iterator[tuple
         else:
             if receipt:
                 yield Scope(str(home), receipt.project), receipt
+
+
+def copies(home: Path) -> set[tuple[str, str]]:
+    """The id and the fingerprint of each version that this home has installed anywhere."""
+    folders = (item for _, receipt in scopes(home, lambda _: None) for item in receipt.folders.items())
+    return {(each.id, each.fingerprint) for folder, versions in folders if os.path.lexists(folder) for each in versions}
 
 
 def _read(path: Path) -> Receipt | None:

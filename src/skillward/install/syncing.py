@@ -122,10 +122,10 @@ class Installation:
             self._writer.close()
             self.save()
 
-    def note_settled(self, revision: int) -> None:
+    def note_settled(self, decisions: tuple[int, str]) -> None:
         folders = self._receipt.folders.items()
         with_litter = ((at, any(map(is_litter, "/".join(each[0].files).split("/")))) for at, each in folders)
-        places.note_settled(self._scope, revision, with_litter, self.agents)
+        places.note_settled(self._scope, decisions, with_litter, self.agents)
 
     def _want(self, skill: Skill, agents: set[str], also_as: set[str]) -> None:
         if self._project:
@@ -191,11 +191,11 @@ async def sync(
     host: BaseHost, scope: Scope, *, check: bool, move_aside: bool, project: Project | None, progress: Progress | None
 ) -> Installation:
     async with opened(host, scope, check=check, project=project) as installation:
-        revision = host.last_registry.snapshot.revision
+        decisions = host.last_registry.snapshot.revision, host.team.etag
         await installation.sync(move_aside=move_aside, progress=progress)
         if not check and not installation.report.problems:
             installation.finish()
-            installation.note_settled(revision)
+            installation.note_settled(decisions)
     return installation
 
 

@@ -10,6 +10,7 @@ import socket
 from dataclasses import dataclass
 
 from skillward.errors import SkillwardError, UsageError
+from skillward.source import is_loopback
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -48,8 +49,7 @@ class Address:
 
     @property
     def loopback(self) -> bool:
-        ip = _ip(self.host)
-        return ip.is_loopback if ip else self.host == "localhost"
+        return is_loopback(self.host)
 
     @property
     def url(self) -> str:

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import perf_counter
 from typing import Any
 
@@ -26,11 +26,14 @@ from skillward.server.metrics import CONTENT_TYPE, Metrics
 from skillward.server.sdk import CALLER, SkillServer
 from skillward.server.settings import Settings
 from skillward.server.shortcut import REVISION, Shortcut
+from skillward.server.site import FOLDER as SITE, Site
+from skillward.server.team_routes import TeamRoutes
 
 __all__ = ["PATH", "Endpoint", "Refusal"]
 
 PATH = "/mcp"
 
+_TEAM = f"{PATH}/team/"
 _CREDENTIAL = "skillward.pass"
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _READY_SECONDS = 0.5  # Within the second that an orchestrator gives a probe.
@@ -70,6 +73,8 @@ class Endpoint:
             self.server, stateless=settings.stateless, max_request_body_size=LIMITS.request_bytes
         )
         self._shortcut = Shortcut(self.server) if shortcut else None
+        self._site, service = Site(self.catalog), self.catalog.team
+        self.team = service and TeamRoutes(self.catalog, service, self._metrics.failed)
         self._check_source = lru_cache(maxsize=64)(self._check_host_and_origin)
         self._logged: dict[int, float] = {}
         self._unlogged: Counter[int] = Counter()
@@ -81,6 +86,12 @@ class Endpoint:
                 group.start_soon(self._authenticator.run)
             yield
             group.cancel_scope.cancel()
+
+    def end_waiting(self) -> None:
+        """As the server stops. Listeners and joined machines would wait out its time limit."""
+        self.server.streams.close()
+        if self.team:
+            self.team.close()
 
     async def identify(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
         """Who is asking. This is the one place where a request gets its caller; raise `Refusal` to turn it away."""
@@ -102,7 +113,8 @@ class Endpoint:
             if repeats:
                 _refuse_repeats(scope)
             self._check_source(headers.get(b"host", b""), headers.get(b"origin"))
-            if scope["path"] != PATH and scope["path"] != f"{PATH}/":
+            is_mcp = (path := scope["path"]) == PATH or path == f"{PATH}/"
+            if not is_mcp and not path.startswith((_TEAM, SITE)):
                 await (await self._beside_mcp(scope))(scope, receive, send)
                 return
             length = headers.get(b"content-length", b"")
@@ -120,6 +132,10 @@ class Endpoint:
             ):  # A body may be held back until after a revocation.
                 held = scope[_CREDENTIAL] = await self._authenticator.admit(headers.get(b"authorization", b""))
                 caller = held.caller
+            if not is_mcp:
+                await (await self._for_installers(scope, headers, body, caller))(scope, receive, send)
+                self._metrics.opened(b"")
+                return
         except Refusal as refusal:
             await self._refuse(refusal, scope, receive, send)
             return
@@ -170,6 +186,16 @@ class Endpoint:
         elif watch.cancelled_caught and (last.get("more_body") or "status" in last):
             await send({"type": "http.response.body"})
 
+    async def _for_installers(self, scope: Scope, headers: dict[bytes, bytes], body: bytes, caller: Caller) -> ASGIApp:
+        """The site index and a joined machine's routes, for callers who were let in as they are for MCP."""
+        path, method = scope["path"], scope["method"]
+        if path.startswith(SITE):
+            return await self._site.answer(method, path.removeprefix(SITE), caller)
+        if not self.team:
+            raise Refusal(404, "This server publishes skills, and is no team's gateway. Use `skillward add`.")
+        identify = partial(self.identify, scope, headers)
+        return await self.team.answer(method, path.removeprefix(_TEAM), headers, body, caller, identify)
+
     async def _beside_mcp(self, scope: Scope) -> ASGIApp:
         """These need no sign-in, and so still answer while the database is lost. They name nobody and nothing."""
         path = scope["path"]
@@ -181,7 +207,8 @@ class Endpoint:
             raise Refusal(405, "Use GET.", {"Allow": "GET, HEAD"})
         ready, fresh = path == "/healthz" or await self._is_ready(), {"Cache-Control": "no-store"}
         if path == "/metrics":
-            return Response(self._metrics.page(ready=ready), headers=fresh, media_type=CONTENT_TYPE)
+            waiting = await self.catalog.count_waiting() if ready else None
+            return Response(self._metrics.page(ready=ready, waiting=waiting), headers=fresh, media_type=CONTENT_TYPE)
         return PlainTextResponse("ok\n" if ready else "not ready\n", 200 if ready else 503, fresh)
 
     async def _is_ready(self) -> bool:

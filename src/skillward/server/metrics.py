@@ -63,10 +63,10 @@ class Metrics:
     def failed(self, error: Exception) -> None:
         self._row[_ERRORS + next(n for n, kind in enumerate(_KINDS.values()) if isinstance(error, kind))] += 1.0
 
-    def page(self, *, ready: bool) -> bytes:
+    def page(self, *, ready: bool, waiting: int | None = None) -> bytes:
         from prometheus_client import generate_latest  # Only a scrape needs it.
 
-        self._ready = ready
+        self._ready, self._waiting = ready, waiting
         return generate_latest(self)
 
     def collect(self) -> "Iterator[Metric]":
@@ -85,3 +85,5 @@ class Metrics:
         buckets = list(zip([*map(str, _BOUNDS), "+Inf"], accumulate(totals[_BUCKETS:_SECONDS]), strict=True))
         yield HistogramMetricFamily("skillward_request_seconds", "Time to answer.", buckets, totals[_SECONDS])
         yield GaugeMetricFamily("skillward_ready", "Whether /readyz answers 200.", float(self._ready))
+        if self._waiting is not None:
+            yield GaugeMetricFamily("skillward_waiting", "Skills that wait for a reviewer.", self._waiting)

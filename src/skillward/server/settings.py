@@ -1,10 +1,8 @@
 """How an HTTP server is run. Light enough for any command to import."""
 
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from skillward.catalog.access import Rules
-from skillward.server.address import Address
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,16 +29,3 @@ class Settings:
     workers: int = 1
     stateless: bool = False
     """Keep no session for the handshake revisions, so that any process can answer any request."""
-
-
-def is_protected(url: str) -> bool:
-    """Whether what travels to and from `url` is out of the network's reach."""
-    try:
-        parts = urlsplit(url)
-        plain = bool(parts.hostname) and "@" not in parts.netloc and parts.port != 0
-    except ValueError:
-        return False
-    local = parts.scheme == "http" and Address(parts.hostname or "", 0).loopback
-    return (
-        plain and url.isascii() and url.isprintable() and not {*' "\\#'} & {*url} and (parts.scheme == "https" or local)
-    )

@@ -19,7 +19,7 @@ class Pauses:
 
     def hear(self, status: int, headers: Mapping[str, str], key: Hashable = None) -> None:
         """Take note of a reply. A later one can lengthen a pause, but not shorten it."""
-        if status in _STATUSES and (seconds := min(_seconds_asked(headers), self._most_seconds)) > 0:
+        if status in _STATUSES and (seconds := min(seconds_asked(headers), self._most_seconds)) > 0:
             # Not the seconds left: a failure whose text changes is stored again each time.
             end = datetime.fromtimestamp(math.ceil(time.time() + seconds), UTC)
             cause = f"the server asked for a pause (HTTP {status}), so nothing is sent to it until {end:%H:%M:%S} UTC"
@@ -34,7 +34,7 @@ class Pauses:
         return cause if time.monotonic() < until else None
 
 
-def _seconds_asked(headers: Mapping[str, str]) -> float:
+def seconds_asked(headers: Mapping[str, str]) -> float:
     text = headers.get("retry-after", "").strip()
     if text.isascii() and text.isdigit():
         return float(text)

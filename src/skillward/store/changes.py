@@ -7,8 +7,9 @@ import msgspec
 import sqlalchemy as sa
 
 from skillward.store.audit import chain
-from skillward.store.schema import approvals, denials, held, servers, skills
+from skillward.store.schema import approvals, denials, held, servers, skills, state
 from skillward.store.snapshot import Snapshot
+from skillward.trust.policy import Policy
 from skillward.trust.records import Approval, Denial, ServerRecord, SkillRecord
 
 _WHICH: sa.BindParameter[str] = sa.bindparam("which")
@@ -33,6 +34,9 @@ class Change:
 
     def record(self, records: Iterable[chain.Record]) -> None:
         self.records += map(chain.row_of, records)
+
+    def put_policy(self, policy: Policy) -> None:
+        self.connection.execute(state.update().values(policy=to_json(policy)))
 
     def put_server(self, server: ServerRecord) -> None:
         values = {
@@ -62,6 +66,7 @@ class Change:
                 "offered": to_json(record.offered),
                 "listed": record.listed,
                 "absence_accepted": record.absence_accepted,
+                "votes": to_json(record.votes) if record.votes else None,
                 "revision": self._revision,
             }
             if old:

@@ -6,7 +6,7 @@ from pathlib import Path
 import platformdirs
 
 SQLITE_FILE = "skillward.db"
-DATABASE_FORMAT = "0002"
+DATABASE_FORMAT = "0003"
 REVISION_QUERY = f"SELECT revision FROM state, alembic_version WHERE version_num = '{DATABASE_FORMAT}'"
 """Gives no row for another format. It is here for callers that cannot wait for SQLAlchemy."""
 

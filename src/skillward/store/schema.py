@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -25,12 +26,13 @@ RARE = "outcome <> 'delivered'"
 
 metadata = MetaData()
 
-# One row. Each change to servers, skills, denials or tokens raises `revision`, which also stamps the changed rows.
+# One row. Each change to servers, skills, denials, tokens or the policy raises `revision`, which stamps changed rows.
 state = Table(
     "state",
     metadata,
     Column("revision", BigInteger, nullable=False),
     Column("secret", Text, nullable=False),
+    Column("policy", Text),
 )
 
 servers = Table(
@@ -56,6 +58,7 @@ skills = Table(
     Column("listed", Boolean, nullable=False),
     Column("absence_accepted", Boolean, nullable=False, server_default=false()),
     Column("revision", BigInteger, nullable=False, index=True),  # Its approvals change with it.
+    Column("votes", Text),  # Approvals that wait for another reviewer.
 )
 
 approvals = Table(
@@ -157,4 +160,45 @@ tokens = Table(
     Column("created", Text, nullable=False),
     Column("expires", Text, nullable=False),
     Column("revoked", Text),
+)
+
+# What each joined machine last said that it has installed.
+machines = Table(
+    "machines",
+    metadata,
+    Column("caller", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("synced", Text, nullable=False),
+    Column("knows_of", Text, nullable=False),  # The time of the latest denial that it had heard of.
+    Column("copies", Text, nullable=False),
+)
+
+# A mark for each skill that waits, and that some process has already told of.
+announced = Table("announced", metadata, Column("mark", Text, primary_key=True))
+
+# Messages that the webhook has yet to take.
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("marks", Text, nullable=False),
+    Column("due", Double, nullable=False),  # In seconds since 1970. A process that sends it moves this on first.
+    Column("attempts", Integer, nullable=False),
+)
+
+# What our own rules, whose `scanner` is empty, and each outside scanner found in one version.
+notes = Table(
+    "notes",
+    metadata,
+    Column("skill_key", Text, ForeignKey("skills.key", ondelete="CASCADE"), primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    Column("scanner", Text, primary_key=True),
+    Column("stamp", Integer, nullable=False, index=True),  # Random, so that the sum changes with any row.
+    Column("basis", Text, nullable=False),  # The rules, and the approved version that it was compared with.
+    Column("risk", Text, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("change", Text, nullable=False),  # Equal for updates that change the same lines.
+    Column("notes", Text, nullable=False),
+    Column("body", Text, nullable=False),  # `SKILL.md`, folded for searching.
 )

@@ -9,12 +9,14 @@ import sqlalchemy as sa
 
 from skillward.source import Source
 from skillward.store.database import damaged, driver_of, revision_of
-from skillward.store.schema import approvals, denials, servers, skills
+from skillward.store.schema import approvals, denials, servers, skills, state
 from skillward.trust.denials import Denials
+from skillward.trust.policy import Policy
 from skillward.trust.records import Approval, Denial, ServerRecord, SkillRecord, Version
 
 _decode_version = msgspec.json.Decoder(Version).decode
 _decode_denial = msgspec.json.Decoder(Denial).decode
+_decode_votes = msgspec.json.Decoder(tuple[Approval, ...]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -25,6 +27,7 @@ class Snapshot(msgspec.Struct, frozen=True, eq=False):
     skills: dict[str, dict[str, SkillRecord]] = {}
     """By server id, then by URI."""
     denials: Denials = msgspec.field(default_factory=Denials)
+    policy: Policy = Policy()
 
 
 def skill_key(server_id: str, uri: str) -> str:
@@ -54,7 +57,8 @@ def decode_source(label: str, text: str) -> Source:
 
 
 def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapshot:
-    new = Snapshot(revision, {}, {}, _denials(connection, old))
+    policy = msgspec.json.decode(connection.scalar(sa.select(state.c.policy)) or "{}", type=Policy)
+    new = Snapshot(revision, {}, {}, _denials(connection, old), policy)
     for row in sorted(connection.execute(sa.select(servers)), key=lambda row: row.label):  # Collations differ.
         known = row.id in old.servers and row.revision <= old.revision
         new.servers[row.id] = old.servers[row.id] if known else _server(row)
@@ -73,10 +77,11 @@ def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapsho
     for key, *columns in connection.execute(query.select_from(approvals.join(skills)).where(changed)):
         approved[key].append(columns)
     query = sa.select(
-        *skills.c["key", "server_id", "offered", "listed"], sa.type_coerce(skills.c.absence_accepted, sa.Integer)
+        *skills.c["key", "server_id", "offered", "listed", "votes"],
+        sa.type_coerce(skills.c.absence_accepted, sa.Integer),
     )
     query = query.where(changed)
-    for key, server_id, encoded, listed, accepted in connection.execute(query):
+    for key, server_id, encoded, listed, votes, accepted in connection.execute(query):
         if server_id in new.skills:
             offered, rows = _checked(_decode_version(encoded)), sorted(approved.pop(key, ()))
             if accepted not in (0, 1) or [row[0] for row in rows] != list(range(len(rows))):
@@ -88,6 +93,7 @@ def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapsho
                 listed=listed,
                 approvals=tuple(_approval(offered, *columns[1:]) for columns in rows),
                 absence_accepted=bool(accepted),
+                votes=_decode_votes(votes) if votes else (),
             )
     return new
 

@@ -9,7 +9,7 @@ from skillward.skill.uri import SKILL_FILE
 from skillward.trust import grants
 from skillward.trust.records import Tool
 from skillward.trust.standing import Standing
-from skillward.trust.verify import Verified
+from skillward.trust.verify import Verified, resolve, verify
 
 _FROM_ADMIT: Final = object()
 
@@ -61,6 +61,22 @@ def release(admitted: Admitted, file: Verified, *, whole: bool = False) -> bytes
     remedy = f"A reviewer can give it with `skillward approve {skill.id} --grant {lacking[0]}`."
     message = f"{file.path!r}{' is code, and' * file.code} needs the {lacking[0]} grant. {remedy}"
     raise GrantNeeded(message, rule="exec-not-granted" if lacking[0] == "exec" else "not-granted")
+
+
+def release_from_team(admitted: Admitted, reference: str, data: bytes, *, whole: bool) -> Verified:
+    """`release`, for a file that a team has sent. It has no `file` if the team left out what is ungranted."""
+    skill = admitted.standing
+    path, file = resolve(skill.entry, reference)
+    is_cut = path == SKILL_FILE and (
+        grants.ungranted_fields(skill.entry, skill.grants)
+        or (path in skill.version.traits.code and "exec" not in skill.grants)
+    )
+    if is_cut:
+        if whole:
+            _check_whole(admitted)
+        return Verified(path, None, data, False)
+    verified = verify(skill.entry, path, file, data)
+    return verified._replace(data=release(admitted, verified, whole=whole))
 
 
 def readable_files(admitted: Admitted) -> tuple[str, ...]:

@@ -67,7 +67,9 @@ def follow(record: SkillRecord, offered: Version, on_change: OnChange) -> SkillR
     elif valid and effect(on_change, offered) == "lapses":
         approvals = (replace(valid[-1], state="lapsed"),)
     accepted = record.absence_accepted and offered.fingerprint == record.offered.fingerprint
-    return replace(record, offered=offered, approvals=approvals, absence_accepted=accepted)
+    live = {offered.fingerprint, *(approval.fingerprint for approval in approvals if approval.state == "valid")}
+    votes = tuple(vote for vote in record.votes if vote.fingerprint in live)
+    return replace(record, offered=offered, approvals=approvals, absence_accepted=accepted, votes=votes)
 
 
 def merge_alias(record: SkillRecord, alias: SkillRecord) -> SkillRecord:

@@ -13,8 +13,9 @@ from skillward.skill.repair import BeyondRepair, repair
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust.admission import Admitted, release
 from skillward.trust.changes import effect
-from skillward.trust.decisions import Decision, Moment, Terms, kept_from_bulk
+from skillward.trust.decisions import Decision, Moment, Terms, check_ours, kept_from_bulk
 from skillward.trust.grants import GRANTS, asked
+from skillward.trust.policy import check_approver, check_signed
 from skillward.trust.records import Approval, Approver, Denial, Grant, ServerRecord, Version
 from skillward.trust.standing import Standing
 from skillward.trust.verify import Verified
@@ -104,7 +105,7 @@ def _place(server: ServerRecord, version: Version) -> tuple[object, ...]:
 
 def obstacle(now: Standing, servers: Iterable[ServerRecord], *, attended: bool) -> SkillwardError | None:
     """Why `install` cannot approve a version. It overturns no denial, and unattended it takes only what is new."""
-    if now.status in ("denied", "unusable"):
+    if now.status in ("denied", "unusable") or now.server.team:
         return now.refusal()
     if denial := denied_elsewhere(now, servers):
         remedy = f"Look at it with `skillward show {now.id}`, and approve it by its id."
@@ -116,7 +117,7 @@ def obstacle(now: Standing, servers: Iterable[ServerRecord], *, attended: bool) 
 
 def grants_to_add(now: Standing, given: Collection[Grant]) -> list[Grant]:
     """Unattended: those that a version asks for and lacks. A script does not give back what a person revoked."""
-    revoked = now.approval.revoked if now.approval else ()
+    revoked = GRANTS if now.server.team else now.approval.revoked if now.approval else ()
     lacking = set(asked(now.version)) - {*now.grants, *revoked}
     return [grant for grant in GRANTS if grant in lacking and grant in given]
 
@@ -129,6 +130,7 @@ def approve_locked(
     A lockfile overrides no denial, and amends no approval, so that it cannot give back a grant that was revoked.
     """
     record, valid = now.record, now.record.valid_approvals
+    check_ours(now.server, now.id)
     if any(approval.fingerprint == version.fingerprint for approval in valid):
         return Decision(record)
     approval = Approval(
@@ -146,6 +148,11 @@ def approve_locked(
         raise ApprovalNeeded(f"{now.id} was denied here, and a lockfile never overrides a denial.", rule="denied")
     if not judged.approval:
         raise judged.refusal()
+    if moment.policy.reviewers > 1:
+        message = f"The policy asks for {moment.policy.reviewers} reviewers, so a lockfile cannot approve {now.id}."
+        raise ApprovalNeeded(f"{message} Start with `skillward show {now.id}`.", rule="policy-reviewers")
+    check_approver(moment.policy, now.id, approval.approvers[0])
+    check_signed(moment.policy, now.id, version.fingerprint, moment.signed)
     beside = now.server.on_change == "keep"
     return Decision(replace(record, approvals=(approval, *valid) if beside else (*valid, approval)))
 

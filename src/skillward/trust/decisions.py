@@ -1,6 +1,6 @@
 """What approving, denying and withdrawing store. Only these functions, which a person's act calls, give approvals."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
@@ -8,8 +8,21 @@ from msgspec.structs import replace
 
 from skillward.errors import ApprovalNeeded, UsageError
 from skillward.skill.entry import digest_json
+from skillward.trust import votes
 from skillward.trust.grants import GRANTS, asked
-from skillward.trust.records import Approval, Approver, Denial, Grant, SkillRecord, ToolChoice, Toolset, Version, Via
+from skillward.trust.policy import Policy, check_approver, check_signed, source_refusal
+from skillward.trust.records import (
+    Approval,
+    Approver,
+    Denial,
+    Grant,
+    ServerRecord,
+    SkillRecord,
+    ToolChoice,
+    Toolset,
+    Version,
+    Via,
+)
 from skillward.trust.seen import Seen, meant_by, what_moved
 from skillward.trust.standing import Standing
 from skillward.trust.versions import announced
@@ -42,6 +55,9 @@ class Moment(NamedTuple):
     at: str
     new_id: Callable[[], str]
     """Gives a text that nothing has had before."""
+    policy: Policy = Policy()
+    signed: Container[str] = ()
+    """The fingerprints whose signatures are valid under the policy's roots."""
 
 
 class Decision(NamedTuple):
@@ -49,8 +65,10 @@ class Decision(NamedTuple):
     denials: tuple[Denial, ...] = ()
     """New or altered ones."""
     lifted: tuple[Denial, ...] = ()
-    pinned: Toolset | None = None
-    """Definitions that the approval pins, where they are not all of the server's."""
+    pinned: tuple[Toolset, ...] = ()
+    """Definitions that an approval or a vote pins, where they are not all of the server's."""
+    vote: Approval | None = None
+    """What the person gave, if some of it waits for another."""
 
 
 def kept_from_bulk(version: Standing) -> ApprovalNeeded | None:
@@ -66,13 +84,17 @@ def kept_from_bulk(version: Standing) -> ApprovalNeeded | None:
 
 def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_before: str) -> Decision:
     """`offered_before` is the fingerprint that was on offer before the server was asked to confirm it."""
+    if now.server.team:
+        return _lift_own_denials(now)
     seen = _with_inspected_files(seen, now, offered_before)
     check_unmoved(seen, now, "approved")
     meant = meant_by(seen, now)
     _check_approvable(meant, terms)
     record, old, last = now.record, meant.approval, now.record.last_approval
 
-    grants, tools = _grants(meant, terms), meant.tool_choice if terms.tools is None else terms.tools
+    # Where a first approval waits, a person who did not see its tools does not take on its choice of them.
+    usual = old.tools if old and (terms.amends_only or seen.toolset is None) else meant.tool_choice
+    grants, tools = _grants(meant, terms), usual if terms.tools is None else terms.tools
     toolset, pinned = _pins(replace(seen, toolset=None, pins=None) if terms.amends_only else seen, meant)
     # Its id is no longer denied. Other content that was denied under that id stays so.
     own, same = now.denials.of_id(now.server.label, record.offered), now.denials.of_content(meant.version)
@@ -82,20 +104,32 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
     approval = Approval(
         version=meant.version,
         approvers=_approvers(old.approvers if old else (), seen, terms, moment),
-        token=old.token
-        if old and (old.grants, old.tools, old.toolset) == (grants, tools, toolset)
-        else moment.new_id(),
+        token=moment.new_id(),
         grants=grants,
         tools=tools,
         toolset=toolset,
         overrides=tuple(sorted(overrides)),
         via=old.via if old and terms.amends_only else terms.via,
-        revoked=tuple(grant for grant in (old.revoked if old else ()) if grant not in grants),
     )
+    check_approver(moment.policy, meant.id, approval.approvers[-1])
+    if not old:
+        check_signed(moment.policy, meant.id, approval.fingerprint, moment.signed)
+    vote, waiting = None, [each for each in record.votes if each.fingerprint != approval.fingerprint]
+    if moment.policy.reviewers > 1:
+        cast, server = votes.counted(record.votes, approval, moment.policy), with_pins(now.server, pinned)
+        if not (shared := votes.agreed(cast, old, server, moment.policy.reviewers)):
+            return Decision(replace(record, votes=(*waiting, *cast)), pinned=pinned, vote=cast[-1])
+        approval, pinned = shared[0], (*pinned, shared[1])
+        unmet = [each for each in cast if votes.wants_more(each, approval, with_pins(server, pinned))]
+        vote, waiting = cast[-1] if cast[-1] in unmet else None, waiting + unmet
+    if old and (old.grants, old.tools, old.toolset) == (approval.grants, approval.tools, approval.toolset):
+        approval = replace(approval, token=old.token)
+    approval = replace(approval, revoked=tuple(g for g in (old.revoked if old else ()) if g not in approval.grants))
     # A denial that came by a symlink stopped the other versions without ending them. They must not come back with this.
     earlier = () if own else (other for other in record.valid_approvals if other.fingerprint != approval.fingerprint)
     accepted = record.absence_accepted if terms.amends_only else record.offered.rule is not None
-    return Decision(replace(record, approvals=(*earlier, approval), absence_accepted=accepted), unbound, lifted, pinned)
+    record = replace(record, approvals=(*earlier, approval), absence_accepted=accepted, votes=tuple(waiting))
+    return Decision(record, unbound, lifted, pinned, vote)
 
 
 def deny(now: Standing, terms: Terms, moment: Moment) -> Decision:
@@ -106,19 +140,26 @@ def deny(now: Standing, terms: Terms, moment: Moment) -> Decision:
     record, label = now.record, now.server.label
     approved = (approval.version for approval in record.approvals if approval.state != "ended")
     versions = {_identity(version): version for version in (*approved, record.offered)}
+    if now.server.team and not record.approvals:  # The team has denied it already, and has told none of its files.
+        check_ours(now.server, now.id)
     denials = tuple(
         Denial(id=moment.new_id(), label=label, version=version, by=terms.actor, at=moment.at, reason=terms.reason)
         for version in versions.values()
     )
     # Denying again replaces the denial, so that it also stops a copy that was approved in spite of the old one.
-    replaced = tuple(old for old in now.denials.of_id(label, record.offered) if _identity(old.version) in versions)
+    replaced = tuple(
+        old
+        for old in now.denials.of_id(label, record.offered)
+        if _identity(old.version) in versions and not old.content
+    )
     ended = tuple(replace(approval, state="ended") for approval in record.approvals[-1:])
-    return Decision(replace(record, approvals=ended), denials, replaced)
+    return Decision(replace(record, approvals=ended, votes=()), denials, replaced)
 
 
 def revoke(now: Standing, terms: Terms, moment: Moment) -> Decision:
     """Take grants from every approved version, or one that came back into service would have them again."""
-    if not now.record.valid_approvals:
+    check_ours(now.server, now.id)
+    if not now.record.valid_approvals and not now.record.votes:
         raise UsageError(f"{now.id} is {now.status}, so it holds no grant.")
     approvals = []
     for approval in now.record.approvals:
@@ -126,15 +167,26 @@ def revoke(now: Standing, terms: Terms, moment: Moment) -> Decision:
         revoked = tuple(grant for grant in GRANTS if grant in approval.revoked + approval.grants and grant not in kept)
         changed = replace(approval, grants=kept, revoked=revoked, token=moment.new_id())
         approvals.append(approval if kept == approval.grants else changed)
-    return Decision(replace(now.record, approvals=tuple(approvals)))
+    cast = tuple(replace(v, grants=tuple(g for g in v.grants if g not in terms.revoke)) for v in now.record.votes)
+    last = approvals[-1] if approvals and approvals[-1].state == "valid" else None
+    waiting = tuple(
+        v for v in cast if not last or v.fingerprint != last.fingerprint or votes.wants_more(v, last, now.server)
+    )
+    return Decision(replace(now.record, approvals=tuple(approvals), votes=waiting))
 
 
 def withdraw(now: Standing, *, keep: str | None) -> Decision:
     """End the approvals of every version but `keep`. Unlike a denial, this does not outlast a later approval."""
+    check_ours(now.server, now.id)
     valid = now.record.valid_approvals
     kept = tuple(approval for approval in valid if approval.fingerprint == keep)
     ended = (replace(valid[-1], state="ended"),) if valid else now.record.approvals
     return Decision(replace(now.record, approvals=kept or ended))
+
+
+def check_ours(server: ServerRecord, subject: str) -> None:
+    if server.team:
+        raise ApprovalNeeded(f"Your team decides on {subject}. Ask one of its reviewers.", rule="team-decides")
 
 
 def check_unmoved(seen: Seen, now: Standing, verb: str) -> None:
@@ -147,9 +199,20 @@ def raise_moved(skill_id: str, how: str, verb: str) -> NoReturn:
     raise ApprovalNeeded(f"{skill_id} {how}. {remedy}", rule="moved")
 
 
+def _lift_own_denials(now: Standing) -> Decision:
+    """A person can stop a team's skill on their own machine, and undo that. Nothing else is theirs to decide."""
+    denials = (*now.denials.of_id(now.server.label, now.record.offered), *now.denials.of_content(now.version))
+    if not denials or any(denial.content for denial in denials):
+        check_ours(now.server, now.id)
+    return Decision(now.record, lifted=tuple({denial.id: denial for denial in denials}.values()))
+
+
 def _check_approvable(meant: Standing, terms: Terms) -> None:
     if meant.rule:
-        raise meant.unusable()
+        raise source_refusal(f"the source of {meant.id}") if meant.rule == "policy-source" else meant.unusable()
+    own = meant.denials.of_id(meant.server.label, meant.record.offered)
+    if any(denial.content for denial in (*own, *meant.denials.of_content(meant.version))):
+        raise ApprovalNeeded(f"Your team has denied {meant.id}, and only it can overturn that.", rule="denied")
     if not meant.entry.files:
         raise_moved(meant.id, "was found through an index, and its files have not been read", "approved")
     if terms.amends_only and not meant.approval:
@@ -199,14 +262,18 @@ def _with_inspected_files(seen: Seen, now: Standing, offered_before: str) -> See
     return seen
 
 
-def _pins(seen: Seen, meant: Standing) -> tuple[str, Toolset | None]:
+def with_pins(server: ServerRecord, pinned: tuple[Toolset, ...]) -> ServerRecord:
+    return replace(server, toolsets=server.toolsets | {digest_json(each): each for each in pinned})
+
+
+def _pins(seen: Seen, meant: Standing) -> tuple[str, tuple[Toolset, ...]]:
     """Only definitions that were displayed are pinned. An approval in force keeps those that it has."""
     if seen.toolset is not None:
-        return seen.toolset, None
+        return seen.toolset, ()
     if seen.pins is None and meant.approval:
-        return meant.approval.toolset, None
+        return meant.approval.toolset, ()
     pins = seen.pins or {}
     pinned = {
         name: tool for name, tool in meant.server.tools.items() if name in pins and digest_json(tool) == pins[name]
     }
-    return digest_json(pinned), pinned
+    return digest_json(pinned), (pinned,)

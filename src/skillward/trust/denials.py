@@ -37,7 +37,7 @@ class Denials:
         """Those of the very same files, under any path, label or ref."""
         if version.rule or not self._find(_skill_file(version)):  # As for nearly every skill, so it must be quick.
             return []
-        return self._find([_content(version)])
+        return self._find([("content", content_digest(version))])
 
     def of_skill_file(self, version: Version) -> list[Denial]:
         """Those still in force whose `SKILL.md` this has, whatever lies beside it."""
@@ -78,6 +78,11 @@ class Denials:
         return [*{denial.id: denial for mark in marks for denial in self._marked.get(mark, ())}.values()]
 
 
+def content_digest(version: Version) -> str:
+    """The same for the same files, wherever they lie."""
+    return digest_json(version.digests())
+
+
 def folders_above(path: str) -> Iterator[str]:
     return (path[:index] for index, character in enumerate(path) if character == "/")
 
@@ -85,7 +90,7 @@ def folders_above(path: str) -> Iterator[str]:
 def _marks(denial: Denial) -> Iterator[Mark]:
     label, version = denial.label, denial.version
     yield "fingerprint", version.fingerprint
-    yield _content(version)
+    yield "content", denial.content or content_digest(version)
     yield from _likenesses(label, version)
     if denial.binds_id:
         yield from (("id", label, uri) for uri in _uris(version))
@@ -107,10 +112,6 @@ def _has_files_beside(outer: Version, uri: str, denied: Version) -> bool:
     folder = unquote(uri[len(root_of(outer.uri)) + 1 : uri.rindex("/") + 1])
     wanted = {folder + path: digest for path, digest in denied.digests().items() if path != SKILL_FILE}
     return wanted.items() <= outer.digests().items()
-
-
-def _content(version: Version) -> Mark:
-    return "content", digest_json(version.digests())
 
 
 def _skill_file(version: Version) -> Iterator[Mark]:

@@ -107,7 +107,9 @@ class Denial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     binds_id: bool = True
     """Until someone approves the skill. After that only this version's content stays denied."""
     adopted: bool = False
-    """It was made elsewhere, and came here in a lockfile."""
+    """It was made elsewhere, and came here in a lockfile or from a team."""
+    content: str | None = None
+    """Set in a team's denial, whose version tells nothing but digests: one digest for all its files."""
 
 
 class ServerRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -120,6 +122,10 @@ class ServerRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The digest of its current tools."""
     toolsets: dict[str, Toolset]
     """Its current tools, and those that approvals pin, by digest."""
+    team: bool = False
+    """Whether it is a joined team's. Then it is stored nowhere here, and only the team decides on its skills."""
+    barred: bool = False
+    """Whether the policy rules it out. That is judged anew for each policy, and never stored."""
 
     @property
     def tools(self) -> Toolset:
@@ -136,6 +142,8 @@ class SkillRecord(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One for each approved version. Only the last can be in service; it stays when it ends, for the diff."""
     absence_accepted: bool = False
     """A reviewer has chosen to keep it in service, although its source offers nothing usable."""
+    votes: tuple[Approval, ...] = ()
+    """Each is one person's approval of the version on offer, or of more for the one in service. It waits for others."""
 
     @property
     def last_approval(self) -> Approval | None:
@@ -144,6 +152,10 @@ class SkillRecord(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def valid_approvals(self) -> list[Approval]:
         return [approval for approval in self.approvals if approval.state == "valid"]
+
+    @property
+    def pinned_toolsets(self) -> set[str]:
+        return {approval.toolset for approval in (*self.approvals, *self.votes)}
 
     def referenced(self) -> set[str]:
         """The digests of the bytes that the store may hold for this skill."""

@@ -66,8 +66,8 @@ def naming(skill_id: str, fingerprint: str, last: Seen | None) -> Seen:
 
 
 def decision_stamp(now: Standing) -> str:
-    last = now.record.last_approval
-    return digest_json([now.server.id, now.denial and now.denial.id, last and [last.token, last.state]])[-32:]
+    last, cast = now.record.last_approval, [vote.token for vote in now.record.votes]
+    return digest_json([now.server.id, now.denial and now.denial.id, last and [last.token, last.state], cast])[-32:]
 
 
 def meant_by(seen: Seen, now: Standing) -> Standing:

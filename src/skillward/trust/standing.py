@@ -29,10 +29,14 @@ class Standing:
         self.id = f"{server.label}:{id_path(version.uri)}"
         overridden = approval.overrides if approval else ()
         denied = denials.of_id(server.label, record.offered)
-        denied += [denial for denial in denials.of_content(version) if denial.id not in overridden]
+        denied += [denial for denial in denials.of_content(version) if denial.content or denial.id not in overridden]
         nested = denials.inside(server.label, version)
         self.denial: Denial | None = denied[0] if denied else nested
-        self.rule: Rule | None = version.rule or _past_limit(version, limits) or ("nested-denied" if nested else None)
+        self.rule: Rule | None = (
+            version.rule
+            or ("policy-source" if server.barred else _past_limit(version, limits))
+            or ("nested-denied" if nested else None)
+        )
         """Why it is unusable, if it is."""
         self.status: Status
         if denied:
@@ -67,9 +71,17 @@ class Standing:
     @property
     def waiting(self) -> bool:
         """Leaving tools aside, which may depend on the text of `SKILL.md`."""
+        if self.votes and self.status != "unusable":
+            return True
         if self.approval:
             return self.superseded and not self.record.absence_accepted
         return self.status in ("pending", "changed")
+
+    @property
+    def votes(self) -> list[Approval]:
+        """The approvals of this version, or of more for it, that wait for another person."""
+        own = (vote for vote in self.record.votes if vote.fingerprint == self.version.fingerprint)
+        return [vote for vote in own if not self.denial or self.denial.id in vote.overrides]
 
     def candidate(self) -> "Standing":
         """The version that a reviewer would decide on: the update if there is one, else this."""
@@ -97,6 +109,8 @@ class Standing:
     @property
     def tool_choice(self) -> ToolChoice:
         """What the next approval binds unless it says otherwise. A reviewer's list outlasts an edit; "all" does not."""
+        if votes := self.votes:  # So that the second reviewer is shown what the first one chose.
+            return votes[-1].tools
         last = self.record.last_approval
         return last.tools if last and (self.approval or last.tools != "all") else "default"
 
@@ -115,7 +129,12 @@ class Standing:
         if self.status == "unusable" or self.status == "approved":
             return self.unusable()
         why = {"changed": "has changed since it was approved", "denied": "was denied", "pending": "is not approved"}
-        message = f"{self.id} {why[self.status]}. A reviewer can start with `skillward show {self.id}`."
+        remedy = f"A reviewer can start with `skillward show {self.id}`."
+        if self.denial and self.denial.content:
+            remedy = "That is your team's decision."
+        elif self.votes:
+            remedy = f"It waits for another reviewer, who can start with `skillward show {self.id}`."
+        message = f"{self.id} {why[self.status]}. {remedy}"
         return ApprovalNeeded(message, rule=self.status)
 
 

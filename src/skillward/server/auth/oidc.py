@@ -13,7 +13,8 @@ import msgspec
 from skillward.catalog.catalog import Caller
 from skillward.limits import MIB
 from skillward.server.auth.refusal import unavailable
-from skillward.server.settings import Oidc, is_protected
+from skillward.server.settings import Oidc
+from skillward.source import is_protected
 
 PREFIX = "oidc:"
 """Before a subject, in its caller's name. No token's name has a colon."""

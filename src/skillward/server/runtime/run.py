@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import anyio
 import uvicorn
@@ -155,7 +155,7 @@ class _HttpServer(uvicorn.Server):
                 await self._stopping.wait()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.config.app.server.streams.close()  # type: ignore[union-attr]  # Listeners would wait out the time limit.
+        cast(Endpoint, self.config.app).end_waiting()
         await super().shutdown(sockets)
 
 

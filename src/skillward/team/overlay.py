@@ -1,0 +1,36 @@
+"""The decisions that count on this machine: those in its own store, under its team's and under the policy."""
+
+from msgspec.structs import replace
+
+from skillward.store.snapshot import Snapshot, skill_key
+from skillward.team.state import TeamState
+from skillward.trust.denials import Denials
+from skillward.trust.policy import under_team
+from skillward.trust.records import SkillRecord, Version
+
+
+def in_force(own: Snapshot, team: TeamState | None) -> Snapshot:
+    """A team's label hides our own server of that label, which is as it was once the machine leaves."""
+    policy = under_team(own.policy, team.policy) if team else own.policy
+    if not team and policy.sources is None:
+        return own
+    taken = {server.label for server in team.servers} if team else set()
+    servers = [server for server in own.servers.values() if server.label not in taken]
+    servers = [server if policy.allows(server.source) else replace(server, barred=True) for server in servers]
+    skills, denials = {server.id: own.skills[server.id] for server in servers}, own.denials
+    if team:
+        servers += team.servers
+        skills |= {server.id: _records(server.id, server.label, team) for server in team.servers}
+        denials = Denials([*own.denials.by_id.values(), *team.denials])
+    by_id = {server.id: server for server in sorted(servers, key=lambda server: server.label)}
+    return Snapshot(own.revision, by_id, skills, denials, policy)
+
+
+def _records(server_id: str, label: str, team: TeamState) -> dict[str, SkillRecord]:
+    def record(offered: Version) -> SkillRecord:
+        return SkillRecord(key=skill_key(server_id, offered.uri), server_id=server_id, offered=offered)
+
+    records = {each.version.uri: record(each.version) for each in team.denials if each.binds_id and each.label == label}
+    for approvals in filter(None, team.skills.get(label, ())):
+        records[approvals[-1].version.uri] = replace(record(approvals[-1].version), approvals=approvals)
+    return records

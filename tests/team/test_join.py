@@ -1,0 +1,236 @@
+"""A joined machine: the team's skills, grants and tools, with every use in the team's audit."""
+
+import json
+
+import pytest
+
+from skillward import ApprovalNeeded, Host, ServerUnreachable, ToolRefused
+from tests.deployment.clients import exchange, handle_in, tool
+from tests.server.guarded import bearer
+from tests.server.issuer import Issuer
+from tests.support.machines import SCRIPT, SOURCE, Machine, tree
+from tests.support.processes import SKILLWARD, eventually, free_port, listening
+from tests.support.skills import write_skill
+from tests.support.teams import FORECAST, NOTES, PDF, counting_proxy
+
+
+def test_a_joined_machine_has_the_same_skills_and_each_use_is_in_the_audit(running):
+    laptop = running.joined("dev")
+    fields = ("id", "status", "fingerprint", "grants")
+    here, there = ([[row[key] for key in fields] for row in each.json("list")] for each in (laptop, running.office))
+    assert here == there
+
+    assert "Take notes." in laptop.run("load", NOTES)
+    assert laptop.run("load", PDF, "scripts/fill.sh") == SCRIPT
+    assert "Fill forms." in laptop.run("show", PDF)
+    laptop.run("install", PDF)
+    assert tree(laptop.copy("pdf")) == tree(running.upstream.folder / "skills/pdf")
+    assert tree(laptop.run("load", PDF, "--folder").strip()) == tree(laptop.copy("pdf"))
+    assert "forbids" in laptop.run("install", FORECAST, code=2)
+    laptop.run("load", "acme:missing", code=1)
+    laptop.run("uninstall", "pdf")
+
+    records = running.records("dev")
+    for expected in ("load", "notes"), ("read", "pdf"), ("folder", "pdf"):
+        assert (expected[0], "delivered", expected[1]) in records
+    assert {("install", "installed", "pdf"), ("uninstall", "removed", "pdf")} <= set(records)
+    assert ("load", "refused", "acme:missing") in records
+    assert not laptop.records("approve")
+
+
+def test_a_source_as_pasted_means_the_teams_and_a_clone_needs_no_approval(running):
+    first, second = running.joined("one"), running.joined("two")
+    first.run("install", SOURCE, "--skill", "notes")
+    second.pull_from(first)
+    second.run("sync")
+    assert second.installed() == ["notes"]
+
+    running.upstream.write("notes", body="Take better notes.\n")
+    running.approve(NOTES)
+    first.run("sync")
+    assert first.body("notes") == "Take better notes.\n"
+    assert (
+        first.lock()["skills"]["skills/notes"]["fingerprint"] != second.lock()["skills"]["skills/notes"]["fingerprint"]
+    )
+    versions = {each["caller"]: each["copies"][0]["in_service"] for each in running.office.json("machines")}
+    assert versions == {"one": True, "two": False}
+
+
+@pytest.mark.anyio
+async def test_a_host_calls_bound_tools_through_the_team_with_variables_alone(running, monkeypatch):
+    monkeypatch.setenv("SKILLWARD_TEAM_URL", running.url)
+    monkeypatch.setenv("SKILLWARD_TEAM_TOKEN", running.token("robot"))
+    async with Host() as host:
+        loaded = await host.load(FORECAST)
+        assert (list(loaded.tools), loaded.files) == (["get_snow"], ("units.md",))
+        result = await host.call(loaded, "get_snow", {"place": "Oslo"})
+        assert result["content"][0]["text"] == "Snow in Oslo."
+        with pytest.raises(ToolRefused):
+            await host.call(loaded, "delete_all", {})
+        running.run("deny", FORECAST)
+        with pytest.raises(ApprovalNeeded, match="your team's decision"):
+            await host.read(loaded, "units.md")
+    events = [record[:2] for record in running.records("robot")]
+    assert events == [("load", "delivered"), ("call", "sent"), ("call", "refused"), ("read", "refused")]
+
+
+def test_a_local_gateway_serves_the_teams_skills_and_follows_its_denials(running):
+    laptop, port = running.joined("dev"), free_port()
+    laptop.run("install", NOTES, "--global")
+    with listening([*SKILLWARD, "gateway", "--http", port], port, env=laptop.env):
+        handle = handle_in(tool(port, "", "load_skill", id=FORECAST))
+        _, reply = tool(port, "", "call_skill_tool", handle=handle, tool="get_snow", arguments={"place": "Bern"})
+        assert "Snow in Bern." in reply
+        running.run("deny", NOTES)
+        eventually(lambda: not laptop.installed(laptop.user))
+        eventually(lambda: not running.office.json("machines", "--behind"))
+    assert ("call", "sent", "forecast") in running.records("dev")
+
+
+def test_what_is_not_granted_stays_withheld(company):
+    company.upstream.write("pdf", extra="allowed-tools: Bash\n", body="Run !`date` now.\n")
+    company.approve(PDF)
+    with company.gateway("--sign-in"):
+        laptop = company.joined("dev")
+        text = laptop.run("load", PDF)
+        assert "Run [A command" in text
+        assert "Bash" not in text
+        assert "exec grant" in laptop.run("load", PDF, "scripts/fill.sh", code=3)
+        assert "needs a grant" in laptop.run("install", PDF, "--yes", "--grant", "exec", code=3)
+        assert "Your team decides" in laptop.run("approve", PDF, "--grant", "exec", "--yes", code=3)
+        assert laptop.installed() == []
+
+
+def test_access_rules_hold_and_the_state_tells_nothing_unapproved(company):
+    company.upstream.write("draft", description="Unreviewed words.")
+    company.upstream.write("bad", description="Denied words.")
+    company.approve_all()
+    company.run("deny", "acme:bad", "--reason", "A private reason.")
+    rules = '[[allow]]\ncallers = ["*"]\nservers = ["*"]\n[[deny]]\ngroups = ["temps"]\nskills = ["acme:pdf"]\n'
+    (company.folder / "access.toml").write_text(rules)
+    with company.gateway("--access", "access.toml"):
+        temp = company.joined("temp", "--group", "temps")
+        assert [row["id"] for row in temp.json("list") if row["status"] == "approved"] == [NOTES, FORECAST]
+        temp.run("install", PDF, code=1)
+        headers = bearer(temp.env["TEAM_TOKEN"])
+        _, state = exchange(company.port, "/mcp/team/state", headers)
+        for secret in ("pdf", "draft", "words", "private", "ann@", company.weather.url):
+            assert secret not in state
+        [fingerprint] = [row["fingerprint"] for row in company.office.json("list") if row["id"] == PDF]
+        assert exchange(company.port, "/mcp/team/download", headers, [PDF, fingerprint])[0] == 409
+        assert exchange(company.port, "/mcp/team/load", headers, {"nonsense": 1})[0] == 400
+        assert exchange(company.port, "/mcp/team/state")[0] == 401
+
+
+def test_an_outage_keeps_copies_and_a_refused_credential_delivers_nothing(company):
+    company.approve_all()
+    with company.gateway("--sign-in"):
+        laptop = company.joined("dev")
+        laptop.run("install", NOTES)
+    assert "Installed skills stay as they are" in laptop.run("sync", code=5)
+    laptop.run("load", NOTES, code=5)
+    (laptop.home / "team/heard.json").unlink()
+    laptop.run("sync", "--yes", code=5)
+    assert laptop.installed() == ["notes"]
+
+    with company.gateway("--sign-in"):
+        laptop.run("sync")
+        company.run("token", "revoke", "dev")
+        eventually(lambda: exchange(company.port, "/mcp/team/state", bearer(laptop.env["TEAM_TOKEN"]))[0] == 401)
+        assert "Take notes" not in laptop.run("load", NOTES, code=5)
+        assert "refuses this machine's credential" in (said := laptop.run("sync", code=5))
+        assert laptop.installed() == [], said
+        laptop.env["TEAM_TOKEN"] = company.token("dev-again")
+        laptop.run("sync")
+        assert laptop.installed() == ["notes"]
+
+
+def test_a_sync_with_nothing_to_do_is_one_request_and_sees_a_denial_at_once(running):
+    with counting_proxy(running.port) as (url, requests):
+        laptop = running.joined("dev", url=url)
+        laptop.run("install", NOTES, PDF)
+        for _ in range(2):  # The first takes the full way, and the second the quick one.
+            requests.clear()
+            laptop.run("sync")
+            assert requests == ["GET /mcp/team/state"]
+        running.run("deny", NOTES)
+        [machine] = running.office.json("machines", "--behind")
+        assert [bool(copy["stopped"]) for copy in machine["copies"]] == [True, False]
+        assert "your team has denied it" in laptop.run("sync")
+    assert laptop.installed() == ["pdf"]
+    assert running.office.json("machines", "--behind") == []
+
+
+def test_the_teams_denials_and_policy_hold_for_a_machines_own_sources(running, tmp_path):
+    laptop = running.joined("dev")
+    write_skill(tmp_path / "mine", "notes", body="Take notes.\n")
+    write_skill(tmp_path / "mine", "diary")
+    laptop.run("install", tmp_path / "mine", "--yes")
+    running.run("deny", NOTES)
+    laptop.run("sync")
+    assert laptop.installed() == ["diary"]
+    laptop.run("show", "mine:notes")
+    assert "only it can overturn" in laptop.run("approve", "mine:notes", "--yes", code=3)
+
+    running.set_policy('sources = ["github.com/acme/*", "http://127.0.0.1:*"]')
+    assert "policy does not allow" in laptop.run("sync")
+    assert laptop.installed() == []
+    (laptop.project / "lax.toml").write_text("")
+    laptop.run("policy", "lax.toml", code=3)
+
+
+def test_a_person_can_stop_a_teams_skill_for_themselves_and_leaving_restores_their_own(running, tmp_path):
+    laptop = running.machine("dev")
+    laptop.run("add", "acme", write_skill(tmp_path / "mine", "diary").parent)
+    laptop.run("install", "acme", "--yes", "--global")
+    assert "set aside until you leave" in laptop.run("join", running.url, "--token-env", "TEAM_TOKEN")
+    laptop.run("install", NOTES)
+    laptop.run("deny", NOTES)
+    assert laptop.installed() == []
+    laptop.run("approve", NOTES, "--yes")
+    laptop.run("sync")
+    assert laptop.installed() == ["notes"]
+    laptop.run("remove", "acme", code=3)
+
+    laptop.run("leave")
+    assert (laptop.installed(), running.office.json("machines")) == ([], [])
+    assert "Follow the steps" in laptop.run("load", "acme:diary")
+
+
+@pytest.mark.parametrize(
+    ("url", "token", "code", "words"),
+    [
+        ("{url}", "wrong", 5, "refuses this machine's credential"),
+        ("{url}", "", 5, "TEAM_TOKEN is not set"),
+        ("{url}x", None, 5, "ends in /mcp"),
+        ("http://skills.example.invalid/mcp", None, 2, "https, or http on loopback"),
+    ],
+)
+def test_a_join_that_fails_changes_nothing(company, url, token, code, words):
+    laptop = company.machine("dev")
+    laptop.env |= {} if token is None else {"TEAM_TOKEN": token}
+    with company.gateway():
+        assert words in laptop.run("join", url.format(url=company.url), "--token-env", "TEAM_TOKEN", code=code)
+    assert "joined no team" in laptop.run("leave", code=2)
+
+
+def test_a_jwt_joins_under_its_subject(company):
+    company.approve(NOTES)
+    with Issuer() as issuer, company.gateway("--issuer", issuer.url):
+        laptop = Machine(company.folder / "laptop", company.folder)
+        laptop.env |= {"SKILLWARD_TEAM_URL": company.url, "SKILLWARD_TEAM_TOKEN": issuer.jwt(aud=company.url)}
+        laptop.run("load", NOTES)
+        entry = json.JSONDecoder().raw_decode(laptop.run("config", "claude-code"))[0]["mcpServers"]["skillward"]
+    assert company.records("oidc:agent-1") == [("load", "delivered", "notes")]
+    assert entry["env"]["SKILLWARD_TEAM_TOKEN"] == "${SKILLWARD_TEAM_TOKEN}"
+
+
+@pytest.mark.anyio
+async def test_nothing_is_decided_before_the_team_has_answered_once(monkeypatch, tmp_path):
+    monkeypatch.setenv("SKILLWARD_TEAM_URL", f"http://127.0.0.1:{free_port()}/mcp")
+    monkeypatch.setenv("SKILLWARD_TEAM_TOKEN", "any")
+    async with Host() as host:
+        with pytest.raises(ServerUnreachable):
+            await host.add("mine", write_skill(tmp_path, "diary"))
+    async with Host(tmp_path / "named") as host:  # A program that names its home takes no team from the environment.
+        assert await host.list() == []

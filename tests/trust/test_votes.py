@@ -1,0 +1,135 @@
+from hypothesis import given, strategies as st
+from msgspec.structs import replace
+
+from skillward.trust.grants import GRANTS
+from skillward.trust.seen import as_listed
+from tests.trust.values import BROKEN, V1, V2, V3, Ledger, refused, tool, version
+
+A, B = tool("a"), tool("b")
+NAMES_A = version("Call a.")
+
+
+def two(offered=V1, **more):
+    return Ledger(offered, **more).under(reviewers=2)
+
+
+def bound(ledger):
+    return sorted(ledger.now.binding("Call a.").bound)
+
+
+def voters(ledger):
+    return [vote.approvers[0].by for vote in ledger.record.votes]
+
+
+def test_a_version_needs_different_people():
+    ledger = two().approve(reason="First.").approve(actor="ANN@desk")
+    assert (ledger.now.status, ledger.now.waiting, voters(ledger)) == ("pending", True, ["ANN@desk"])
+    assert ledger.decision.vote == ledger.now.votes[0]
+    assert "another reviewer" in str(ledger.now.refusal())
+    ledger.approve(actor="bob")
+    assert [each.by for each in ledger.now.approval.approvers] == ["ANN@desk", "bob"]
+    assert (ledger.now.waiting, ledger.record.votes, ledger.decision.vote) == (False, (), None)
+    assert not Ledger().under(reviewers=3).approve().approve(actor="bob").now.approval
+
+
+def test_a_grant_waits_until_enough_people_have_given_it():
+    ledger = two().approve(grants=GRANTS).approve(actor="bob", grants=["exec"])
+    assert (ledger.now.grants, voters(ledger), ledger.now.waiting) == (("exec",), ["ann"], True)
+    assert ledger.decision.vote is None
+    ledger.approve(actor="cy", grants=["allowed-tools"])
+    assert (ledger.now.grants, voters(ledger)) == (GRANTS, [])
+    assert [each.by for each in ledger.now.approval.approvers] == ["bob", "ann", "cy"]
+
+
+def test_one_person_asking_for_more_changes_nothing_in_force():
+    ledger = two().approve().approve(actor="bob")
+    before = ledger.now.approval
+    ledger.approve(actor="cy", grants=["exec"])
+    assert (ledger.now.approval, voters(ledger)) == (before, ["cy"])
+    assert ledger.decision.vote.grants == ("exec",)
+    assert voters(ledger.revoke("allowed-tools")) == ["cy"]
+    assert voters(ledger.revoke("exec")) == []
+
+
+def test_one_person_can_take_away():
+    ledger = two().approve(grants=GRANTS).revoke("exec").approve(actor="bob", grants=GRANTS)
+    assert ledger.now.grants == ("allowed-tools",)
+    assert ledger.approve(actor="cy", revoke=["allowed-tools"]).now.grants == ()
+    assert two().approve().deny().record.votes == ()
+
+
+def test_a_tool_is_bound_once_enough_people_chose_it_and_saw_it():
+    ledger = two(NAMES_A, tools=[A, B]).approve(tools="all")
+    assert ledger.now.tool_choice == "all"
+    assert bound(ledger.approve(actor="bob")) == ["a", "b"]
+    assert bound(ledger.approve(actor="cy", tools=("a", "b"))) == ["a", "b"]
+    assert (bound(ledger.approve(actor="cy", tools=("b",))), voters(ledger)) == (["b"], [])
+    assert (bound(ledger.approve(actor="cy", tools=("a", "b"))), voters(ledger)) == (["b"], ["cy"])
+    assert (bound(ledger.approve(actor="cy", tools="default")), voters(ledger)) == (["b"], ["cy"])
+    assert bound(ledger.approve(actor="ann")) == ["a"]
+    assert (bound(ledger.approve(actor="cy", tools=())), voters(ledger)) == ([], [])
+
+    ledger = two(NAMES_A, tools=[A, B]).approve(tools="all").approve(actor="bob", tools="default")
+    assert (ledger.now.status, bound(ledger), voters(ledger)) == ("approved", [], ["ann", "bob"])
+
+
+def test_a_definition_is_pinned_only_as_enough_people_saw_it():
+    ledger = two(NAMES_A, tools=[A]).approve()
+    ledger.approve(as_listed(ledger.now), actor="bob")
+    assert (bound(ledger), voters(ledger)) == ([], ["ann"])
+    assert bound(ledger.approve(actor="bob")) == ["a"]
+    ledger.serve(A, B).approve()
+    assert (bound(ledger), voters(ledger)) == (["a"], ["ann"])
+    assert ledger.record.pinned_toolsets == {ledger.now.approval.toolset, ledger.server.toolset}
+    ledger.serve(tool("a", description="Other."), B).approve(actor="bob")
+    assert (bound(ledger), voters(ledger)) == ([], ["bob"])
+    assert bound(ledger.approve()) == ["a"]
+
+
+def test_a_vote_is_for_one_version():
+    ledger = two().approve().approve(actor="bob").approve(grants=["exec"]).offer(V2).approve()
+    assert (ledger.now.version, len(ledger.now.votes), len(ledger.now.candidate().votes)) == (V1, 1, 1)
+    assert len(ledger.revoke("allowed-tools").record.votes) == 2
+    assert len(ledger.offer(V3).offer(V2).record.votes) == 1
+    assert ledger.approve(actor="bob").now.version == V1
+    assert ledger.approve(actor="cy").now.version == V2
+    assert not two().approve().offer(BROKEN).now.waiting
+
+
+def test_a_denial_is_overturned_only_by_enough_people_who_knew_of_it():
+    ledger = two().approve()
+    ledger.neighbour(V1).deny()
+    assert (ledger.now.votes, ledger.now.waiting) == ([], False)
+    ledger.approve(actor="bob")
+    assert (ledger.now.status, ledger.now.waiting, voters(ledger)) == ("denied", True, ["bob"])
+    assert ledger.approve().now.status == "approved"
+    own = two().deny().approve()
+    with refused("denied"):
+        raise own.now.refusal()
+
+
+def test_a_vote_that_the_policy_would_now_refuse_does_not_count():
+    ledger = two().approve(unattended=True).under(reviewers=2, unattended=False).approve(actor="bob")
+    assert (ledger.now.approval, voters(ledger)) == (None, ["bob"])
+
+
+def test_votes_do_not_outlast_a_policy_of_one_reviewer():
+    ledger = two().approve(grants=["exec"]).under().approve(actor="bob")
+    assert (ledger.now.grants, ledger.record.votes) == ((), ())
+
+
+def test_a_barred_skill_does_not_wait():
+    ledger = two().approve()
+    ledger.server = replace(ledger.server, barred=True)
+    assert not ledger.now.waiting
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from([V1, V2]), st.sets(st.sampled_from(GRANTS)))))
+def test_nothing_is_in_force_that_only_one_person_gave(steps):
+    ledger, gave = two(), set()
+    for person, offered, grants in steps:
+        ledger.offer(offered).approve(actor=person, grants=grants)
+        gave |= {(person, offered.fingerprint, what) for what in ("version", *grants)}
+        for approval in ledger.record.valid_approvals:
+            for what in ("version", *approval.grants):
+                assert sum((each, approval.fingerprint, what) in gave for each in "abc") >= 2
