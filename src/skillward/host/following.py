@@ -81,7 +81,10 @@ class Follower:
         link, limits, demand = self._link, self._state.limits, self.demand
         took = link.listing_seconds
         # An MCP server is asked as often as any cache hint may last, since it need not announce what it changes.
-        due = self._listed + (limits.fresh_max_seconds if link.kind.mcp else limits.idle_seconds * max(1, took))
+        # So is any other source while reviewers wait to be told of its changes.
+        is_awaited = self._state.store.snapshot.policy.notify
+        idle = min(limits.idle_seconds, limits.fresh_max_seconds) if is_awaited else limits.idle_seconds
+        due = self._listed + (limits.fresh_max_seconds if link.kind.mcp else idle * max(1, took))
         holds = min(max(link.lifetime, took * _LISTING_FACTOR), limits.fresh_max_seconds)
         stale = min(time.monotonic() + holds, due)
         await asyncio.sleep(max(_PAUSE_SECONDS, self._listed + took - time.monotonic()))
