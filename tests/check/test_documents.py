@@ -57,6 +57,10 @@ def encoded(value):
     return json.dumps(value, indent=1).encode()
 
 
+def differences(a, b):
+    return compare_documents(a, b).differences
+
+
 def entry(path, description="Demo.", **digests):
     files = [
         {"uri": f"skill://{path}/{name}.md", "digest": "sha256:" + digit * 64, "size": 1}
@@ -124,7 +128,7 @@ def test_reference_to_another_document_is_invalid():
 
 def test_index_may_qualify_names_that_collide():
     assert check_document(index("a/demo", "b/demo")) == []
-    assert compare_documents(index("a/demo", "b/demo"), listing(entry("a/demo"), entry("b/demo"))) == []
+    assert differences(index("a/demo", "b/demo"), listing(entry("a/demo"), entry("b/demo"))) == []
 
 
 def test_bare_content_is_held_to_the_schema_whose_keys_it_has():
@@ -151,9 +155,9 @@ def test_formatting_keeps_spelling_order_and_repeats():
     assert format_document('{"b":1.10,"a":"é","b":[]}'.encode()) == '{\n  "b": 1.10,\n  "a": "é",\n  "b": []\n}\n'
 
 
-def test_half_a_surrogate_pair_costs_nothing():
+def test_half_a_surrogate_pair_is_no_error():
     data = index("a", description="cut \ud83d")
-    assert check_document(data) == []
+    assert [(found.rule, found.severity) for found in check_document(data)] == [("json-lone-surrogate", "warning")]
     assert "cut" in format_document(data)
 
 
@@ -161,7 +165,7 @@ def test_half_a_surrogate_pair_costs_nothing():
 def test_any_json_gives_findings_or_a_clear_error(value, other):
     for document in (value, {"skills": [value]}, {"$schema": SCHEMA, "skills": [value]}, {"tools": [value]}):
         assert all(found.line for found in check_document(encoded(document)))
-        assert compare_documents(encoded(document), json.dumps(document, sort_keys=True).encode()) == []
+        assert differences(encoded(document), json.dumps(document, sort_keys=True).encode()) == []
     assert all(found.line for found in check_document(encoded({"name": "t", "inputSchema": value})))
     for use in (lambda a, b: check_document(a, schema=b), compare_documents):
         try:
@@ -174,12 +178,12 @@ def test_order_hints_and_meta_are_no_difference():
     moved = entry("a", x="1") | {"_meta": {"k": 1}}
     moved["resources"].reverse()
     other = encoded({"jsonrpc": "2.0", "id": 7, "result": {"skills": [entry("b"), moved]}})
-    assert compare_documents(listing(entry("a", x="1"), entry("b")), other) == []
+    assert differences(listing(entry("a", x="1"), entry("b")), other) == []
 
 
 def test_listings_differ_by_skill_field_and_file():
     before, after = listing(entry("a", x="1", y="1"), entry("b")), listing(entry("a", "New.", x="2", z="1"), entry("c"))
-    assert [difference[:2] for difference in compare_documents(before, after)] == [
+    assert [difference[:2] for difference in differences(before, after)] == [
         ("skill://a/SKILL.md#/frontmatter/description", "changed"),
         ("skill://a/x.md", "changed"),
         ("skill://a/y.md", "removed"),
@@ -190,13 +194,13 @@ def test_listings_differ_by_skill_field_and_file():
 
 
 def test_index_against_listing_compares_what_both_tell():
-    assert compare_documents(index("a"), listing(entry("a", "New.", x="1"))) == [
+    assert differences(index("a"), listing(entry("a", "New.", x="1"))) == [
         Difference("skill://a/SKILL.md#/description", "changed", "Demo.", "New.")
     ]
 
 
 def test_skill_under_another_prefix_differs_only_in_its_uri():
-    assert compare_documents(listing(entry("a", x="1")), listing(entry("docs/a", x="1"))) == [
+    assert differences(listing(entry("a", x="1")), listing(entry("docs/a", x="1"))) == [
         Difference("skill://a/SKILL.md#/uri", "changed", "skill://a/SKILL.md", "skill://docs/a/SKILL.md")
     ]
 
@@ -204,7 +208,7 @@ def test_skill_under_another_prefix_differs_only_in_its_uri():
 def test_tools_are_matched_by_name_and_required_is_a_set():
     a, b = {"name": "a", "inputSchema": {"required": ["x", "y"]}}, {"name": "b", "inputSchema": {"default": 1}}
     after = [b | {"inputSchema": {"default": True}}, a | {"inputSchema": {"required": ["y", "x"]}}]
-    assert compare_documents(encoded({"tools": [a, b]}), encoded({"tools": after})) == [
+    assert differences(encoded({"tools": [a, b]}), encoded({"tools": after})) == [
         Difference("tool:b#/inputSchema/default", "changed", 1, True)
     ]
 

@@ -224,7 +224,7 @@ async def test_exports_follow_the_filter_and_hold_no_formula(host, reviewer):
         ("validate", " ", "", "Paste or drop a document"),
         ("compare", "{}", "", "needs a second document"),
         ("compare", "{}", "{\r\n  oops", "B · line 2, column 3"),
-        ("against", "{}", "[", "The schema is not JSON"),
+        ("against", "{}", "[", "B · line 1, column 2"),
         ("against", '{"n": 1}', '{"type": "object", "required": ["n"]}', "A fits B"),
     ],
 )

@@ -21,6 +21,7 @@ def refusal(check, *arguments):
         (TYPED, {"n": 1}, None),
         (tool("t"), {"any": 1}, None),
         (tool("t", outputSchema=None), {}, None),
+        (tool("t"), [], "arguments-invalid"),
         (TYPED, {"n": "1"}, "arguments-invalid"),
         (TYPED, {"n": object()}, "arguments-invalid"),
         (tool("t", inputSchema={"type": 7}), {}, "schema-invalid"),
@@ -36,6 +37,13 @@ def test_arguments(definition, arguments, rule):
 def test_a_model_is_told_where_its_arguments_are_wrong(arguments, place):
     with pytest.raises(ToolRefused, match=place):
         check_arguments(TYPED, arguments)
+
+
+@pytest.mark.parametrize(("count", "end"), [(10, "is not allowed$"), (25, "is not allowed; and 15 more$")])
+def test_a_model_is_told_ten_faults_and_how_many_more_there_are(count, end):
+    with pytest.raises(ToolRefused, match=end) as caught:
+        check_arguments(tool("t", inputSchema={"additionalProperties": False}), {f"k{n}": 1 for n in range(count)})
+    assert str(caught.value).count("not allowed") == 10
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,25 @@
-"""Tool definitions, their schemas, and arguments and results against those. No I/O, and no `$ref` is fetched."""
+"""Tool definitions, their schemas, and arguments and results against those. No I/O, and no `$ref` is fetched.
+
+Every error here is a fault that `trust/` names, so `check` calls an error what the host leaves out or withholds.
+"""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import jsonschema_rs
-
-from skillward.check.jsontext import step
+from skillward.check.keywords import BRANCHES
 from skillward.check.rules import finding
+from skillward.errors import ToolRefused
 from skillward.skill.findings import Finding
-from skillward.skill.json_schema import SchemaError, mismatches, pointer
-from skillward.trust.records import Tool, Toolset
+from skillward.skill.json_pointer import Mismatch, step
+from skillward.skill.json_schema import SchemaError, mismatches, schema_faults
+from skillward.trust import tool_calls
+from skillward.trust.records import Tool
+from skillward.trust.tools import same_tool, tool_faults
 
-_TOOL_NAME = re.compile(r"[!-~]{1,128}")
-_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_DEFINING = ("properties", "patternProperties", "$defs", "definitions")
 _INNER = ("items", "prefixItems", "additionalProperties")
-_BRANCHES = ("allOf", "anyOf", "oneOf")
 _BOUNDS = {"minimum": ("minimum", "exclusiveMinimum"), "maximum": ("maximum", "exclusiveMaximum")}
 _TRACE = re.compile(
     r'Traceback \(most recent call last\)|File "[^"\n]{1,300}", line \d+, in '  # Python
@@ -27,40 +30,34 @@ _TRACE = re.compile(
 )
 
 
-def tools_by_name(tools: list[Any]) -> Toolset:
-    """The well-formed tools, with those that the host would never bind, such as another gateway's own."""
-    named = (tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("name"), str))
-    return {t["name"]: t for t in named if _TOOL_NAME.fullmatch(t["name"]) and isinstance(t.get("inputSchema"), dict)}
-
-
 def toolset_findings(tools: list[Any], file: str, at: str = "") -> Iterator[Finding]:
-    names = set()
+    first: dict[str, Tool] = {}
     for index, tool in enumerate(tools):
         yield from tool_findings(tool, file, place := f"{at}/tools/{index}")
         if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
-            if name in names:
-                yield finding("tool-repeated", f"{name!r:.80} is defined before", file, pointer=f"{place}/name")
-            names.add(name)
+            if name in first:
+                rule = "tool-listed-twice" if same_tool(first[name], tool) else "tool-repeated"
+                yield finding(rule, f"{name!r:.80} is defined before", file, pointer=f"{place}/name")
+            first.setdefault(name, tool)
 
 
 def tool_findings(tool: Any, file: str, at: str = "") -> Iterator[Finding]:
-    if not tools_by_name([tool]):
-        message = "a tool needs an inputSchema object, and a name of 1-128 ASCII characters without spaces"
-        yield finding("tool-malformed", message, file, pointer=at)
-        return
-    name = tool["name"]
-    if tool["inputSchema"].get("type") != "object":
-        message = f"{name}: the type of inputSchema must be 'object'"
-        yield finding("tool-malformed", message, file, pointer=f"{at}/inputSchema/type")
-    yield from schema_findings(tool["inputSchema"], file, f"{at}/inputSchema", f"{name}: ")
-    if tool.get("outputSchema") is not None:  # Only arguments come from a model, so only they need to be narrow.
-        yield from _invalid(tool["outputSchema"], file, f"{at}/outputSchema", f"{name}: ")
+    fields = tool if isinstance(tool, dict) else {}
+    about = f"{fields['name']:.128}: " if isinstance(fields.get("name"), str) else ""
+    yield from _reported("tool-malformed", faults := list(tool_faults(tool)), file, at, about)
+    if isinstance(schema := fields.get("inputSchema"), dict):
+        if schema.get("type") != "object" and all(fault.pointer != "/inputSchema/type" for fault in faults):
+            message = f"{about}the type of inputSchema is not 'object'"
+            yield finding("schema-untyped", message, file, pointer=f"{at}/inputSchema/type")
+        yield from schema_findings(schema, file, f"{at}/inputSchema", about)
+    if isinstance(schema := fields.get("outputSchema"), dict):  # No model writes a result, so it need not be narrow.
+        yield from _reported("schema-invalid", schema_faults(schema), file, f"{at}/outputSchema", about)
 
 
 def schema_findings(schema: Any, file: str, at: str = "", about: str = "") -> Iterator[Finding]:
     """Whether `schema` is valid and, if so, where it lets a model's mistake through."""
-    if invalid := list(_invalid(schema, file, at, about)):
-        yield from invalid
+    if faults := schema_faults(schema):
+        yield from _reported("schema-invalid", faults, file, at, about)
         return
     for place, label, inner, whole in _subschemas(schema, at, "the top level", whole=True):
         for rule, message in _loose(inner, top=place == at) if whole else ():
@@ -68,60 +65,61 @@ def schema_findings(schema: Any, file: str, at: str = "", about: str = "") -> It
 
 
 def arguments_findings(tool: Tool, arguments: Any, file: str, at: str = "") -> Iterator[Finding]:
-    return value_findings("arguments-invalid", tool["inputSchema"], arguments, file, at)
+    try:
+        yield from _reported("arguments-invalid", tool_calls.argument_faults(tool, arguments), file, at)
+    except ToolRefused as error:
+        yield finding("schema-invalid", f"{error.for_people():.500}", file, pointer=at)
 
 
 def call_findings(tool: Tool, result: Any, file: str, at: str = "") -> Iterator[Finding]:
-    """`result` is a whole result of `tools/call`, or only its structured content."""
+    """`result` is a whole result of `tools/call`."""
     yield from _trace_findings(result, file, at)
-    schema = tool.get("outputSchema")
-    if not is_call_result(result):
-        yield from value_findings("result-invalid", schema, result, file, at)
-    elif result.get("isError"):
+    yield from _reported("result-invalid", tool_calls.form_faults(result), file, at)
+    if not isinstance(result, dict):
+        return
+    if result.get("isError") is True:
         said = next((text for _, text in _texts(result.get("content"), "") if text != "text"), "")
         yield finding("result-error", f"the tool failed: {said!r:.200}", file, pointer=f"{at}/isError")
-    elif "structuredContent" in result:
-        yield from value_findings(
-            "result-invalid", schema, result["structuredContent"], file, f"{at}/structuredContent"
-        )
-    elif schema is not None:
-        yield finding("result-invalid", "there is an outputSchema, but no structuredContent", file, pointer=at)
+    try:
+        yield from _reported("result-invalid", tool_calls.output_faults(tool, result), file, at)
+    except ToolRefused as error:
+        yield _unusable_schema(error.detail, file, at)
 
 
-def is_call_result(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    content = value.get("content")
-    blocks = isinstance(content, list) and all(isinstance(block, dict) and "type" in block for block in content)
-    return "structuredContent" in value or (blocks and value.keys() <= {"content", "isError", "resultType", "_meta"})
+def content_findings(schema: Any, content: Any, file: str, at: str) -> Iterator[Finding]:
+    """`content` is only the structured content of a result."""
+    yield from _trace_findings(content, file, at)
+    yield from value_findings("result-invalid", schema, content, file, at)
+
+
+def error_finding(error: Any, file: str, at: str) -> Finding:
+    return finding("result-malformed", f"the reply is an error: {error!r:.200}", file, pointer=at)
 
 
 def value_findings(rule: str, schema: Any, value: Any, file: str, at: str) -> Iterator[Finding]:
     try:
-        for place, message in () if schema is None else mismatches(schema, value):
-            yield finding(rule, message, file, pointer=at + place)
+        yield from _reported(rule, mismatches(schema, value), file, at)
     except SchemaError as error:
-        yield finding("schema-invalid", f"nothing can be checked against its schema: {error!s:.300}", file, pointer=at)
+        yield _unusable_schema(error, file, at)
 
 
-def _invalid(schema: Any, file: str, at: str, about: str) -> Iterator[Finding]:
-    try:
-        mismatches(schema, None)
-    except SchemaError as error:
-        cause = error.__context__
-        inside = pointer(cause.instance_path) if isinstance(cause, jsonschema_rs.ValidationError) else ""
-        yield finding("schema-invalid", f"{about}{error!s:.300}", file, pointer=at + inside)
+def _unusable_schema(cause: object, file: str, at: str) -> Finding:
+    return finding("schema-invalid", f"nothing can be checked against its schema: {cause!s:.300}", file, pointer=at)
+
+
+def _reported(rule: str, faults: Iterable[Mismatch], file: str, at: str, about: str = "") -> Iterator[Finding]:
+    return (finding(rule, about + fault.message, file, pointer=at + fault.pointer) for fault in faults)
 
 
 def _subschemas(schema: Any, at: str, label: str, *, whole: bool) -> Iterator[tuple[str, str, dict[str, Any], bool]]:
     """Each schema in `schema`, and whether it alone describes its value rather than adding to another."""
     if not isinstance(schema, dict):
         return
-    yield at, label, schema, whole and not any(key in schema for key in ("$ref", *_BRANCHES))
-    for key in _BY_NAME:
+    yield at, label, schema, whole and not any(key in schema for key in ("$ref", *BRANCHES))
+    for key in _DEFINING:
         for name, inner in schema[key].items() if isinstance(schema.get(key), dict) else ():
             yield from _subschemas(inner, at + step(key) + step(name), f"{name!r:.80}", whole=True)
-    for key in (*_INNER, *_BRANCHES):
+    for key in (*_INNER, *BRANCHES):
         alone = key in _INNER or (key != "allOf" and "type" not in schema and "properties" not in schema)
         if isinstance(value := schema.get(key), list):
             for index, inner in enumerate(value):

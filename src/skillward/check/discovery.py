@@ -4,19 +4,21 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
 from skillward.check.content import budget_findings, collision_findings
-from skillward.check.jsontext import step
 from skillward.check.rules import finding
 from skillward.skill import rules
-from skillward.skill.entry import Entry, EntryError, check_entry, convert_entry
+from skillward.skill.entry import Entry, EntryError, File, convert_entry, entry_faults
 from skillward.skill.findings import Finding
 from skillward.skill.index import SCHEMA, IndexItem
+from skillward.skill.json_pointer import outwards, step
 from skillward.skill.uri import UriError, name_of
 
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 _HINTS: dict[str, Callable[[Any], bool]] = {
     "resultType": lambda value: value == "complete",
     "ttlMs": lambda value: type(value) in (int, float) and value >= 0,
@@ -61,24 +63,66 @@ def result_findings(result: dict[str, Any], key: str, file: str, at: str = "", *
 def check_raw_entry(raw: Any, file: str, at: str) -> tuple[Entry | None, list[Finding]]:
     """The entry if a host could use it, and all that is wrong with it."""
     found = list(_extra_keys(raw, ("uri", "frontmatter", "resources", "_meta"), file, at))
+    malformed: dict[str, str] = {}
     try:
         entry = convert_entry(raw)
-    except EntryError as error:
-        return None, [*found, finding(error.rule, str(error), file, pointer=at)]
-    for index, listed in enumerate(raw["resources"] if entry.files else ()):
-        if len(listed) > 3:
+    except EntryError:
+        entry = _salvaged_entry(raw, malformed)
+    resources = raw.get("resources") if isinstance(raw, dict) else None
+    for index, listed in enumerate(resources if isinstance(resources, list) else ()):
+        if malformed or len(listed) > 3:
             found += _extra_keys(listed, ("uri", "digest", "size", "_meta"), file, f"{at}/resources/{index}")
-    for rule, field, message, fix in rules.violations(entry.frontmatter):
-        found.append(finding(rule, message, file, pointer=f"{at}/frontmatter/{field}", fix=fix))
+    faults = [
+        finding(rule, message, file, pointer=f"/frontmatter/{field}", fix=fix)
+        for rule, field, message, fix in rules.violations(entry.frontmatter)
+    ]
     if entry.dynamic:
-        found.append(finding("skill-dynamic", "its files have no digests", file, pointer=f"{at}/resources"))
-    try:
-        return check_entry(entry), found
-    except EntryError as error:
-        if all(error.rule != known.rule for known in found):
-            field = "uri" if "uri" in error.rule else "resources"
-            found.append(finding(error.rule, str(error), file, pointer=f"{at}/{field}"))
-        return None, found
+        faults.append(finding("skill-dynamic", "its files have no digests", file, pointer="/resources"))
+    known, fatal = {fault.rule for fault in faults}, list(entry_faults(entry))
+    if any(not listed.uri for listed in entry.files) and malformed:  # The file without a URI may be its SKILL.md.
+        known.add("skill-file-unlisted")
+    faults += [finding(f.rule, str(f), file, pointer=f.pointer) for f in fatal if f.rule not in known]
+    return None if malformed or fatal else entry, found + _with_malformed(malformed, faults, file, at)
+
+
+def _salvaged_entry(raw: Any, malformed: dict[str, str]) -> Entry:
+    """`raw` with a stand-in for each malformed field, so that the others can still be checked."""
+    listed = raw.get("resources") if isinstance(raw, dict) else None
+    if not isinstance(listed, list):
+        return _salvaged(raw, Entry("", {}, "dynamic"), "", malformed)
+    files = (_salvaged(each, File("", "", 0), f"/resources/{index}", malformed) for index, each in enumerate(listed))
+    entry = _salvaged(raw | {"resources": ()}, Entry("", {}, ()), "", malformed)
+    return msgspec.structs.replace(entry, resources=tuple(files))
+
+
+def _salvaged(raw: Any, stand_in: _Struct, at: str, malformed: dict[str, str]) -> _Struct:
+    """`stand_in` with each well-formed field of `raw`. What is wrong with the others is added to `malformed`."""
+    if not isinstance(raw, dict):
+        malformed[at] = "expected an object"
+        return stand_in
+    fields = {}
+    for name, kind in _fields_of(type(stand_in)):
+        try:
+            fields[name] = msgspec.convert(raw[name], kind)
+        except KeyError:
+            malformed[at + step(name)] = f"{name} is missing"
+        except (msgspec.ValidationError, UnicodeError) as error:
+            malformed[at + step(name)] = f"{name} is malformed: {error}"
+    return msgspec.structs.replace(stand_in, **fields)
+
+
+@cache
+def _fields_of(struct: type[msgspec.Struct]) -> list[tuple[str, Any]]:
+    return [(field.name, field.type) for field in msgspec.structs.fields(struct)]
+
+
+def _with_malformed(malformed: dict[str, str], faults: list[Finding], file: str, at: str) -> list[Finding]:
+    """The malformed fields, and those `faults` that are not about a stand-in. All their pointers are below `at`."""
+    found = [finding("entry-malformed", message, file, pointer=at + inner) for inner, message in malformed.items()]
+    for fault in faults:
+        if malformed.keys().isdisjoint(outwards(inner := fault.pointer or "")):
+            found.append(msgspec.structs.replace(fault, pointer=at + inner))
+    return found
 
 
 def check_listing(items: list[Any], file: str, at: str = "") -> tuple[list[Entry], list[Finding]]:
@@ -133,11 +177,9 @@ def check_site_index(index: Any, file: str) -> list[Finding]:
     found = [] if is_old else check_index(index | {"skills": []}, file)[1]
     listed: dict[str, str] = {}
     for number, raw in enumerate(index["skills"]):
-        at, faults = f"/skills/{number}", list[Finding]()
-        try:
-            msgspec.convert(raw, _OldSiteItem if is_old else _SiteItem)
-        except msgspec.ValidationError as error:
-            faults.append(finding("entry-malformed", f"the item is malformed: {error}", file, pointer=at))
+        at, malformed = f"/skills/{number}", dict[str, str]()
+        _salvaged(raw, _OldSiteItem([]) if is_old else _SiteItem("skill-md", "", ""), "", malformed)
+        faults = _with_malformed(malformed, [], file, at)
         if isinstance(raw, dict):
             violations = list(rules.required_field_violations(raw))
             faults += [finding(v.rule, v.message, file, pointer=f"{at}/{v.field}") for v in violations]
@@ -159,25 +201,31 @@ def _check_item(raw: Any, shared: set[str], file: str, at: str) -> tuple[IndexIt
     found = list(_extra_keys(raw, ("name", "type", "description", "url", "digest"), file, at))
     if isinstance(raw, dict) and raw.get("type") in ("archive", "mcp-resource-template"):
         return None, [*found, finding("index-type", f"its type is {raw['type']!r}", file, pointer=f"{at}/type")]
+    malformed: dict[str, str] = {}
     try:
         item = msgspec.convert(raw, IndexItem)
-    except msgspec.ValidationError as error:
-        return None, [*found, finding("entry-malformed", f"the item is malformed: {error}", file, pointer=at)]
+    except (msgspec.ValidationError, UnicodeError):
+        item = _salvaged(raw, IndexItem("", "", "", ""), "", malformed)
+    faults = [
+        finding(rule, message, file, pointer=step(field))
+        for rule, field, message, _ in rules.required_field_violations(msgspec.structs.asdict(item))
+    ]
     if item.type != "skill-md":
-        found.append(finding("index-type", f"its type is {item.type!r:.40}", file, pointer=f"{at}/type"))
-    for rule, field, message, _ in rules.required_field_violations(raw):
-        found.append(finding(rule, message, file, pointer=f"{at}/{field}"))
+        faults.append(finding("index-type", f"its type is {item.type!r:.40}", file, pointer="/type"))
+    name = None
     if item.url.lower().startswith(("http:", "https:")):
         message = "clients read url on the same MCP connection, and never from the web"
-        return None, [*found, finding("index-url", message, file, pointer=f"{at}/url")]
-    try:
-        name = name_of(item.url)
-    except UriError as error:
-        return None, [*found, finding("uri-invalid", f"the url {error}", file, pointer=f"{at}/url")]
-    if name != item.name and name not in shared and rules.is_name(item.name):
+        faults.append(finding("index-url", message, file, pointer="/url"))
+    else:
+        try:
+            name = name_of(item.url)
+        except UriError as error:
+            faults.append(finding("uri-invalid", f"the url {error}", file, pointer="/url"))
+    if name not in (None, item.name) and name not in shared and rules.is_name(item.name):
         message = f"the name is {item.name!r}, but the url says {name!r:.80}"
-        found.append(finding("name-uri-mismatch", message, file, pointer=f"{at}/url"))
-    return item if item.type == "skill-md" else None, found
+        faults.append(finding("name-uri-mismatch", message, file, pointer="/url"))
+    is_readable = not malformed and name is not None and item.type == "skill-md"
+    return item if is_readable else None, found + _with_malformed(malformed, faults, file, at)
 
 
 def _with_uri(raw: Any, key: str, faults: list[Finding]) -> list[Finding]:

@@ -1,21 +1,30 @@
-"""JSON as people save it: parsed within limits, with the line and column of a fault or of a JSON pointer."""
+"""JSON as people save it: parsed within limits, formatted, and with the line and column of a fault or a pointer."""
 
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
+from skillward.check.rules import finding
 from skillward.errors import SkillwardError
 from skillward.limits import LIMITS, MIB
 from skillward.rules import Rule
 from skillward.skill.findings import Finding
+from skillward.skill.json_pointer import outwards, pointer, step
 from skillward.sources.mcp.wire import measure, without_lone_surrogates
 
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?Infinity|NaN|-?[0-9][0-9.eE+-]*)')
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_TOKEN = re.compile(
+    rf"{_STRING.pattern}|(?P<number>-?Infinity|NaN|-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)|[][{{}},]"
+)
+_CHARACTER = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u....|\\?.", re.IGNORECASE | re.DOTALL)
 _BETWEEN = re.compile(r"[ \t\r\n,:]*")
+_EXPONENT_DIGITS = 4  # Exact arithmetic takes as many digits as the exponent says.
 _skip = json.JSONDecoder().raw_decode
 
 
@@ -25,92 +34,153 @@ class NotJson(SkillwardError):
     def __init__(self, cause: str, before: str) -> None:
         """`before` is the text up to the fault."""
         self.cause, self.line, self.column = cause, before.count("\n") + 1, len(before) - before.rfind("\n")
-        super().__init__(f"The document is not JSON: {cause}, at line {self.line}, column {self.column}.")
+        super().__init__(self.about("The document"))
+
+    def about(self, called: str) -> str:
+        return f"{called} is not JSON: {self.cause}, at line {self.line}, column {self.column}."
+
+    def finding(self, file: str) -> Finding:
+        return finding("json-syntax", self.cause, file, line=self.line, column=self.column)
 
 
 class Parsed(NamedTuple):
     text: str
+    mended: str
+    """`text` with U+FFFD for each lone surrogate. Every character keeps its place."""
     value: Any
-    repeats_keys: bool
+    """As the host reads it: from `mended`, with numbers as floats and only the last value of a repeated key."""
+    lossy: bool
+    """Whether `value` differs from what was written."""
 
 
 def parse(data: bytes) -> Parsed:
     """Raises `NotJson`, or `SkillwardError` past a limit."""
     if len(data) > LIMITS.document_bytes:
         raise SkillwardError(f"The document is over {LIMITS.document_bytes // MIB} MiB.", rule="document-too-large")
+    encoding = json.detect_encoding(data)
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise NotJson("the text is not UTF-8", data[: error.start].decode(errors="replace")) from None
-    repeats = False
+        before = error.object[: error.start].decode(encoding, errors="replace")
+        raise NotJson("the text is not UTF-8", before) from None
+    mended = without_lone_surrogates(text.encode()).decode() if "\\u" in text else text
+    lossy = mended != text
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        nonlocal repeats
+        nonlocal lossy
         fields = dict(pairs)
-        repeats = repeats or len(fields) < len(pairs)
+        lossy = lossy or len(fields) < len(pairs)
         return fields
 
-    whole = without_lone_surrogates(text.encode()).decode() if "\\u" in text else text
+    def fraction(spelled: str) -> float:
+        nonlocal lossy
+        number = _number(spelled)
+        lossy = lossy or _is_rounded(spelled, number)
+        return number
+
     try:
-        value = json.loads(whole, object_pairs_hook=mapping, parse_constant=_finite, parse_float=_finite)
+        value = json.loads(mended, object_pairs_hook=mapping, parse_constant=_number, parse_float=fraction)
         fits = measure(value, LIMITS.reply_depth)[1]
     except json.JSONDecodeError as error:
         raise NotJson(_cause(error), text[: error.pos]) from None
     except ValueError:
-        at = next(found.start() for found in _TOKEN.finditer(text) if found[1] and not math.isfinite(float(found[1])))
+        at = next(token.start() for token in _TOKEN.finditer(text) if token["number"] and not _fits(token["number"]))
         raise NotJson("JSON cannot hold this number", text[:at]) from None
     except RecursionError:
         fits = False
     if not fits:
         raise SkillwardError(f"The document nests over {LIMITS.reply_depth} levels deep.", rule="document-too-deep")
-    return Parsed(text, value, repeats)
+    return Parsed(text, mended, value, lossy)
 
 
-def step(key: str | int) -> str:
-    """One step of a JSON pointer."""
-    return "/" + str(key).replace("~", "~0").replace("/", "~1")
+def indented(text: str) -> str:
+    """Valid JSON with only the space between its tokens changed."""
+    mended = without_lone_surrogates(encoded := text.encode())
+    formatted = msgspec.json.format(mended, indent=2).decode()
+    if mended == encoded:
+        return formatted
+    written = _STRING.finditer(text)
+    return _STRING.sub(lambda _: next(written)[0], formatted)
 
 
-def repeated_keys(text: str) -> Iterator[str]:
-    """The pointer of each key that its object has had before."""
+def located(parsed: Parsed, file: str, findings: Iterable[Finding]) -> list[Finding]:
+    """`findings`, and what `parsed.value` loses, in the order of the text.
 
-    def walk(value: Any, pointer: str) -> Iterator[str]:
-        seen = set()
-        for key, inner in value if isinstance(value, tuple) else enumerate(value) if isinstance(value, list) else ():
-            if key in seen:
-                yield pointer + step(key)
-            seen.add(key)
-            yield from walk(inner, pointer + step(key))
-
-    return walk(json.loads(text, object_pairs_hook=tuple), "")
-
-
-def located(text: str, findings: Iterable[Finding]) -> list[Finding]:
-    """`findings` in the order of the text, each at its pointer or else at the nearest value that holds it."""
+    Each is at its pointer, or else at the nearest value that holds it.
+    """
     findings = list(findings)
-    wanted = {above for found in findings for above in _outwards(found.pointer or "")}
-    offsets: dict[str, int] = {}
-    if findings:
-        _visit(text, _after(text, 0), "", wanted, offsets)
-    starts = [next(offsets[above] for above in _outwards(f.pointer or "") if above in offsets) for f in findings]
+    starts = _starts(parsed.mended, [found.pointer or "" for found in findings])
+    return _at_offsets(parsed.text, [*_losses(parsed, file), *zip(starts, findings, strict=True)])
+
+
+def located_within(parsed: Parsed, at: str, findings: list[Finding]) -> list[Finding]:
+    """The located `findings` of the JSON in the string at `at`, each at its own place inside that string."""
+    if not findings:
+        return []
+    [start] = _starts(parsed.mended, [at])
+    inner, end = _skip(parsed.mended, start)
+    places = [found.start() for found in _CHARACTER.finditer(parsed.mended, start + 1, end)]
+    lines = [int(inner.startswith("\ufeff")), *(found.end() for found in re.finditer("\n", inner))]
+    offsets = (min(lines[min(f.line or 1, len(lines)) - 1] + (f.column or 1) - 1, len(inner)) for f in findings)
+    moved = (replace(found, pointer=at + (found.pointer or "")) for found in findings)
+    return _at_offsets(parsed.text, [(places[offset], found) for offset, found in zip(offsets, moved, strict=True)])
+
+
+def _losses(parsed: Parsed, file: str) -> Iterator[tuple[int, Finding]]:
+    path: list[str | int] = []
+    keys: list[set[str]] = []
+    is_key = False
+    for token in _TOKEN.finditer(parsed.text) if parsed.lossy else ():
+        spelled, faults = token[0], []
+        if spelled in ("{", "["):
+            path.append("" if spelled == "{" else 0)
+            keys.append(set())
+        elif spelled in ("}", "]"):
+            del path[-1], keys[-1]
+        elif spelled == "," and isinstance(path[-1], int):
+            path[-1] += 1
+        elif token["number"] and not _is_integer(spelled) and _is_rounded(spelled, float(spelled)):
+            faults.append(("json-number-rounded", f"the host and most parsers read it as {float(spelled)!r}"))
+        elif spelled[0] == '"':
+            mended = parsed.mended[token.start() : token.end()]
+            if is_key:
+                path[-1] = key = json.loads(mended)
+                faults += [("json-duplicate-key", "this key appears before")] * (key in keys[-1])
+                keys[-1].add(key)
+            if mended != spelled:
+                faults.append(("json-lone-surrogate", "it has half of a surrogate pair, which is checked as U+FFFD"))
+        is_key = spelled in ("{", ",") and isinstance(path[-1], str)
+        for rule, message in faults:
+            yield token.start(), finding(rule, message, file, pointer=pointer(path))
+
+
+def _at_offsets(text: str, findings: list[tuple[int, Finding]]) -> list[Finding]:
     placed, line, line_start, last = [], 1, 0, 0
-    for start, found in sorted(zip(starts, findings, strict=True), key=lambda pair: pair[0]):
+    for start, found in sorted(findings, key=lambda pair: pair[0]):
         line += text.count("\n", last, start)
         line_start, last = max(line_start, text.rfind("\n", last, start) + 1), start
         placed.append(replace(found, line=line, column=start - line_start + 1))
     return placed
 
 
-def _visit(text: str, at: int, pointer: str, wanted: set[str], offsets: dict[str, int]) -> int:
+def _starts(text: str, pointers: list[str]) -> list[int]:
+    offsets: dict[str, int] = {}
+    if pointers:
+        _visit(text, _after(text, 0), "", {above for at in pointers for above in outwards(at)}, offsets)
+    # A value starts after all that hold it, unless it is under an earlier use of a repeated key, which does not count.
+    return [max(offsets.get(above, 0) for above in outwards(at)) for at in pointers]
+
+
+def _visit(text: str, at: int, place: str, wanted: set[str], offsets: dict[str, int]) -> int:
     """Note where each wanted value starts, from the one at `at` down. Returns where that one ends."""
-    if pointer in wanted:
-        offsets[pointer] = at
-    if pointer not in wanted or text[at] not in "[{":
+    if place in wanted:
+        offsets[place] = at
+    if place not in wanted or text[at] not in "[{":
         return _skip(text, at)[1]
     is_object, at, index = text[at] == "{", _after(text, at + 1), 0
     while text[at] not in "]}":
         key, at = _skip(text, at) if is_object else (index, at)
-        at, index = _after(text, _visit(text, _after(text, at), pointer + step(key), wanted, offsets)), index + 1
+        at, index = _after(text, _visit(text, _after(text, at), place + step(key), wanted, offsets)), index + 1
     return at + 1
 
 
@@ -118,16 +188,28 @@ def _after(text: str, at: int) -> int:
     return between.end() if (between := _BETWEEN.match(text, at)) else at
 
 
-def _outwards(pointer: str) -> Iterator[str]:
-    yield pointer
-    while pointer:
-        yield (pointer := pointer.rpartition("/")[0])
+def _is_integer(spelled: str) -> bool:
+    return spelled.lstrip("-").isdigit()
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(text)
+def _number(spelled: str) -> float:
+    exponent = spelled.lower().partition("e")[2].lstrip("+-0")
+    if not math.isfinite(number := float(spelled)) or len(exponent) > _EXPONENT_DIGITS:
+        raise ValueError(spelled)
     return number
+
+
+def _fits(spelled: str) -> bool:
+    try:
+        (int if _is_integer(spelled) else _number)(spelled)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_rounded(spelled: str, number: float) -> bool:
+    """Whether reading and writing it again would give another number."""
+    return (again := repr(number)) != spelled and Decimal(again) != Decimal(spelled)
 
 
 def _cause(error: json.JSONDecodeError) -> str:

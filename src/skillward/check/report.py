@@ -36,7 +36,7 @@ def as_text(findings: Sequence[Finding], *, colour: bool = False, whole: bool = 
     for (severity, rule), group in groups.items():
         label = f"\x1b[{_COLOURS[severity]}m{severity}\x1b[0m" if colour else severity
         for found in group[: shares[severity, rule]]:
-            place = one_line(found.place.removesuffix("#"))
+            place = one_line(found.place)
             lines += [f"{place}: {label}: {one_line(found.message)} [{rule}]", f"  fix: {one_line(found.fix)}"]
         if 0 < shares[severity, rule] < len(group):
             lines.append(f"and {len(group) - shares[severity, rule]:,} more of {rule}")

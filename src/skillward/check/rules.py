@@ -132,6 +132,12 @@ SECTIONS: dict[str, dict[str, Rule]] = {
     "Documents": {
         "json-syntax": _error("The document is not JSON", "correct the JSON at this place"),
         "json-duplicate-key": _warning("A key appears twice, and parsers keep either", "keep one of the two"),
+        "json-lone-surrogate": _warning(
+            "A string has half of a surrogate pair, which some parsers refuse", "cut text between whole characters"
+        ),
+        "json-number-rounded": _note(
+            "A number has more digits than most parsers keep", "send it as a string, if every digit matters"
+        ),
         "document-unknown": _warning(
             "Only the syntax could be checked", "give an index, a skills or tools result, a tool or a schema"
         ),
@@ -169,9 +175,11 @@ SECTIONS: dict[str, dict[str, Rule]] = {
         "frontmatter-mismatch": _error("SKILL.md disagrees with its entry", "list every field, typed by YAML 1.2"),
     },
     "Tools": {
-        "tool-malformed": _error("A tool lacks a usable name or input schema", "give a name and an object schema"),
+        "tool-malformed": _error("A tool's field is missing or has a wrong type", "give it the protocol's type"),
         "tool-repeated": _error("Two tools have one name", "give each tool a name of its own"),
+        "tool-listed-twice": _warning("The very same tool is listed twice", "list each tool once"),
         "schema-invalid": _error("A schema is invalid, or refers to another document", "correct the schema"),
+        "schema-untyped": _warning("Strict clients refuse an inputSchema without its type", "set its type to 'object'"),
         "schema-required": _warning("Arguments have no required list", "list the required properties, even as []"),
         "schema-required-unknown": _warning("A required property is not defined", "define it, or correct its name"),
         "schema-open": _warning("A misspelled argument would pass", "set additionalProperties to false"),
@@ -181,7 +189,9 @@ SECTIONS: dict[str, dict[str, Rule]] = {
             "A skill's text names a tool that is not offered", "correct the name, or add the tool"
         ),
         "arguments-invalid": _error("Arguments break the input schema", "correct the arguments"),
-        "result-invalid": _error("A result breaks the output schema", "correct the result, or the schema"),
+        "result-invalid": _error(
+            "A result is malformed, or breaks the output schema", "correct the result, or the schema"
+        ),
         "result-error": _warning("The tool reported an error", "read the tool's message"),
         "result-stack-trace": _warning("A result holds a stack trace", "log the trace, and return what to do next"),
     },

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from skillward.check import contracts, discovery, jsontext
 from skillward.check.clients import skill_findings
-from skillward.check.compare import Offering, compare
+from skillward.check.compare import compare
 from skillward.check.content import file_findings
-from skillward.check.documents import arguments_in, check_sample, pick_tool
 from skillward.check.folder import Checked, Progress, check_folder
 from skillward.check.mentions import Mentions
 from skillward.check.paths import SkillPaths
 from skillward.check.rules import finding
+from skillward.check.samples import Say, arguments_in, check_answer, check_sample, pick_tool, quietly
 from skillward.check.settings import Settings
+from skillward.check.sides import Offering
 from skillward.check.signatures import signature_finding, unsigned
 from skillward.check.surroundings import ListingSurroundings
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UnknownSkill, VerificationFailed
@@ -31,6 +32,7 @@ from skillward.source import Source
 from skillward.sources.files.lfs import is_lfs_pointer
 from skillward.sources.files.private import holds_private_key, is_secret_name
 from skillward.sources.upstream import ErrorReply
+from skillward.trust.tools import well_defined
 from skillward.trust.verify import verify
 
 if TYPE_CHECKING:
@@ -65,20 +67,25 @@ async def check_server(
 
 
 async def check_call(
-    source: Source, name: str | None, arguments: tuple[str, bytes] | None, result: tuple[str, bytes] | None, call: bool
+    source: Source,
+    name: str | None,
+    arguments: tuple[str, bytes] | None,
+    result: tuple[str, bytes] | None,
+    call: bool,
+    say: Say = quietly,
 ) -> list[Finding]:
     """Samples, each a file's name and bytes, against a server's tool. With `call`, valid arguments are sent once."""
     from skillward.sources.mcp.client import McpUpstream
 
     async with McpUpstream(source) as upstream:
         tool = pick_tool(await upstream.tools(), name)
-        found = check_sample(result[1], tool, name=result[0], role="result") if result else []
+        found = check_sample(result[1], tool, name=result[0], role="result", say=say) if result else []
         if arguments or call:
             file, data = arguments or ("arguments", b"{}")
-            found += (faults := check_sample(data, tool, name=file, role="arguments"))
+            found += (faults := check_sample(data, tool, name=file, role="arguments", say=say))
             if call and all(fault.severity != "error" for fault in faults):
                 answer = await upstream.call(tool, arguments_in(jsontext.parse(data).value)[0])
-                found += contracts.call_findings(tool, answer, "tools/call")
+                found += check_answer(answer, tool, say)
         return found
 
 
@@ -98,7 +105,7 @@ class _ServerCheck:
         tools = await self._list("tools/list", "tools") if declared.tools else []
         if tools is not None:
             self.found += contracts.toolset_findings(tools, "tools/list")
-            self.mentions = Mentions(contracts.tools_by_name(tools))
+            self.mentions = Mentions(well_defined(tools))
         listed = await self._list("skills/list", "skills") if declared.extension else None
         entries, faults = discovery.check_listing(listed or [], "skills/list")
         self.found += faults
@@ -210,7 +217,8 @@ class _ServerCheck:
         if listed is not None and indexed is not None:
             # Archives and templates have no place in a listing.
             plain = [item for item in indexed if isinstance(item, dict) and item.get("type") == "skill-md"]
-            for place, change, before, after in compare(Offering(listed), Offering(plain, indexed=True)):
+            drift = compare(Offering(listed), Offering(plain, indexed=True)).differences
+            for place, change, before, after, _ in drift:
                 said = {"added": "only in the index", "removed": "only in skills/list"}
                 differs = f"{before!r:.100} in skills/list, but {after!r:.100} in the index"
                 self._add("index-drift", f"{place:.300} is {said.get(change, differs)}", INDEX_URI)
@@ -269,8 +277,10 @@ class _ServerCheck:
                 return self._add("get-mismatch", f"it is listed, but {error.for_people()}", uri)
             self.found += discovery.result_findings(result, "skill", "skills/get", hints=self.hints)
             if isinstance(got := result.get("skill"), dict):
-                for difference in compare(Offering([listed]), Offering([got]))[:1]:
-                    self._add("get-mismatch", f"skills/get and skills/list differ at {difference.place:.300}", uri)
+                places = [each.place for each in compare(Offering([listed]), Offering([got])).differences]
+                if places:
+                    rest = f" and {len(places) - 1:,} more" * (len(places) > 1)
+                    self._add("get-mismatch", f"skills/get and skills/list differ at {places[0]:.300}{rest}", uri)
         return None
 
     async def _get_unknown(self) -> None:

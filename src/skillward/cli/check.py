@@ -206,6 +206,10 @@ def folder_for_skill_file(target: str) -> str:
     return (os.path.dirname(target) or ".") if is_skill_file else target
 
 
+def _tell(sentence: str) -> None:
+    click.echo(one_line(sentence), err=True)
+
+
 def _is_server(target: Target) -> bool:
     return isinstance(target, Source) and target.kind in ("http", "stdio")
 
@@ -232,7 +236,7 @@ def _check(target: Target, roots: Sequence[str]) -> Checked:
         raise UsageError(f"{target!r} is not a SKILL.md. Name the folder of its skill.")
     from skillward.check.documents import check_document
 
-    return Checked(check_document(read_document(target), name=target), 0, 0)
+    return Checked(check_document(read_document(target), name=target, say=_tell), 0, 0)
 
 
 def _check_samples(
@@ -243,7 +247,7 @@ def _check_samples(
     result: str | None,
     call: bool,
 ) -> list[Finding]:
-    from skillward.check.documents import check_sample, select_tool
+    from skillward.check.samples import check_sample, select_tool
 
     if bool(schema) == bool(arguments or result or call):
         raise UsageError("Give either --schema, or some of --arguments, --result and --call.")
@@ -253,14 +257,16 @@ def _check_samples(
     if isinstance(target, Source) and _is_server(target) and not schema:
         from skillward.check.server import check_call
 
-        return run_async(check_call(target, tool, given, returned, call))
+        return run_async(check_call(target, tool, given, returned, call, _tell))
     if isinstance(target, Source) or os.path.isdir(target):
         raise UsageError("With --schema TARGET is a JSON file. With --arguments or --result it may also be a server.")
     if schema:
-        return check_sample(read_document(target), select_tool(read_document(schema), tool), name=target)
-    chosen = select_tool(read_document(target), tool)
-    found = check_sample(given[1], chosen, name=given[0], role="arguments") if given else []
-    return found + (check_sample(returned[1], chosen, name=returned[0], role="result") if returned else [])
+        return check_sample(
+            read_document(target), select_tool(read_document(schema), tool, _tell), name=target, say=_tell
+        )
+    chosen = select_tool(read_document(target), tool, _tell)
+    found = check_sample(given[1], chosen, name=given[0], role="arguments", say=_tell) if given else []
+    return found + (check_sample(returned[1], chosen, name=returned[0], role="result", say=_tell) if returned else [])
 
 
 def _repair(targets: Sequence[str], settings: Settings, *, write: bool, rename: bool, whole: bool) -> bool:

@@ -29,7 +29,12 @@ _WANTED_SECONDS = 600
 _PAGES = ("/", "/skill", "/servers", "/audit", "/workbench")
 _SIGN_IN_BYTES = 64 * KIB
 _BASE = re.compile(r"(/s/[\w-]+)?(.*)", re.DOTALL)
-_ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_ASSETS = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "workbench.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 _FAILURES: dict[type[errors.SkillwardError], tuple[int, str]] = {
     errors.UnknownSkill: (404, "Not found"),
     errors.UsageError: (400, "That cannot be done"),

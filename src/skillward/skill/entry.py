@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
@@ -19,11 +20,11 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class EntryError(ValueError):
-    """Why an entry is unusable. The message may quote the server."""
+    """Why an entry is unusable. The message may quote the server, and `pointer` leads to the fault in the entry."""
 
-    def __init__(self, rule: Rule, message: str) -> None:
+    def __init__(self, rule: Rule, message: str, pointer: str = "") -> None:
         super().__init__(message)
-        self.rule = rule
+        self.rule, self.pointer = rule, pointer
 
 
 class File(msgspec.Struct, frozen=True, gc=False, order=True):
@@ -91,14 +92,37 @@ def convert_entry(raw: object) -> Entry:
 
 def check_identity(uri: str, fields: Fields) -> None:
     """Check what both discovery forms give: the URI, the name and the description."""
+    for fault in _identity_faults(uri, fields):
+        raise fault
+
+
+def check_entry(entry: Entry) -> Entry:
+    for fault in entry_faults(entry):
+        raise fault
+    return entry
+
+
+def entry_faults(entry: Entry) -> Iterator[EntryError]:
+    """All that makes an entry unusable. The host gives the first as its reason, and `check` reports each."""
+    has_root = True
+    for fault in _identity_faults(entry.uri, entry.frontmatter):
+        has_root = has_root and fault.rule != "uri-invalid"
+        yield fault
+    yield from _frontmatter_faults(entry.frontmatter)
+    if not entry.dynamic:
+        yield from _file_faults(entry, has_root)
+
+
+def _identity_faults(uri: str, fields: Fields) -> Iterator[EntryError]:
+    name = None
     try:
         name = name_of(uri)
     except UriError as error:
-        raise EntryError("uri-invalid", f"the skill's URI {error}") from None
+        yield EntryError("uri-invalid", f"the skill's URI {error}", "/uri")
     for violation in rules.required_field_violations(fields):
-        raise EntryError(violation.rule, violation.message)
-    if fields["name"] != name:
-        raise EntryError("name-uri-mismatch", f"the name is {fields['name']!r}, but the URI says {name!r}")
+        yield EntryError(violation.rule, violation.message, f"/frontmatter/{violation.field}")
+    if name is not None and fields.get("name") != name and rules.is_name(fields.get("name")):
+        yield EntryError("name-uri-mismatch", f"the name is {fields['name']!r}, but the URI says {name!r}", "/uri")
 
 
 def _nests_past(value: object, depth: int) -> bool:
@@ -108,34 +132,41 @@ def _nests_past(value: object, depth: int) -> bool:
     return depth == 0 or any(_nests_past(item, depth - 1) for item in inside if not isinstance(item, str))
 
 
-def check_entry(entry: Entry) -> Entry:
-    check_identity(entry.uri, entry.frontmatter)
-    if len(encoded := _canonical(entry.frontmatter)) > _JSON_BYTES_A_CHAR * LIMITS.frontmatter_chars:
-        raise EntryError("frontmatter-size", f"its frontmatter is over {LIMITS.frontmatter_chars:,} characters")
-    if _nests_past(entry.frontmatter, LIMITS.frontmatter_depth):
-        raise EntryError("frontmatter-depth", f"its frontmatter nests over {LIMITS.frontmatter_depth} deep")
+def _frontmatter_faults(fields: Fields) -> Iterator[EntryError]:
+    at = "/frontmatter"
+    if len(encoded := _canonical(fields)) > _JSON_BYTES_A_CHAR * LIMITS.frontmatter_chars:
+        yield EntryError("frontmatter-size", f"its frontmatter is over {LIMITS.frontmatter_chars:,} characters", at)
+    if _nests_past(fields, LIMITS.frontmatter_depth):
+        yield EntryError("frontmatter-depth", f"its frontmatter nests over {LIMITS.frontmatter_depth} deep", at)
     if b"null" in encoded:  # NaN and infinity are encoded as null, and so would share its fingerprint.
         try:
-            json.dumps(entry.frontmatter, allow_nan=False)
+            json.dumps(fields, allow_nan=False)
         except ValueError:
-            raise EntryError("entry-malformed", "its frontmatter has a number that JSON cannot hold") from None
-    if entry.dynamic:
-        return entry
-    if len(entry.files) > LIMITS.skill_files:
-        raise EntryError("too-many-files", f"it has {len(entry.files):,} files; the limit is {LIMITS.skill_files}")
-    root, paths = entry.root, set()
-    for file in entry.files:
+            yield EntryError("entry-malformed", "its frontmatter has a number that JSON cannot hold", at)
+
+
+def _file_faults(entry: Entry, has_root: bool) -> Iterator[EntryError]:
+    files, root, at = entry.files, entry.root, "/resources"
+    if len(files) > LIMITS.skill_files:
+        yield EntryError("too-many-files", f"it has {len(files):,} files; the limit is {LIMITS.skill_files}", at)
+    paths = set()
+    for index, file in enumerate(files):
+        path = file.uri
         try:
             path = path_within(root, file.uri)
         except UriError as error:
-            raise EntryError("file-outside-skill", f"the file {file.uri!r:.200} {error}") from None
-        if path in paths:
-            raise EntryError("file-repeated", f"the file {path!r} is listed twice")
-        if file.size < 0 or not _DIGEST.fullmatch(file.digest):
-            raise EntryError("entry-malformed", f"the file {path!r} needs a size and a 'sha256:' digest in lower case")
-        paths.add(path)
-    if all(file.uri != entry.uri for file in entry.files):
-        raise EntryError("skill-file-unlisted", "its files do not include its SKILL.md")
-    if (size := sum(file.size for file in entry.files)) > LIMITS.skill_bytes:
-        raise EntryError("too-large", f"it has {size:,} bytes; the limit is {LIMITS.skill_bytes // MIB} MiB")
-    return entry
+            if has_root:
+                yield EntryError("file-outside-skill", f"the file {file.uri!r:.200} {error}", f"{at}/{index}/uri")
+        else:
+            if path in paths:
+                yield EntryError("file-repeated", f"the file {path!r} is listed twice", f"{at}/{index}/uri")
+            paths.add(path)
+        if not _DIGEST.fullmatch(file.digest):
+            message = f"the file {path!r:.200} needs a digest of 'sha256:' and 64 hex digits in lower case"
+            yield EntryError("entry-malformed", message, f"{at}/{index}/digest")
+        if file.size < 0:
+            yield EntryError("entry-malformed", f"the file {path!r:.200} has a negative size", f"{at}/{index}/size")
+    if has_root and all(file.uri != entry.uri for file in files):
+        yield EntryError("skill-file-unlisted", "its files do not include its SKILL.md", at)
+    if (size := sum(file.size for file in files)) > LIMITS.skill_bytes:
+        yield EntryError("too-large", f"it has {size:,} bytes; the limit is {LIMITS.skill_bytes // MIB} MiB", at)

@@ -20,4 +20,4 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def place(self) -> str:
         position = "".join(f":{number}" for number in (self.line, self.column) if number)
-        return f"{self.file}{position}" + ("" if self.pointer is None else f"#{self.pointer}")
+        return f"{self.file}{position}" + (f"#{self.pointer}" if self.pointer else "")

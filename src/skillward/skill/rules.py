@@ -42,7 +42,8 @@ def violations(fields: Fields) -> Iterator[Violation]:
         keys.sort(key=lambda key: key == "internal")
         if keys[0] == "internal" and metadata["internal"] is True:
             fix = "leave it, and put this finding in a baseline: with quotes, npx skills would not hide the skill"
-        yield Violation("metadata-value", "metadata", f"metadata {keys[0]!r} is not text", fix)
+        rest = f", and neither {'is' if len(keys) == 2 else 'are'} {len(keys) - 1:,} more" * (len(keys) > 1)
+        yield Violation("metadata-value", "metadata", f"metadata {keys[0]!r} is not text{rest}", fix)
     if not isinstance(fields.get("allowed-tools", ""), str):
         fix = "write the tools as one space-separated string"
         yield Violation("allowed-tools-type", "allowed-tools", "allowed-tools is not one string", fix)

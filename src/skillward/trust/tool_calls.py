@@ -1,64 +1,83 @@
-"""A tool's arguments and result against its approved definition."""
+"""A tool's arguments and result against its definition. The host refuses what `check` reports: these same faults."""
 
 from typing import Any
 
 from skillward.errors import ToolRefused
-from skillward.skill.json_schema import Mismatch, SchemaError, mismatches
+from skillward.skill.json_pointer import Mismatch
+from skillward.skill.json_schema import SchemaError, mismatches
 from skillward.trust.records import Tool
 
+_MOST_TOLD = 10  # Enough for a model to correct its call.
+_TEXT = {"type": "string"}
 _BLOCKS = {
-    "text": ["text"],
-    "image": ["data", "mimeType"],
-    "audio": ["data", "mimeType"],
-    "resource_link": ["uri", "name"],
+    "text": {"text": _TEXT},
+    "image": {"data": _TEXT, "mimeType": _TEXT},
+    "audio": {"data": _TEXT, "mimeType": _TEXT},
+    "resource_link": {"uri": _TEXT, "name": _TEXT},
+    "resource": {"resource": {"type": "object"}},
 }
-_BLOCK = [
-    *(
-        {"properties": {"type": {"const": kind}, **{key: {"type": "string"} for key in keys}}, "required": keys}
-        for kind, keys in _BLOCKS.items()
-    ),
-    {"properties": {"type": {"const": "resource"}, "resource": {"type": "object"}}, "required": ["resource"]},
-]
+_BLOCK = {
+    "type": "object",
+    "required": ["type"],
+    "properties": {"type": {"enum": list(_BLOCKS)}},
+    "allOf": [
+        {
+            "if": {"type": "object", "required": ["type"], "properties": {"type": {"const": kind}}},
+            "then": {"required": list(fields), "properties": fields},
+        }
+        for kind, fields in _BLOCKS.items()
+    ],
+}
 _RESULT = {
+    "type": "object",
     "required": ["content"],
-    "properties": {
-        "content": {"type": "array", "items": {"type": "object", "required": ["type"], "anyOf": _BLOCK}},
-        "isError": {"type": ["boolean", "null"]},
-    },
+    "properties": {"content": {"type": "array", "items": _BLOCK}, "isError": {"type": ["boolean", "null"]}},
 }
+
+
+def argument_faults(tool: Tool, arguments: Any) -> list[Mismatch]:
+    """Raises `ToolRefused` if one of the tool's schemas is unusable."""
+    _against(tool, "outputSchema", None)  # A result that could never be checked is no reason to act.
+    return _against(tool, "inputSchema", arguments) or mismatches({"type": "object"}, arguments)
+
+
+def form_faults(result: Any) -> list[Mismatch]:
+    """What makes a result malformed, whichever tool it is from."""
+    return mismatches(_RESULT, result)
+
+
+def output_faults(tool: Tool, result: dict[str, Any]) -> list[Mismatch]:
+    """Where a result breaks the tool's output schema. Raises `ToolRefused` if that is unusable."""
+    if tool.get("outputSchema") is None or result.get("isError"):
+        return []
+    if "structuredContent" not in result:
+        return [Mismatch("", "there is an outputSchema, but no structuredContent")]
+    found = _against(tool, "outputSchema", result["structuredContent"])
+    return [Mismatch(f"/structuredContent{at}", message) for at, message in found]
 
 
 def check_arguments(tool: Tool, arguments: dict[str, Any]) -> None:
-    if "outputSchema" in tool:
-        _against(tool, "outputSchema", None)  # A result that could never be checked is no reason to act.
-    if found := _against(tool, "inputSchema", arguments):
-        faults = "; ".join(f"{at.removeprefix('/') or 'arguments'}: {message}" for at, message in found)
-        message = f"{tool['name']} was not called. Correct its arguments and call again. {faults}"
+    if found := argument_faults(tool, arguments):
+        told = [f"{at.removeprefix('/') or 'arguments'}: {message}" for at, message in found[:_MOST_TOLD]]
+        if untold := len(found) - len(told):
+            told.append(f"and {untold:,} more")
+        message = f"{tool['name']} was not called. Correct its arguments and call again. {'; '.join(told)}"
         raise ToolRefused(message, rule="arguments-invalid")
 
 
 def check_result(tool: Tool, result: dict[str, Any]) -> None:
-    if _mismatches(_RESULT, result):
+    if form_faults(result):
         raise ToolRefused(f"{tool['name']} ran, but its result is malformed and was withheld.", rule="result-invalid")
-    if tool.get("outputSchema") is None or result.get("isError"):
-        return
-    if "structuredContent" not in result or _against(tool, "outputSchema", result["structuredContent"]):
+    if output_faults(tool, result):
         message = f"{tool['name']} ran, but its result does not match its outputSchema and was withheld."
         raise ToolRefused(message, rule="result-invalid")
 
 
 def _against(tool: Tool, key: str, value: Any) -> list[Mismatch]:
+    if tool.get(key) is None:
+        return []
     try:
-        return _mismatches({} if tool[key] is None else tool[key], value)
+        return mismatches(tool[key], value)
     except SchemaError as error:
         message = f"{tool['name']} cannot be used: its {key} is invalid or refers to another document."
         raise ToolRefused(message, rule="schema-invalid", detail=str(error)) from None
-
-
-def _mismatches(schema: Any, value: Any) -> list[Mismatch]:
-    try:
-        return mismatches(schema, value)
-    except SchemaError:
-        raise
-    except ValueError:
-        return [Mismatch("", "is not JSON")]

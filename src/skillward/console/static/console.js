@@ -144,30 +144,6 @@ function onKey(event) {
   }
 }
 
-async function openFile(file, area) {
-  const problem = one("[data-problem]");
-  try {
-    area.value = new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
-    problem.hidden = true;
-  } catch {
-    problem.textContent = `${file.name} cannot be read as UTF-8 text. Save it as UTF-8, and open it again.`;
-    problem.hidden = false;
-  }
-}
-
-function acceptFiles() {
-  for (const input of all("[data-into]")) {
-    const area = document.getElementById(input.dataset.into);
-    input.addEventListener("change", () => input.files[0] && openFile(input.files[0], area));
-    area.addEventListener("dragover", (event) => event.preventDefault());
-    area.addEventListener("drop", (event) => {
-      if (!event.dataTransfer.files[0]) return;
-      event.preventDefault();
-      openFile(event.dataTransfer.files[0], area);
-    });
-  }
-}
-
 async function followVerification() {
   const chain = one("#chain[data-poll]");
   while (chain) {
@@ -187,7 +163,5 @@ addEventListener("DOMContentLoaded", () => {
   deselect();
   followSelection();
   keepDraft();
-  acceptFiles();
   followVerification();
-  one("#result")?.scrollIntoView({ block: "nearest" });
 });
