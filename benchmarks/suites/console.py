@@ -90,7 +90,7 @@ def _measure(bench: Bench, home: Path, folder: Path, skills: int, rounds: int) -
             "Audit of refusals": lambda: page("audit?outcome=refused", "not-granted"),
             "Audit of one caller": lambda: page("audit?actor=agent-7", "agent-7</a>"),
             "Audit of a caller with no record": lambda: page("audit?actor=nobody", '"empty"'),
-            "Audit of past days": lambda: page(f"audit?since={day - timedelta(7)}&until={day}", '<td class="time">'),
+            "Audit of past days": lambda: page(f"audit?since={day - timedelta(7)}&until={day}", '<td class="time"'),
             "Workbench": lambda: page("workbench", "line 1", {"action": "validate", "first": '{"skills": [{}]}'}),
         }
         for title, measure in measures.items():
