@@ -26,13 +26,13 @@ _RECEIVERS = re.compile(
             rb"\b(?:urlretrieve|downloadfile|copyfileobj|copyfile|copy)\([^,]{1,200}, ?" + _PATH,
             rb"\b(?:open|path|writefile(?:sync)?|createwritestream|writeall(?:bytes|text))\(" + _PATH,
             rb"\b(?:cp|mv|copy-item|move-item)(?: -\w+)* \S+ " + _PATH,
-            rb"\b(\w++)\.(?:write\w*|set_content|add_attachment|attach|append|extend|update|push|add)\(",
+            rb"\b(\w++)\.(?:write(?!file)\w*|set_content|add_attachment|attach|append|extend|update|push|add)\(",
             rb"\b(?:as|read(?: -r)?) (\w++)(?=[:;,]|$)",
             rb"\bfor(?:each)? \(?(?:const |let |\$)?(?:\w+, )?(\w++) (?:in|of) ",
             rb"[( ]\(?(\w++)\)? ?=>",
             rb"\b(?:const|let|var) [{\[] ?(\w++)",
             rb"\bfunction ?\((\w++)\)",
-            rb"\.pipe\((\w++)\)",
+            rb"\.pipe\((\w++)\)|^(\w++), \w++ = ",
         ]
     )
 )
