@@ -15,8 +15,13 @@ _WORD = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_./-]*[A-Za-z0-9_])?")
 _TOOL_NAME = re.compile(r"[!-~]{1,128}")
 # The type of each field that a tool may leave out or set to null.
 _OPTIONAL = {"title": str, "description": str, "outputSchema": dict, "annotations": dict, "icons": list, "_meta": dict}
-_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
-_ANNOTATIONS = {"title": str, **dict.fromkeys(_HINTS, bool)}
+_ANNOTATIONS = {
+    "title": str,
+    "readOnlyHint": bool,
+    "destructiveHint": bool,
+    "idempotentHint": bool,
+    "openWorldHint": bool,
+}
 _TYPE_NAMES = {str: "text", dict: "an object", list: "a list", bool: "true or false"}
 
 
