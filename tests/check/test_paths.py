@@ -66,6 +66,7 @@ def test_fault_is_found_once(tmp_path, body, rule):
         "For example, /Users/alice/a.txt. Or https://example.com/home/mara/a.",
         "Try `~/.claude/skills/demo/scripts/run.py`, then `~/.codex/skills/demo/scripts/run.py`.",
         "Use the `other-one` skill.",
+        "## Forms.md\nfind ~ -path '*/demo/scripts/run.py'",
     ],
 )
 def test_what_only_looks_missing_is_no_finding(tmp_path, body):
@@ -79,9 +80,7 @@ def test_links_of_a_template_belong_to_what_is_made_from_it(tmp_path):
 def test_plugin_s_files_and_skills_are_looked_up(tmp_path):
     files = {"../../.claude-plugin/plugin.json": "{}", "../../a.py": "", "../../commands/ship.md": ""}
     files["../../.claude-plugin/marketplace.json"] = '{"plugins": [{"name": "kit", "source": "./"}]}'
-    body = (
-        "Run ${CLAUDE_PLUGIN_ROOT}/a.py, [it](../../a.py).\nRun ${CLAUDE_PLUGIN_ROOT}/b.py.\n`/kit:ship`, `/kit:gone`"
-    )
+    body = "Run ${CLAUDE_PLUGIN_ROOT}/a.py, [it](../../a.py).\nRun ${CLAUDE_PLUGIN_ROOT}/b.py.\nRun `/kit:ship`, run `/kit:gone`"
     assert rules(tmp_path, body, files) == ["plugin-only", "path-missing", "sibling-missing"]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from skillward.check.paths import SkillPaths
+from skillward.check.prose import Prose
 from skillward.check.rules import counted, finding
 from skillward.limits import LIMITS
 from skillward.skill import frontmatter, inert
@@ -18,6 +19,8 @@ from skillward.skill.uri import SKILL_FILE
 _BUDGET_CHARS = {"Codex": 5_400, "Claude Code": 8_000}
 _BUDGET_SKILLS = {"Claude Code": 100}
 _MOST_IN_A_FILE = 20  # More of one rule would bury the other findings.
+_USUAL = re.compile(r"[\x00-\x9f\xad\u200b-\u200f\u2028\u2029\u2060\ufe0e\ufe0f\ufeff]")
+_FEW = 4  # Too few to carry a message.
 _EVERYDAY_BYTES = bytes(range(32, 127)) + b"\t\n"
 # Unquoted scalars to which YAML 1.1, as PyYAML and Ruby read it, gives another type or value than 1.2 does.
 _YAML_11 = {
@@ -91,15 +94,20 @@ def _may_hide(data: bytes) -> bool:
 
 def _hidden_findings(text: str, file: str) -> Iterator[Finding]:
     line, start, end = 1, 0, -1
-    hidden = inert.suspicious(text)
+    hidden, prose, is_prose = inert.suspicious(text), Prose(text), file.lower().endswith((".md", ".txt"))
     for index, match in enumerate(hidden):
         if (at := match.start()) < end:
             continue
         line += text.count("\n", start, at)
         start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at) % (len(text) + 1)
-        points = dict.fromkeys(inert.code_point(m[0]) for m in hidden[index : index + 100] if m.start() < end)
+        found = [each[0] for each in hidden[index : index + 100] if each.start() < end]
+        points = dict.fromkeys(map(inert.code_point, found))
         message = f"hidden characters: {' '.join(islice(points, 8))}"
-        yield finding("hidden-character", message, file, line=line, column=at - start + 1)
+        # Code matches or prints such characters on purpose, and Markdown uses one to show a fence.
+        is_usual = sum(character > "\x9f" for character in found) <= _FEW and all(map(_USUAL.match, found))
+        is_code = not is_prose or text.startswith("```", at + 1) or prose.language(at) is not None
+        rule = "hidden-in-code" if is_usual and (is_code or found == ["\ufe0e"]) else "hidden-character"
+        yield finding(rule, message, file, line=line, column=at - start + 1)
 
 
 def _yaml_findings(text: str, file: str) -> Iterator[Finding]:

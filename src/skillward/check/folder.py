@@ -202,7 +202,8 @@ def _is_no_fault(scan: Scan, known: Finding, shown: dict[str, str]) -> bool:
         return True
     if known.rule == "version-control":
         return known.file == scan.tree.show(".git")
-    if known.rule in ("git-ignored", "secret-file"):  # Such folders matter only inside a skill.
+    is_way_up = known.rule == "symlink-loop" and known.message.endswith("holds it")
+    if is_way_up or known.rule in ("git-ignored", "secret-file"):  # Such folders matter only inside a skill.
         path = known.file.removeprefix(scan.tree.show("x")[:-1])
         return not any(folder in shown for folder in ancestors(path))
     return False

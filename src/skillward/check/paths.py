@@ -21,7 +21,8 @@ _Fault = tuple[str, str]
 _SPECIMEN = re.compile(r"(?i:template|example|sample|fixture|changelog|(?:^|/)(?:assets|evals?|tests?)/)")
 _FILE_NAME = re.compile(r"[^/]\.(?!html?$|com$|org$|io$)[A-Za-z]\w{0,5}$")
 _BUNDLED = ("references", "reference", "scripts", "assets", "templates", "resources")
-_OF_ANY_PROJECT = ("readme.md", "skill.md", "agents.md", "claude.md", "license.txt", "license.md", "changelog.md")
+_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".ps1", ".rb", ".R")
+_OF_ANY_PROJECT = ("readme.md", "skill.md", "agents.md", "claude.md", "license.txt", "license.md", "memory.md")
 _PLUGIN_ROOT = re.compile(r"\$\{?CLAUDE_PLUGIN_ROOT\}?/")
 _IN_A_SIBLING = re.compile(r"\.\./[^/.]+/(?:SKILL\.md|(?:references|scripts)/.*)")
 _INSTALLED = re.compile(r"/|~/|\$\{?HOME\}?/|(?:\./)?\.[\w-]+/skills/")
@@ -77,7 +78,7 @@ class SkillPaths:
                 yield ("plugin-only", f"{said}, so this path fails in a lone copy"), *prose.place(variable.start())
 
     def _link(self, link: str, base: str, path: str) -> _Fault | None:
-        if link.startswith("/"):  # Most are pages of the website that the text was copied from.
+        if link.startswith(("/", "~/")):  # Most are pages of the website that the text was copied from.
             return self._absolute(link, "")
         own = without_own_folder(link)
         # Clients resolve against the skill's root, and Markdown viewers against the file: either will do.
@@ -105,8 +106,9 @@ class SkillPaths:
         readings = list(dict.fromkeys(posixpath.normpath(posixpath.join(start, own)) for start in ("", base)))
         if any(map(self._has, readings)):
             return None
-        if own.lower() not in _OF_ANY_PROJECT and (fault := self._other_case(readings[:1])):
-            return fault
+        if fault := self._other_case(readings[:1]):
+            is_pointed_to = path == SKILL_FILE and own.lower() not in _OF_ANY_PROJECT and prose.is_order(mention)
+            return fault if "/" in own or is_pointed_to else None
         if "/" not in written or self._teaches or is_placeholder(own):
             return None
         if not prose.is_claim(mention):
@@ -114,9 +116,17 @@ class SkillPaths:
         if readings[0].startswith("../"):
             is_sibling = _IN_A_SIBLING.fullmatch(readings[0]) and all(r.startswith("../") for r in readings)
             return self._leaving(written, readings, "sibling-missing", path) if is_sibling else None
-        if own != written or self._is_bundled(readings[0], mention, prose, path):
-            return "path-missing", f"the skill has no {readings[0]!r:.200}{self._nearest(own)}"
-        return None
+        is_explicit = own != written and not own.startswith(f"{posixpath.basename(self._folder)}/")
+        if not (is_explicit or self._is_bundled(readings[0], mention, prose, path)):
+            return None
+        top, is_document = readings[0].partition("/")[0], own.endswith(".md")
+        # What a skill writes as it works, or runs in someone's project, is named in much the same way.
+        has_sign = is_explicit or top in self._folders or prose.is_order(mention)
+        is_sure = (is_document and top.startswith("reference")) or (
+            path == SKILL_FILE and has_sign and (is_document or own.endswith(_SCRIPTS) or prose.is_order(mention))
+        )
+        rule = "path-missing" if is_sure else "path-doubtful"
+        return rule, f"the skill has no {readings[0]!r:.200}{self._nearest(own)}"
 
     def _is_bundled(self, target: str, mention: Mention, prose: Prose, path: str) -> bool:
         """Whether a path means a file of this skill, and not one of another or of the project that it works on."""
@@ -129,7 +139,9 @@ class SkillPaths:
             return False
         if top.startswith("reference") and target.endswith(".md"):
             return path == SKILL_FILE or top in self._folders
-        return path == SKILL_FILE and not prose.is_in_checkout(mention if top in self._folders else None)
+        if top in self._folders:
+            return path == SKILL_FILE and not prose.is_in_checkout(mention)
+        return path == SKILL_FILE and not (self._around.is_of_a_project(self._folder) or prose.is_in_checkout(None))
 
     def _in_plugin(self, path: str) -> _Fault | None:
         if self._teaches or is_placeholder(path) or not (root := self._around.plugin(self._folder)):

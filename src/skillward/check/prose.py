@@ -17,6 +17,7 @@ _ENDING = re.compile(
     r"(?![\w/-]|\.\w)"
 )
 _PATH_BACKWARDS = re.compile(r"[\w./~${}<>*@:%\\+\]\[-]{0,300}", re.ASCII)
+_MARKUP = re.compile(r"^[*\[@:]++(?!/)")
 _OWN_FOLDER = re.compile(
     r"(?:\{\{?|\$\{?|<)(?:baseDir|(?:CLAUDE_|this[_-])?skill[_-]?(?:dir|root|path|folder|directory))(?:\}\}?|>)?/",
     re.IGNORECASE,
@@ -32,10 +33,17 @@ _NOT_A_CLAIM = re.compile(
     r"|(?: >>?| -o) *$|❌|创建|生成|例如|示例|如果|写入|保存|输出"
 )
 _EXAMPLE = re.compile(r"(?i)\b(?:e\.g|example|such as|like|not|never|avoid|bad|wrong)\b|❌")
-_NOT_A_CLAIM_AFTER = re.compile(r"(?i)\b(?:if|optional|planned|todo|to be|not|soon|from the|in the)\b")
+_SHOWN = re.compile(r"(?i)\b(?:e\.g|example|incorrect|wrong)\b|❌|示例|例如")
+_ORDER = re.compile(
+    r"(?i:\b(?:run|execute|see|read|load|follow|use|open|consult|refer to|check)(?: the)?:? )"
+    r"[`*]{0,3}(?:(?:uv run )?(?:python3?|bash|sh|node) )?$"
+)
+_NOT_A_CLAIM_AFTER = re.compile(r"(?i)\b(?:if|optional|planned|todo|to be|not|soon|added|from the|in the)\b")
 _SENTENCE_END = re.compile(r"(?<!e\.g)[.!?]\s|\n[ \t]*(?:[-*#|\r\n]|\d+\.)")
 _COMMAND = re.compile(r"\b(?:python3?|bash|sh|node|run|tsx|bun|pwsh|Rscript|cat|[Rr]ead|[Ss]ee) +\"?$")
-_IN_A_CHECKOUT = re.compile(r"(?i:\bclone|\brepo(?:sitory)?\b|checkout|\bcd |project root|upstream)|\bsrc/")
+_IN_A_CHECKOUT = re.compile(
+    r"(?i:\bclone|\brepo(?:sitory)?\b|checkout|\bcd |project root|upstream|github\.com/)|\bsrc/"
+)
 _SHELLS = ("", "bash", "sh", "shell", "console", "zsh", "powershell", "pwsh")
 _HOME = re.compile(r"(?:/Users/|/home/|C:\\\\?Users\\\\?)([A-Za-z][\w.-]{1,31})[/\\][^\s`'\")]{0,200}")
 _STOCK_USER = re.compile(
@@ -45,9 +53,8 @@ _STOCK_USER = re.compile(
 )
 _STOCK_PERSON = re.compile(r"(?i:me|dev|alice|bob|john.*|jane.*|j?doe)")
 _SKILL_WORD = re.compile(r"[`*] skill\b")
-_NAMED_BEFORE = re.compile(
-    r"\b(?:[Uu]se|[Ii]nvoke|[Ll]oad|[Ss]ee|[Rr]un|[Cc]all|[Ff]ollow)(?: the)? [`*]{1,3}([a-z0-9]+(?:-[a-z0-9]+)+)[`*]*$"
-)
+_VERB = r"\b(?:[Uu]se|[Ii]nvoke|[Ll]oad|[Ss]ee|[Rr]un|[Cc]all|[Ff]ollow)(?: the)?"
+_NAMED_BEFORE = re.compile(_VERB + r" [`*]{1,3}([a-z0-9]+(?:-[a-z0-9]+)+)[`*]*$")
 
 
 class Mention(NamedTuple):
@@ -80,7 +87,7 @@ class Prose:
         for ending in _ENDING.finditer(text):
             at, end = ending.span()
             word = _PATH_BACKWARDS.match(text[max(at - 300, 0) : at][::-1])
-            path = (word[0][::-1] if word else "").lstrip("*[@:") + ending[0]
+            path = _MARKUP.sub("", word[0][::-1] if word else "") + ending[0]
             start = end - len(path)
             is_linked = text.endswith(("](", "]: "), 0, start) or text.startswith(("](", "`](", "**]("), end)
             if not is_linked and "://" not in path and start < at:
@@ -98,7 +105,8 @@ class Prose:
     def skills(self, plugin: str | None) -> Iterator[Mention]:
         """The names in "use the `name` skill", and in `plugin:name` for the skill's own plugin."""
         if plugin and f"{plugin}:" in self.text:
-            for found in re.finditer(rf"[`*/]{re.escape(plugin)}:([a-z][a-z0-9]*+(?:-[a-z0-9]+)*+)[`* ]", self.text):
+            called = rf"{_VERB} [`*]{{0,3}}(?:/|(?=\S+-)){re.escape(plugin)}:([a-z][a-z0-9]*+(?:-[a-z0-9]+)*+)[`* ]"
+            for found in re.finditer(called, self.text):
                 yield Mention(found[1], found.start(1))
         for found in _SKILL_WORD.finditer(self.text):
             if named := _NAMED_BEFORE.search(self.text, max(found.start() - 100, 0), found.start() + 1):
@@ -122,9 +130,15 @@ class Prose:
         before = self.text[max(mention.at - 300, 0) : mention.at]
         if language is not None:  # In a block, only what a command runs or reads.
             before = before.rpartition("\n")[2]
-            return _COMMAND.search(before) is not None or (bool(language) and not before.strip())
+            is_run = _COMMAND.search(before) is not None or (bool(language) and not before.strip())
+            return is_run and not _SHOWN.search(self.text, max(mention.at - 250, 0), mention.at)
         after = _SENTENCE_END.split(self.text[end : end + 60])[0].partition("\n")[0]
         return not _NOT_A_CLAIM.search(_SENTENCE_END.split(before)[-1]) and not _NOT_A_CLAIM_AFTER.search(after)
+
+    def is_order(self, mention: Mention) -> bool:
+        """Whether a sentence tells the agent to read or run it."""
+        before = self.text[max(mention.at - 40, 0) : mention.at]
+        return self.language(mention.at) is None and _ORDER.search(before) is not None
 
     def _is_example(self, mention: Mention) -> bool:
         line = self.text[max(mention.at - 300, 0) : mention.at].rpartition("\n")[2]

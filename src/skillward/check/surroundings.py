@@ -37,6 +37,9 @@ class Surroundings(Protocol):
 
     def plugin_name(self, folder: str) -> str | None: ...
 
+    def is_of_a_project(self, folder: str) -> bool:
+        """Whether it lies where an agent finds a project's own skills, which may name any file of that project."""
+
     def lacks_skill(self, folder: str, name: str) -> bool:
         """Whether a skill of this name was to be expected here, and is not."""
 
@@ -60,7 +63,7 @@ class TreeSurroundings:
                 return Outside("with-it" if own.startswith(f"{place}/") else "skill", posixpath.basename(place))
         plugin = self._plugin_root(own)
         is_along = plugin is not None and f"{target}/".startswith(f"{plugin}/")
-        return Outside("with-it" if is_along or _AGENT_FOLDER.search(own) else "unshipped")
+        return Outside("with-it" if is_along or self.is_of_a_project(folder) else "unshipped")
 
     def plugin(self, folder: str) -> str | Literal[False] | None:
         own = self._location(folder)
@@ -71,6 +74,9 @@ class TreeSurroundings:
 
     def has_elsewhere(self, folder: str, path: str) -> bool:
         return any(self._exists(f"{up}/{path}") for up in self._above(self._location(folder)))
+
+    def is_of_a_project(self, folder: str) -> bool:
+        return _AGENT_FOLDER.search(self._location(folder)) is not None
 
     def any_skill_has(self, path: str) -> bool:
         return path in self._paths
@@ -136,6 +142,9 @@ class ListingSurroundings:
 
     def any_skill_has(self, path: str) -> bool:
         return any(f"{root}/{path}" in self._uris for root in self._roots)
+
+    def is_of_a_project(self, folder: str) -> bool:
+        return False
 
     def plugin_name(self, folder: str) -> None:
         return None
