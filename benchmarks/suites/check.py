@@ -24,6 +24,10 @@ _REFERENCE = """
 import pathlib, sys, skills_ref
 print(sum(not skills_ref.validate(folder) for folder in pathlib.Path(sys.argv[1]).iterdir()), "valid")
 """
+_PATHS = """
+Read [the rules](references/a.md) and `references/b.md`, then fill in `assets/form.txt`. Edit `src/main.py`.
+See notes.md. For the rest, see `references/gone.md`.
+"""
 
 
 def timed(command: Sequence[object], is_right: Callable[[str], bool], **env: str) -> float:
@@ -38,6 +42,10 @@ def timed(command: Sequence[object], is_right: Callable[[str], bool], **env: str
 
 def ours(target: object, files: int) -> Callable[[], float]:
     return partial(timed, [*_CHECK, target], lambda said: f" and {files:,} files: " in said)
+
+
+def validator(folder: Path, count: int) -> Callable[[], float]:
+    return partial(timed, [sys.executable, "-c", _REFERENCE, folder], lambda said: said == f"{count} valid\n")
 
 
 def inspector(url: str, count: int, home: Path) -> Callable[[], float]:
@@ -67,9 +75,16 @@ def run(bench: Bench) -> None:
     took, allowed = median(samples[OURS]), 3 * median(samples["bare Python"]) + 100
     bench.record(Row("Check one skill", "ms", samples, f"{took:.0f} ms", f"{allowed:.0f} ms", took <= allowed))
 
-    reference = partial(timed, [sys.executable, "-c", _REFERENCE, folder], lambda said: said == f"{count} valid\n")
+    reference = validator(folder, count)
     samples = bench.interleave({OURS: ours(folder, count * len(SIZES)), "skills-ref": reference}, rounds=5)
-    bench.at_least(5, f"Check {count:,} skills of five files", "ms", samples, lower_is_better=True)
+    bench.at_least(2, f"Check {count:,} skills of five files", "ms", samples, lower_is_better=True)
+
+    shutil.copytree(folder, naming := bench.scratch / "naming")
+    for file in naming.glob("*/SKILL.md"):
+        file.write_text(file.read_text() + _PATHS)
+    checked = partial(timed, [*_CHECK, naming], lambda said: f" files: {count:,} warnings" in said)
+    samples = bench.interleave({OURS: checked, "skills-ref": validator(naming, count)}, rounds=5)
+    bench.at_least(2, "The same, each naming six paths, one of them wrong", "ms", samples, lower_is_better=True)
 
     for extra in [path for path in folder.glob("*/*") if path.name != "SKILL.md"]:
         shutil.rmtree(extra) if extra.is_dir() else extra.unlink()

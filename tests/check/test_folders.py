@@ -101,6 +101,14 @@ def test_misspelled_key_is_told_from_one_of_the_author_s_own(tmp_path, key, mean
     assert fixes == ([f"write {meant}"] if meant else [])
 
 
+def test_flag_and_anchor_of_an_emoji_hide_nothing_but_other_tags_do(tmp_path):
+    def flag(region):
+        return "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in f"{region}\x7f")
+
+    write_skill(tmp_path, "demo", body=f"{flag('gbwls')} [a](#\ufe0f-setup)\n{flag('rm -r')}\n")
+    assert [(found.rule, found.line) for found in findings(tmp_path)] == [("hidden-character", 6)]
+
+
 def test_skill_without_a_description_shows_the_misspelled_key(tmp_path):
     write_skill(tmp_path, "demo", {"SKILL.md": "---\nname: demo\ndescripton: Does.\n---\nBody.\n"})
     assert [found.rule for found in findings(tmp_path)] == ["description-missing", "key-misspelled", "key-unknown"]

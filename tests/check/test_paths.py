@@ -43,7 +43,7 @@ def rules(root, body, files=FILES):
         ("Run `/home/alice/tools/run.py`.", "path-absolute"),
         ("The data is in C:\\Users\\mara\\data.csv.", "path-absolute"),
         ("Read `../gone/SKILL.md`.", "sibling-missing"),
-        ("Then use the `gone-one` skill.", "sibling-missing"),
+        ("Then use the `gone-one` skill.", "sibling-named"),
         ("[a](../other-one/gone.md)", "link-outside"),
         ("[a](../other-one/SKILL.md), `../other-one/SKILL.md`, [b](../other-one/)", "link-sibling"),
     ],
@@ -66,6 +66,7 @@ def test_fault_is_found_once(tmp_path, body, rule):
         "For example, /Users/alice/a.txt. Or https://example.com/home/mara/a.",
         "Try `~/.claude/skills/demo/scripts/run.py`, then `~/.codex/skills/demo/scripts/run.py`.",
         "Use the `other-one` skill.",
+        "Use the `gone-one` skill, from https://example.com.",
         "## Forms.md\nfind ~ -path '*/demo/scripts/run.py'",
     ],
 )
@@ -80,8 +81,9 @@ def test_links_of_a_template_belong_to_what_is_made_from_it(tmp_path):
 def test_plugin_s_files_and_skills_are_looked_up(tmp_path):
     files = {"../../.claude-plugin/plugin.json": "{}", "../../a.py": "", "../../commands/ship.md": ""}
     files["../../.claude-plugin/marketplace.json"] = '{"plugins": [{"name": "kit", "source": "./"}]}'
-    body = "Run ${CLAUDE_PLUGIN_ROOT}/a.py, [it](../../a.py).\nRun ${CLAUDE_PLUGIN_ROOT}/b.py.\nRun `/kit:ship`, run `/kit:gone`"
-    assert rules(tmp_path, body, files) == ["plugin-only", "path-missing", "sibling-missing"]
+    body = "Run ${CLAUDE_PLUGIN_ROOT}/a.py, [it](../../a.py).\nRun ${CLAUDE_PLUGIN_ROOT}/b.py.\n"
+    body += "Run `/kit:ship`, run `/kit:gone`"
+    assert rules(tmp_path, body, files) == ["plugin-only", "path-missing", "sibling-named"]
 
 
 def test_lone_skill_folder_is_checked_with_what_lies_beside_it(tmp_path):

@@ -267,10 +267,8 @@ EXAMPLES = {
     "path-absolute": (skill(body="Run /Users/mara/a.py."), skill(body="Run /usr/bin/env, as in /home/user/a.py.")),
     "plugin-root": (skill(body="Run ${CLAUDE_PLUGIN_ROOT}/a.py."), SKILL),
     "plugin-only": (files({"../.claude-plugin/plugin.json": "{}", "../a": ""}, body="${CLAUDE_PLUGIN_ROOT}/a"), SKILL),
-    "sibling-missing": (
-        skill(body="Use the `other-one` skill."),
-        skill("other-one", body="Use the `other-one` skill."),
-    ),
+    "sibling-missing": (skill(body="Read `../other/SKILL.md`."), skill(body="Read `../demo/SKILL.md`.")),
+    "sibling-named": (skill(body="Use the `a-b` skill."), skill("a-b", body="Use the `a-b` skill.")),
     "hidden-character": (files({"a.txt": "ok\U000e0041"}), files({"a.txt": "\ufeff👩\u200d💻 ⚠\ufe0f\r\n"})),
     "hidden-in-code": (files({"a.py": "BOM = '\ufeff'"}), files({"a.py": "BOM = '\\ufeff'"})),
     "listing-budget": (skills(*(f"s{n}" for n in range(101))), skills(*(f"s{n}" for n in range(100)))),

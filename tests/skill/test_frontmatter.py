@@ -6,7 +6,7 @@ from mcp.extensions.skills.client import SkillVerificationError, verify_file
 from mcp.extensions.skills.types import Skill
 
 from skillward.limits import LIMITS
-from skillward.skill.frontmatter import FrontmatterError, parse, render, split
+from skillward.skill.frontmatter import FrontmatterError, parse, parse_yaml, render, split
 
 HEAD = "name: a\ndescription: b\n"
 
@@ -136,3 +136,20 @@ def test_the_parts_join_to_the_file(newline, body):
     text = f"\ufeff--- \n{HEAD}---\t\n".replace("\n", newline) + body
     assert "".join(split(text)) == text
     assert split(text).body == body
+
+
+WORDS = st.sampled_from(["true", "Null", "no", "a b", "a "]) | st.text(
+    [chr(code) for code in range(32, 127)], max_size=6
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["name", "a-b", "null"]), st.sampled_from(["", "A"]), WORDS), min_size=1))
+def test_plain_lines_read_without_the_parser_as_they_do_with_it(pairs):
+    def outcome(source):
+        try:
+            return list(parse_yaml(source).items())
+        except FrontmatterError as error:
+            return error.rule
+
+    source = "".join(f"{key}: {start}{text}\n" for key, start, text in pairs)
+    assert outcome(source) == outcome(source + "# Only the parser reads a comment.\n")

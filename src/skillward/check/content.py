@@ -20,7 +20,11 @@ _BUDGET_CHARS = {"Codex": 5_400, "Claude Code": 8_000}
 _BUDGET_SKILLS = {"Claude Code": 100}
 _MOST_IN_A_FILE = 20  # More of one rule would bury the other findings.
 _USUAL = re.compile(r"[\x00-\x9f\xad\u200b-\u200f\u2028\u2029\u2060\ufe0e\ufe0f\ufeff]")
-_FEW = 4  # Too few to carry a message.
+# The flags of England, Scotland and Wales, the selector that the anchor of a heading keeps from its emoji, a page
+# break, and the marks of Mongolian spelling.
+_FLAGS = ("".join(chr(0xE0000 + ord(letter)) for letter in f"gb{part}\x7f") for part in ("eng", "sct", "wls"))
+_AT_WORK = re.compile(f"\U0001f3f4(?:{'|'.join(_FLAGS)})|#\ufe0f-|\f|[\u1820-\u18aa][\u180b-\u180f]")
+_FEW = 8  # Too few to carry a message.
 _EVERYDAY_BYTES = bytes(range(32, 127)) + b"\t\n"
 # Unquoted scalars to which YAML 1.1, as PyYAML and Ruby read it, gives another type or value than 1.2 does.
 _YAML_11 = {
@@ -94,6 +98,7 @@ def _may_hide(data: bytes) -> bool:
 
 def _hidden_findings(text: str, file: str) -> Iterator[Finding]:
     line, start, end = 1, 0, -1
+    text = _AT_WORK.sub(lambda found: " " * len(found[0]), text)
     hidden, prose, is_prose = inert.suspicious(text), Prose(text), file.lower().endswith((".md", ".txt"))
     for index, match in enumerate(hidden):
         if (at := match.start()) < end:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,12 +24,14 @@ from skillward.skill.repair import locate, quote_prose
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.files.disk import TooLarge
 from skillward.sources.files.fetching import fetch_tree
-from skillward.sources.files.placement import place
+from skillward.sources.files.placement import placement_findings
 from skillward.sources.files.scan import Scan, existing_folder, scan_tree
-from skillward.sources.files.scans import Published, folder_or_fetched
 from skillward.sources.files.skill_files import FoundSkill
 from skillward.sources.files.tree import DiskTree
 from skillward.sources.files.walk import ancestors
+
+if TYPE_CHECKING:
+    from skillward.sources.files.scans import Published
 
 Progress = Callable[[int, int | None], None]
 """Told how much is done, and of how much if that is known."""
@@ -72,21 +74,24 @@ class _KeepingTree(DiskTree):
 
 
 def scan_source(
-    source: Published, progress: Progress = lambda done, total: None, disk: type[DiskTree] = DiskTree
+    source: "Published", progress: Progress = lambda done, total: None, disk: type[DiskTree] = DiskTree
 ) -> Scan:
     folders = count()
 
     def checkpoint() -> None:
         progress(next(folders), None)
 
-    source = folder_or_fetched(source)
+    if not isinstance(source, str) or not os.path.isdir(source):
+        from skillward.sources.files.scans import folder_or_fetched  # With all that fetching needs.
+
+        source = folder_or_fetched(source)
     if isinstance(source, str):
         return scan_tree(disk(existing_folder(source), shown=source), checkpoint=checkpoint)
     return scan_tree(fetch_tree(source, None, checkpoint), checkpoint=checkpoint)
 
 
 def check_folder(
-    source: Published, progress: Progress = lambda done, total: None, roots: Sequence[str] = ()
+    source: "Published", progress: Progress = lambda done, total: None, roots: Sequence[str] = ()
 ) -> Checked:
     scan = scan_source(source, progress, _KeepingTree)
     tree = scan.tree
@@ -190,7 +195,7 @@ def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
     yield from told
     places = {(known.file, known.rule) for known in told}
     places |= {(shown[f], "name-folder-mismatch") for f, skill in scan.found.items() if _has_made_up_name(skill)}
-    for known in (*scan.findings, *place([scan], (), (), {}).findings):
+    for known in (*scan.findings, *placement_findings(scan)):
         if (known.file, known.rule) not in places and not _is_no_fault(scan, known, shown):
             yield finding(known.rule, known.message, known.file, line=known.line, column=known.column, fix=known.fix)
 

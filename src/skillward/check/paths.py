@@ -21,11 +21,12 @@ _Fault = tuple[str, str]
 _SPECIMEN = re.compile(r"(?i:template|example|sample|fixture|changelog|(?:^|/)(?:assets|evals?|tests?)/)")
 _FILE_NAME = re.compile(r"[^/]\.(?!html?$|com$|org$|io$)[A-Za-z]\w{0,5}$")
 _BUNDLED = ("references", "reference", "scripts", "assets", "templates", "resources")
-_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".ps1", ".rb", ".R")
+_READ_OR_RUN = (".md", ".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".ps1", ".rb", ".R")
 _OF_ANY_PROJECT = ("readme.md", "skill.md", "agents.md", "claude.md", "license.txt", "license.md", "memory.md")
 _PLUGIN_ROOT = re.compile(r"\$\{?CLAUDE_PLUGIN_ROOT\}?/")
 _IN_A_SIBLING = re.compile(r"\.\./[^/.]+/(?:SKILL\.md|(?:references|scripts)/.*)")
 _INSTALLED = re.compile(r"/|~/|\$\{?HOME\}?/|(?:\./)?\.[\w-]+/skills/")
+_MOST_SEARCHES = 200  # Each reads a whole file, and more would tell nothing new.
 _ABOUT_SKILLS = re.compile(r"(?:^|-)(?:skills?|plugins?|hooks?|commands?)(?:-|$)")
 
 
@@ -35,6 +36,7 @@ class SkillPaths:
     def __init__(self, folder: str, name: str, files: Collection[str], around: Surroundings) -> None:
         self._folder, self._name, self._files, self._around = folder, name, files, around
         self._needed: set[str] = set()
+        self._searches = 0
         # A skill that teaches how to write skills or plugins is full of made-up paths.
         self._teaches = _ABOUT_SKILLS.search(name) is not None
 
@@ -67,8 +69,9 @@ class SkillPaths:
         for mention in prose.homes():
             yield ("path-absolute", f"{mention.text!r:.200} is in one person's home folder"), *prose.place(mention.at)
         for mention in () if self._teaches else prose.skills(self._around.plugin_name(self._folder)):
-            if self._around.lacks_skill(self._folder, mention.text) and prose.is_claim(mention):
-                yield ("sibling-missing", f"this source has no skill {mention.text!r}"), *prose.place(mention.at)
+            is_needed = prose.is_claim(mention) and not prose.says_where(mention)
+            if is_needed and self._around.lacks_skill(self._folder, mention.text):
+                yield ("sibling-named", f"this source has no skill {mention.text!r}"), *prose.place(mention.at)
         variable = not self._teaches and _PLUGIN_ROOT.search(text)
         if variable and (plugin := self._around.plugin(self._folder)) is not None:
             said = "Claude Code sets CLAUDE_PLUGIN_ROOT only for a plugin's skills"
@@ -108,25 +111,34 @@ class SkillPaths:
             return None
         if fault := self._other_case(readings[:1]):
             is_pointed_to = path == SKILL_FILE and own.lower() not in _OF_ANY_PROJECT and prose.is_order(mention)
-            return fault if "/" in own or is_pointed_to else None
+            return fault if "/" in readings[0] or is_pointed_to else None
         if "/" not in written or self._teaches or is_placeholder(own):
             return None
         if not prose.is_claim(mention):
             return None
         if readings[0].startswith("../"):
+            # Installed skills lie side by side, wherever they lie in their source.
+            is_gone = self._around.lacks_skill(self._folder, readings[0].split("/")[1])
+            dead = "sibling-missing" if is_gone and not prose.says_where(mention) else None
             is_sibling = _IN_A_SIBLING.fullmatch(readings[0]) and all(r.startswith("../") for r in readings)
-            return self._leaving(written, readings, "sibling-missing", path) if is_sibling else None
+            return self._leaving(written, readings, dead, path) if is_sibling else None
         is_explicit = own != written and not own.startswith(f"{posixpath.basename(self._folder)}/")
         if not (is_explicit or self._is_bundled(readings[0], mention, prose, path)):
             return None
-        top, is_document = readings[0].partition("/")[0], own.endswith(".md")
-        # What a skill writes as it works, or runs in someone's project, is named in much the same way.
-        has_sign = is_explicit or top in self._folders or prose.is_order(mention)
-        is_sure = (is_document and top.startswith("reference")) or (
-            path == SKILL_FILE and has_sign and (is_document or own.endswith(_SCRIPTS) or prose.is_order(mention))
-        )
-        rule = "path-missing" if is_sure else "path-doubtful"
+        rule = "path-missing" if self._is_sure(readings[0], is_explicit, mention, prose, path) else "path-doubtful"
         return rule, f"the skill has no {readings[0]!r:.200}{self._nearest(own)}"
+
+    def _is_sure(self, target: str, is_explicit: bool, mention: Mention, prose: Prose, path: str) -> bool:
+        """What a skill writes as it works, or runs in someone's project, is named much like a file of its own."""
+        top = target.partition("/")[0]
+        if top.startswith("reference") and target.endswith(".md"):
+            return path == SKILL_FILE or prose.is_order(mention) or bool(self._nearest(target))
+        if path != SKILL_FILE or prose.is_order(mention):
+            return path == SKILL_FILE
+        if not target.endswith(_READ_OR_RUN):
+            return False
+        is_used = prose.language(mention.at) is not None or prose.is_listed(mention)
+        return is_explicit or (top in self._folders and is_used)
 
     def _is_bundled(self, target: str, mention: Mention, prose: Prose, path: str) -> bool:
         """Whether a path means a file of this skill, and not one of another or of the project that it works on."""
@@ -155,6 +167,9 @@ class SkillPaths:
             own = written.rpartition(f"/{name}/")[2]
             if own not in self._files or own == SKILL_FILE or "path/to" in written:
                 continue
+            self._searches += 1
+            if self._searches > _MOST_SEARCHES:
+                return None
             tries_others = text.count(f"/{name}/{own}") > max(text.count(written), 1)
             if not tries_others and not (written[0] == "." and self._around.has_elsewhere(self._folder, written)):
                 return "path-absolute", f"{written!r:.200} is {own!r:.100} only if the skill is installed there"
@@ -166,7 +181,7 @@ class SkillPaths:
         if kind == "skill" and skill not in self._needed and skill != posixpath.basename(self._folder):
             self._needed.add(skill)
             return "link-sibling", f"it needs the skill {skill!r:.80} installed beside it"
-        if kind == "unshipped" and not path.lower().endswith("readme.md"):
+        if kind == "unshipped" and not posixpath.basename(path).lower().startswith("readme"):
             return "link-unshipped", f"{written!r:.200} is in no skill, so an installed copy lacks it"
         if dead and kind in ("nothing", "unknown"):
             where = "and nothing is there" if kind == "nothing" else "and its source"

@@ -23,7 +23,7 @@ _OWN_FOLDER = re.compile(
     re.IGNORECASE,
 )
 _PLACEHOLDER = re.compile(
-    r"[{}<>*$%\[\]\\|…]|\.\.\.|path/to|\bN+\b|YYYY|(?i:xx|(?<![a-z])(?:foo|bar|baz|my|your|some|new|name|xyz?|x)(?![a-z]))"
+    r"[{}<>*$%\[\]\\|…]|\.\.\.|path/to|\bN+\b|YYYY|(?i:xx|(?<![a-z])(?:foo|bar|baz|my|your|some|sibling|new|name|xyz?|x)(?![a-z]))"
     r"|(?i:(?<![^/])(?:example|file(?:name)?|script|topic|url|link)s?\d?\.\w+$)"
 )
 _NOT_A_CLAIM = re.compile(
@@ -38,11 +38,14 @@ _ORDER = re.compile(
     r"(?i:\b(?:run|execute|see|read|load|follow|use|open|consult|refer to|check)(?: the)?:? )"
     r"[`*]{0,3}(?:(?:uv run )?(?:python3?|bash|sh|node) )?$"
 )
-_NOT_A_CLAIM_AFTER = re.compile(r"(?i)\b(?:if|optional|planned|todo|to be|not|soon|added|from the|in the)\b")
+_NOT_A_CLAIM_AFTER = re.compile(r"(?i)\b(?:if|optional|planned|todo|to be|not|soon|added|removed|from the|in the)\b")
+_WHERE = re.compile(r"(?i)https?://|install|fallback|available")
+_ITEM = re.compile(r"\n *[-*] [`*]{0,3}$")
+_ITEM_GOES_ON = re.compile(r"[`*]{0,3} ?[-:–—：]")
 _SENTENCE_END = re.compile(r"(?<!e\.g)[.!?]\s|\n[ \t]*(?:[-*#|\r\n]|\d+\.)")
 _COMMAND = re.compile(r"\b(?:python3?|bash|sh|node|run|tsx|bun|pwsh|Rscript|cat|[Rr]ead|[Ss]ee) +\"?$")
 _IN_A_CHECKOUT = re.compile(
-    r"(?i:\bclone|\brepo(?:sitory)?\b|checkout|\bcd |project root|upstream|github\.com/)|\bsrc/"
+    r"(?i:\bclone|\brepo(?:sitory)?\b|checkout|\bcd |project root|upstream|github\.com/)|仓|源码|\bsrc/"
 )
 _SHELLS = ("", "bash", "sh", "shell", "console", "zsh", "powershell", "pwsh")
 _HOME = re.compile(r"(?:/Users/|/home/|C:\\\\?Users\\\\?)([A-Za-z][\w.-]{1,31})[/\\][^\s`'\")]{0,200}")
@@ -105,7 +108,8 @@ class Prose:
     def skills(self, plugin: str | None) -> Iterator[Mention]:
         """The names in "use the `name` skill", and in `plugin:name` for the skill's own plugin."""
         if plugin and f"{plugin}:" in self.text:
-            called = rf"{_VERB} [`*]{{0,3}}(?:/|(?=\S+-)){re.escape(plugin)}:([a-z][a-z0-9]*+(?:-[a-z0-9]+)*+)[`* ]"
+            name = "([a-z][a-z0-9]*+(?:-[a-z0-9]+)*+)"
+            called = rf"{_VERB} (?:[`*]{{0,3}}/|[`*]{{1,3}}(?=\S+-)){re.escape(plugin)}:{name}[`* ]"
             for found in re.finditer(called, self.text):
                 yield Mention(found[1], found.start(1))
         for found in _SKILL_WORD.finditer(self.text):
@@ -139,6 +143,16 @@ class Prose:
         """Whether a sentence tells the agent to read or run it."""
         before = self.text[max(mention.at - 40, 0) : mention.at]
         return self.language(mention.at) is None and _ORDER.search(before) is not None
+
+    def says_where(self, mention: Mention) -> bool:
+        """Whether its line goes on to tell how to get it, or what to do without."""
+        rest = self.text[mention.at : mention.at + 300].partition("\n")[0]
+        return _WHERE.search(rest) is not None
+
+    def is_listed(self, mention: Mention) -> bool:
+        """Whether it opens an item of a list, with words on what it is for, as in a skill's account of its files."""
+        before, end = self.text[max(mention.at - 12, 0) : mention.at], mention.at + len(mention.text)
+        return _ITEM.search(before) is not None and _ITEM_GOES_ON.match(self.text, end) is not None
 
     def _is_example(self, mention: Mention) -> bool:
         line = self.text[max(mention.at - 300, 0) : mention.at].rpartition("\n")[2]

@@ -70,6 +70,7 @@ def _wanted(scan: Scan, skill: FoundSkill, folder: str) -> Rename | None:
     if skill.skill_file != SKILL_FILE:
         obstacle = "" if written == own else "its name is not its folder's either, so it may be a page and no skill"
         location = f"{folder}/{skill.skill_file}"
+        obstacle = obstacle if location == file else "it is a symlink"
         return Rename(skill, "skill-file-case", location, skill.skill_file, SKILL_FILE, True, obstacle)
     if not isinstance(written, str) or not written.strip():
         return None

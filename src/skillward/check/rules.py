@@ -106,7 +106,7 @@ SECTIONS: dict[str, dict[str, Rule]] = {
     "Content": {
         "link-missing": _warning("A link leads to no served file", "add the file, or correct the link"),
         "link-outside": _warning("A link leaves the skill, and leads nowhere", "correct the link, or give a URL"),
-        "link-unshipped": _warning("A path leads to a file that no install brings", "copy it in, or give a URL"),
+        "link-unshipped": _note("A path leads to a file that no install brings", "copy it in, or give a URL"),
         "link-sibling": _note("A path leads into another skill of the source", "install the two together"),
         "path-missing": _warning("The text names a file that the skill lacks", "add the file, or correct the path"),
         "path-doubtful": _note("A missing file may be the skill's or a project's", "add it, or say whose it is"),
@@ -114,7 +114,8 @@ SECTIONS: dict[str, dict[str, Rule]] = {
         "path-absolute": _warning("A path holds on one machine or client only", "give it from the skill's folder"),
         "plugin-root": _warning("CLAUDE_PLUGIN_ROOT is used outside a plugin", "give the path from the skill's folder"),
         "plugin-only": _note("CLAUDE_PLUGIN_ROOT ties a skill to its plugin", "nothing, if it is only used there"),
-        "sibling-missing": _warning("The text names a skill that is not there", "add it, or say where to get it"),
+        "sibling-missing": _warning("A path leads into a skill that is not there", "add it, or correct the path"),
+        "sibling-named": _note("The text names a skill that the source lacks", "add it, or say where to get it"),
         "hidden-character": _warning("A model reads characters that a person does not see", "remove them"),
         "hidden-in-code": _note("Code has a control or zero-width character", "escape it, or remove it"),
         "listing-budget": _note(

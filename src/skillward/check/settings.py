@@ -65,7 +65,7 @@ class Settings:
         return kept
 
     def _excludes(self, file: str) -> bool:
-        if not self._excluding:
+        if not self._excluding or "://" in file:
             return False
         location = _absolute(file)
         for base, patterns in self._excluding:

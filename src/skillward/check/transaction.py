@@ -81,10 +81,12 @@ def commit(everything: Sequence[Changes]) -> None:
                 _stage(changes)
             for changes in everything:
                 _apply(changes)
-        except (OSError, TooLarge) as error:
+        except Exception as error:
             for changes in everything:
                 undo(changes.root)
-            raise SkillwardError(f"Nothing was changed: {error or 'a file changed meanwhile'}.") from None
+            if not isinstance(error, OSError | TooLarge):
+                raise
+            raise SkillwardError(f"Nothing was changed: {str(error) or 'a file changed meanwhile'}.") from None
         for changes in everything:
             _discard(changes.root)
 

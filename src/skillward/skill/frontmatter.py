@@ -30,6 +30,8 @@ _NUMBER = re.compile(
     r"|(?P<float>[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     r"|(?P<special>[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))"
 )
+# Most frontmatter: words in ASCII, with neither of the two signs that mean something inside an unquoted value.
+_PLAIN_LINES = re.compile(r'(?:[a-z][a-z_-]{0,40}: [A-Za-z][ !"$-9;-~]*+(?<! )\n)++')
 _UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
@@ -78,6 +80,11 @@ def parse(data: bytes) -> Fields:
 
 def parse_yaml(source: str) -> Fields:
     """The frontmatter in `Parts.yaml`."""
+    if _PLAIN_LINES.fullmatch(source):
+        lines = source.splitlines()
+        fields = {key: _WORDS.get(text, text) for key, _, text in (line.partition(": ") for line in lines)}
+        if len(fields) == len(lines):
+            return fields
     stream = events(source)
     starts = (event for event in stream if isinstance(event, yaml.DocumentStartEvent))
     # The opening '---' is not in `source`, so an explicit start is that of a second document.

@@ -22,7 +22,6 @@ from skillward.sources.files.disk import TooLarge
 from skillward.sources.files.skill_files import FoundSkill, as_unicode
 from skillward.sources.files.tree import Tree
 from skillward.sources.files.walk import ancestors
-from skillward.sources.spellings import git_source
 
 _FILE = ".claude-plugin/marketplace.json"
 _NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
@@ -134,6 +133,8 @@ def _address(where: _Elsewhere) -> str | None:
     url = where.repo or where.url
     url = f"https://github.com/{url}" if re.fullmatch(r"[\w-]+/[\w.-]+", url) else url
     if re.match(r"https://[^/@]+/|ssh://|git@", url):
+        from skillward.sources.spellings import git_source  # Slow to import, and most sources have no use for it.
+
         with suppress(UsageError):
             return git_source(f"{url}#ref={quote(where.sha or where.ref)}&subdirectory={quote(where.path)}").address
     return None

@@ -25,6 +25,7 @@ from skillward.sources.files.walk import ancestors
 
 # What URL parsers leave alone in the place of a host, which rules out capitals.
 _AUTHORITY = re.compile(r"(?!index\.json$)[a-z0-9._-]+")
+_PLAIN_CHARS = LIMITS.uri_chars // 32  # Of a folder and of a file. A character takes up to twelve in a URI.
 
 
 class Placed(msgspec.Struct, frozen=True, gc=False):
@@ -120,6 +121,20 @@ def place(
             placement.links.setdefault(_uri(paths[number][folder]), []).append(as_unicode(alias.folder))
     _add_paths(placement, sources, paths, aliases)
     return placement
+
+
+def placement_findings(scan: Scan) -> list[Finding]:
+    """Those of `place` for one source, which for most there is no need to place.
+
+    The scan has held each skill to the limits. If each also lies apart, at a short path that needs no change for
+    a URI, then no URI is taken twice and every entry is valid.
+    """
+    is_plain = all(
+        is_authority(skill.folder.partition("/")[0])
+        and max(len(skill.folder), *[len(file.path) for file in skill.files]) <= _PLAIN_CHARS
+        for skill in scan.with_uri
+    )
+    return [] if is_plain and not scan.moves and not _nesting(scan) else place([scan], (), (), {}).findings
 
 
 def _add_paths(
