@@ -238,6 +238,12 @@ def test_rename_that_would_guess_or_destroy_is_not_made(tmp_path, files, cause):
     assert contents(tmp_path) == before
 
 
+def test_rename_that_is_not_made_takes_no_name(tmp_path):
+    misnamed(tmp_path, "a_b", "A B")
+    misnamed(tmp_path, "a-b", "A B")
+    assert fix(tmp_path, rename=True).endswith("repaired a-b/SKILL.md")
+
+
 def test_symlink_holds_a_rename_back(tmp_path):
     misnamed(tmp_path, "old", "new")
     (tmp_path / "alias").symlink_to("old")

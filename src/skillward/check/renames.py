@@ -54,8 +54,9 @@ def wanted_renames(scan: Scan, fixable: Fixable) -> Iterator[Rename]:
             rename = rename._replace(obstacle=f"{rename.new} is taken")
         elif rename.rule == "name-illegal" and rename.new in taken:
             rename = rename._replace(obstacle=f"another skill is named {rename.new}")
-        claimed.add(new)
-        taken.add(rename.new)
+        else:
+            claimed.add(new)
+            taken.add(rename.new)
         yield rename._replace(obstacle=rename.obstacle or fixable.seal(skill.files[0].location))
 
 
