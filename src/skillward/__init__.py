@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from skillward.host.host import BaseHost as BaseHost
     from skillward.host.inspection import Review as Review
     from skillward.host.machines import InstalledCopy as InstalledCopy, Machine as Machine
+    from skillward.host.notes import Notes as Notes
     from skillward.host.registry import Registry as Registry
     from skillward.host.servers import Contact as Contact, Server as Server
     from skillward.host.shown import Waiting as Waiting
@@ -36,9 +37,11 @@ if TYPE_CHECKING:
     from skillward.host.team import Team as Team
     from skillward.limits import Limits as Limits
     from skillward.publisher import Publisher as Publisher
+    from skillward.review.assessment import Assessment as Assessment
     from skillward.review.changes import FileReview as FileReview, ToolReview as ToolReview
     from skillward.review.diff import Hunk as Hunk, Line as Line
-    from skillward.review.notes import Note as Note
+    from skillward.review.notes import Note as Note, Risk as Risk
+    from skillward.review.signatures import Signature as Signature
     from skillward.rules import Rule as Rule
     from skillward.skill.entry import Entry as Entry, File as File
     from skillward.skill.findings import Finding as Finding
@@ -81,6 +84,7 @@ _NAMES = {
     "host.host": "BaseHost",
     "host.inspection": "Review",
     "host.machines": "InstalledCopy Machine",
+    "host.notes": "Notes",
     "host.registry": "Registry",
     "host.servers": "Contact Server",
     "host.shown": "Waiting",
@@ -88,9 +92,11 @@ _NAMES = {
     "host.team": "Team",
     "limits": "Limits",
     "publisher": "Publisher",
+    "review.assessment": "Assessment",
     "review.changes": "FileReview ToolReview",
     "review.diff": "Hunk Line",
-    "review.notes": "Note",
+    "review.notes": "Note Risk",
+    "review.signatures": "Signature",
     "rules": "Rule",
     "skill.entry": "Entry File",
     "skill.findings": "Finding",

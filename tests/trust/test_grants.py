@@ -7,6 +7,7 @@ from skillward.limits import LIMITS, MIB
 from skillward.skill import frontmatter
 from skillward.trust import grants
 from skillward.trust.grants import GRANTS, asked, instructions, is_code
+from tests.trust import values
 from tests.trust.values import BROKEN, V1, read, skill_file, version
 
 CODEX = "agents/openai.yaml"
@@ -180,3 +181,28 @@ def test_no_command_is_missed_and_none_is_left_without_exec(field, body):
 def test_a_large_hostile_body_takes_linear_time(piece):
     text = skill_file("!`id` " + piece * (MIB // 4 // len(piece))).decode()
     assert "`id`" not in instructions(V1.entry, text, ())
+
+
+def test_an_update_is_offered_a_grant_only_while_what_asks_for_it_is_unchanged():
+    files, fields = {"run.sh": b"one", "notes.md": b"A"}, {"allowed-tools": "Read"}
+    earlier = values.approval(values.version(files=files, **fields), grants=grants.GRANTS)
+
+    def offered(files, **fields):
+        return grants.carried_over(earlier, values.version("Other.", files=files, **fields))
+
+    assert offered(files | {"notes.md": b"B"}, **fields) == offered({}) == grants.GRANTS
+    for changed in files | {"run.sh": b"two"}, files | {"new.py": b""}, {"moved.sh": b"one"}:
+        assert offered(changed, **fields) == ("allowed-tools",)
+    assert offered(files, **{"allowed-tools": "Bash"}) == ("exec",)
+    assert grants.carried_over(values.approval(earlier.version), earlier.version) == ()
+    assert grants.carried_over(values.approval(values.V1, grants=("exec",)), earlier.version) == ()
+
+
+def test_earlier_grants_are_kept_only_when_asked_and_never_past_a_denial():
+    def updated():
+        return values.Ledger().approve(grants=["exec"]).offer(values.V2)
+
+    assert updated().approve().now.grants == ()
+    assert updated().approve(keep_grants=True).now.grants == ("exec",)
+    assert updated().deny().approve(keep_grants=True).now.grants == ()
+    assert updated().now.earlier_approval is values.Ledger().now.earlier_approval is None

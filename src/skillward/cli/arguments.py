@@ -17,7 +17,7 @@ class TakesCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         if cut == len(args) - 1:
-            ctx.fail("Give the server's command after '--'.")
+            ctx.fail("Give the command after '--'.")
         command = tuple(args[cut + 1 :])
         rest = super().parse_args(ctx, args[:cut])
         ctx.params["command"] = command

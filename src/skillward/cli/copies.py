@@ -56,7 +56,13 @@ class ProgressLine:
             click.echo(f"\r\x1b[K{text}" if self._in_place else text, nl=not self._in_place, err=True)
 
     def writing(self, done: int, total: int) -> None:
-        self.show(f"Writing skill {done:,} of {total:,}")
+        self._count("Writing", done, total)
+
+    def reading(self, done: int, total: int) -> None:
+        self._count("Making notes on", done, total)
+
+    def _count(self, work: str, done: int, total: int) -> None:
+        self.show(f"{work} skill {done:,} of {total:,}")
         if done == total:
             self.clear()
 

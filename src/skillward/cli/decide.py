@@ -1,4 +1,4 @@
-"""`review`, `approve` and `deny`."""
+"""`approve` and `deny`."""
 
 import re
 from collections.abc import Sequence
@@ -7,11 +7,10 @@ from typing import Literal
 import click
 
 from skillward.cli.listing import gateway_remark
-from skillward.cli.show import print_review, print_the_rest
-from skillward.cli.terminal import ask, confirm, has_terminal, say, table, tell, with_host
-from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
+from skillward.cli.terminal import confirm, has_terminal, table, tell, with_host
+from skillward.errors import ApprovalNeeded, UsageError
 from skillward.host.host import BaseHost
-from skillward.host.inspection import Review
+from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Grant
@@ -23,53 +22,13 @@ _MEANINGS: dict[Grant, str] = {
 }
 
 
-@click.command()
-@click.argument("label", required=False)
-@with_host
-async def review_command(host: BaseHost, label: str | None) -> None:
-    """Walk through the skills that wait, updates and changes first, and decide on each."""
-    if not has_terminal():
-        raise UsageError("`review` asks questions, so it needs a terminal. Use `show` and `approve --yes` instead.")
-    for failed, error in (await host.refresh(label)).items():
-        tell(f"{failed}: {error.for_people()}", fg="red")
-    waiting = sorted(
-        (s for s in await host.list(label, refresh=False) if s.waiting), key=lambda s: s.status == "pending"
-    )
-    for number, skill in enumerate(waiting, 1):
-        say("\N{BOX DRAWINGS LIGHT HORIZONTAL}" * 8 + f" {number} of {len(waiting)}", dim=True)
-        try:
-            if not await _decide(host, await host.inspect(skill.id)):
-                return
-        except SkillwardError as error:
-            tell(error.for_people(), fg="red")
-    if not waiting:
-        tell("Nothing waits for a decision.")
-
-
-async def _decide(host: BaseHost, review: Review) -> bool:
-    """Whether to go on to the next skill."""
-    skill = review.skill
-    print_review(host, review)
-    if review.failure:
-        tell(f"It cannot be approved: {review.failure.for_people()}", fg="red")
-    else:
-        await host.note_shown(review)
-    choices = "dfsq" if review.failure else "adfsq"
-    question = (
-        f"{skill.id}: {'' if review.failure else '[a]pprove, '}[d]eny, see all [f]iles and tools, [s]kip or [q]uit"
-    )
-    while (answer := ask(question, choices, "s")) == "f":
-        print_the_rest(review)
-    if answer == "a":
-        grants = [grant for grant in review.asked if grant not in skill.grants and ask_grant(skill, grant)]
-        _report(await host.approve(skill, grants=grants))
-    elif answer == "d":
-        await deny(host, [skill.id], "")
-    return answer != "q"
-
-
 def ask_grant(skill: Skill, grant: Grant) -> bool:
-    return confirm(f"Grant {grant} to {skill.id} ({_MEANINGS[grant]})?")
+    if grant in skill.earlier_grants:
+        return confirm(f"Keep {grant} for {skill.id} (what asks for it is unchanged)?", default=True)
+    again = " It had it, but what asks for it has changed." * bool(
+        skill.earlier_approval and grant in skill.earlier_approval.grants
+    )
+    return confirm(f"{again.strip()} Grant {grant} to {skill.id} ({_MEANINGS[grant]})?".strip())
 
 
 @click.command()
@@ -83,6 +42,8 @@ def ask_grant(skill: Skill, grant: Grant) -> bool:
     multiple=True,
     help="Give a grant too; with --all, to skills that ask.",
 )
+@click.option("--keep-grants", is_flag=True, help="Give an update its earlier grants, where what asks is unchanged.")
+@click.option("--same-change", is_flag=True, help="Also the other updates whose diff is that of the one ID.")
 @click.option("--revoke", type=click.Choice(GRANTS), multiple=True, help="Only take back a grant. Contacts no server.")
 @click.option(
     "--tools", metavar="NAME,...|all|none|default", help="Bind these tools instead of those that the skill names."
@@ -96,6 +57,8 @@ async def approve_command(
     label: str | None,
     fingerprint: str | None,
     grants: tuple[Grant, ...],
+    keep_grants: bool,
+    same_change: bool,
     revoke: tuple[Grant, ...],
     tools: str | None,
     reason: str,
@@ -110,8 +73,10 @@ async def approve_command(
         raise UsageError("Give skill ids, or --all LABEL.")
     if fingerprint is not None and (len(ids) != 1 or not re.fullmatch("(sha256:)?[0-9a-f]{64}", fingerprint)):
         raise UsageError("--fingerprint takes one ID and a whole fingerprint, as `show` and `list --json` print it.")
+    if same_change and (len(ids) != 1 or tools):
+        raise UsageError("--same-change takes one ID, and no --tools.")
     if revoke:
-        if grants or tools or fingerprint:
+        if grants or tools or fingerprint or keep_grants or same_change:
             raise UsageError("--revoke approves nothing, so it takes no --grant, --tools or --fingerprint.")
         held = ids or [s.id for s in await host.list(label, refresh=False) if s.approvals]
         revoked = await host.revoke(*held, grants=revoke, reason=reason)
@@ -123,6 +88,8 @@ async def approve_command(
     versions = await (_all_waiting(host, label) if label else host.shown_versions(*ids, fingerprint=named))
     if not versions:
         return None
+    if same_change:
+        versions += await _with_same_change(host, versions[0])
     registry = await host.registry()
     for seen in versions:
         if (known := registry.known(seen.id)) and known.candidate.status == "denied":
@@ -131,20 +98,47 @@ async def approve_command(
         table((seen.id, seen.fingerprint) for seen in versions)
         if not confirm(f"Approve{''.join(f' with {grant}' for grant in grants)}?"):
             raise ApprovalNeeded("Nothing was approved.")
-        if len(versions) == 1 and not grants:
-            skill = await host.skill(versions[0].id)
-            skill = skill if skill.fingerprint == versions[0].fingerprint else skill.candidate
-            grants = tuple(grant for grant in skill.ungranted if ask_grant(skill, grant))
+        if len(versions) == 1 and not grants and (skill := _version(registry, versions[0])):
+            offered = [grant for grant in GRANTS if grant in (*skill.ungranted, *skill.earlier_grants)]
+            grants = tuple(
+                g for g in offered if not (keep_grants and g in skill.earlier_grants) and ask_grant(skill, g)
+            )
+    is_bulk = bool(label) or (same_change and len(versions) > 1)
     approved = await host.approve(
         *versions,
         grants=grants,
         tools=_tool_choice(tools),
         reason=reason,
         unattended=yes,
-        bulk=bool(label),
-        only_asked=bool(label),
+        bulk=is_bulk,
+        only_asked=is_bulk,
+        keep_grants=keep_grants,
     )
-    return _report(approved)
+    report_approved(approved)
+    for seen, after in zip(versions, approved, strict=True):
+        before = _version(registry, seen)
+        if (
+            before
+            and after.approval
+            and (lost := [g for g in before.earlier_grants if g not in after.grants and not after.votes])
+        ):
+            remedy = f"`skillward approve {after.id} --grant {lost[0]}` gives it again; --keep-grants would have."
+            tell(f"{after.id} had {' and '.join(lost)}, and what asks for it is unchanged. {remedy}")
+    return None
+
+
+def _version(registry: Registry, seen: Seen) -> Skill | None:
+    skill = registry.known(seen.id)
+    return skill and (skill if skill.fingerprint == seen.fingerprint else skill.candidate)
+
+
+async def _with_same_change(host: BaseHost, seen: Seen) -> list[Seen]:
+    """Whoever was shown one diff has seen every change that equals it."""
+    review = await host.inspect(seen.id)
+    if not seen.inspected or review.skill.fingerprint != seen.fingerprint:
+        raise ApprovalNeeded(f"You have not been shown this change. Look at it with `skillward show {seen.id}`.")
+    await host.notes.make(skill for skill in host.last_registry.skills() if skill.candidate.earlier_approval)
+    return [each.skill.seen for each in await host.same_change(review)]
 
 
 async def _all_waiting(host: BaseHost, label: str) -> list[Seen]:
@@ -174,7 +168,7 @@ def _terms(skill: Skill) -> tuple[str, str, str]:
     return skill.id, skill.fingerprint[7:19], " ".join([*(f"+{grant}" for grant in grants), *tools])
 
 
-def _report(approved: list[Skill]) -> None:
+def report_approved(approved: list[Skill]) -> None:
     versions = (skill.candidate if skill.candidate.votes else skill for skill in approved)
     table(("Approved" if version.approval else "Waiting", *_terms(version)) for version in versions)
     for skill in approved:

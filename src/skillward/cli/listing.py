@@ -2,52 +2,90 @@
 
 import click
 
+from skillward.cli.copies import ProgressLine
 from skillward.cli.terminal import table, tell, to_json, with_host
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
+from skillward.review.assessment import Assessment
 
 _NOTES_SHOWN = 5
+
+
+risk_option = click.option(
+    "--risk",
+    "risks",
+    type=click.Choice(["high", "low", "none", "unread"]),
+    multiple=True,
+    help="Only the skills whose review notes reach just this level.",
+)
 
 
 @click.command()
 @click.argument("label", required=False)
 @click.option("--waiting", is_flag=True, help="Only the skills that wait for a decision.")
+@risk_option
 @click.option("--json", "as_json", is_flag=True, help="Print an array of skills.")
 @with_host
-async def list_command(host: BaseHost, label: str | None, waiting: bool, as_json: bool) -> None:
-    """Refresh the servers, or the one named LABEL, and list their skills. Reads no file of an MCP server.
+async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: tuple[str, ...], as_json: bool) -> None:
+    """Refresh the servers, or the one named LABEL, and list their skills, the riskiest first.
 
-    A server that is down is listed as last seen, and the exit code is then 5.
+    It reads no file of an MCP server, so those skills have no risk until someone has inspected them. A server that is
+    down is listed as last seen, and the exit code is then 5.
     """
-    skills: list[Skill] = []
+    skills, assessed, progress = list[Skill](), dict[str, Assessment](), ProgressLine()
     code = total = 0
+    at_once = as_json or waiting or risks  # Otherwise each server is printed as it answers.
+
+    async def show(some: list[Skill]) -> None:
+        some.sort(key=lambda skill: (assessed[skill.id].rank, skill.id))
+        same = host.collisions(some)
+        if as_json:
+            click.echo(to_json([_row(skill, assessed[skill.id], same.get(skill.id, [])) for skill in some]))
+        else:
+            table((s.id, s.status, s.fingerprint[7:19], _summary(s, assessed[s.id], same.get(s.id))) for s in some)
+        await host.note_listed(some)
+
     async for finished, failure in host.refreshing(label):
         known = await host.list(finished, refresh=False)
         found, total = [skill for skill in known if skill.waiting or not waiting], total + len(known)
-        skills += found
-        if not as_json:
-            collisions = host.collisions(found)
-            table((s.id, s.status, s.fingerprint[7:19], _summary(s, collisions.get(s.id))) for s in found)
-            await host.note_listed(found)
+        await host.notes.make(found, progress.reading, down=[finished] if failure else ())
+        assessed |= await host.notes.assessments(found)
+        skills += (found := [skill for skill in found if not risks or (assessed[skill.id].risk or "unread") in risks])
+        if not at_once:
+            await show(found)
         if failure:
             code = max(code, failure.exit_code)
             cause = failure.for_people().rstrip(".")
             tell(f"{finished}: {cause}.{' Its skills are listed as last seen.' * bool(found)}", fg="red")
         else:
             _tell_notes(finished, host.server(finished).contact.notes, empty=not known)
-    if as_json:
-        skills.sort(key=lambda skill: skill.id)
-        collisions = host.collisions(skills)
-        click.echo(to_json([_row(skill, collisions.get(skill.id, [])) for skill in skills]))
-        await host.note_listed(skills)
-    elif not host.servers():
-        tell("No servers yet. Add one with `skillward add LABEL SOURCE`.")
-    elif count := sum(skill.waiting for skill in skills):
-        tell(f"{count:,} of {total:,} waiting. Decide with `skillward review`, or `show ID` and `approve ID`.")
-    elif waiting:
-        tell("Nothing waits for a decision.")
+    if at_once:
+        await show(skills)
+    if risks and "unread" not in risks and (unread := sum(each.risk is None for each in assessed.values())):
+        tell(f"{unread:,} skill(s) have not been read, and so have no risk yet. --risk unread lists them.")
+    if not as_json:
+        _tell_count(host, skills, assessed, total, is_filtered=bool(risks), waiting=waiting)
     if code:
         raise click.exceptions.Exit(code)
+
+
+def _tell_count(
+    host: BaseHost,
+    skills: list[Skill],
+    assessed: dict[str, Assessment],
+    total: int,
+    *,
+    is_filtered: bool,
+    waiting: bool,
+) -> None:
+    if not host.servers():
+        tell("No servers yet. Add one with `skillward add LABEL SOURCE`.")
+    elif waits := [skill for skill in skills if skill.waiting]:
+        high = sum(assessed[skill.id].risk == "high" for skill in waits)
+        count = f"{len(waits):,} of {total:,} waiting{f', {high:,} of them with high notes' * bool(high)}"
+        tell(f"{count}. Decide with `skillward review`, or `show ID` and `approve ID`.")
+    elif waiting:
+        tell(f"Nothing {'of that risk ' * is_filtered}waits for a decision.")
 
 
 def gateway_remark(skill: Skill) -> str:
@@ -56,7 +94,7 @@ def gateway_remark(skill: Skill) -> str:
     return f"{' and '.join(ungranted)} not granted, so a gateway offers it only through load_skill"
 
 
-def _summary(skill: Skill, collisions: list[str] | None) -> str:
+def _summary(skill: Skill, assessment: Assessment, collisions: list[str] | None) -> str:
     new = skill.candidate
     asks = (
         f"{'the update ' * bool(skill.update)}asks for {' and '.join(new.ungranted)}"
@@ -64,12 +102,17 @@ def _summary(skill: Skill, collisions: list[str] | None) -> str:
         else ""
     )
     same_name = f"same name as {', '.join(collisions[:3])}{', ...' * (len(collisions) > 3)}" if collisions else ""
-    remarks = "; ".join(filter(None, [skill.reason, asks, gateway_remark(skill), same_name]))
+    risk = (
+        f"high risk: {', '.join(assessment.kinds[:3])}{', ...' * (len(assessment.kinds) > 3)}"
+        if assessment.kinds
+        else ""
+    )
+    remarks = "; ".join(filter(None, [risk, skill.reason, asks, gateway_remark(skill), same_name]))
     description = " ".join(skill.description.split())
     return (f"[{remarks}] " if remarks else "") + (description if len(description) <= 70 else description[:67] + "...")
 
 
-def _row(skill: Skill, collisions: list[str]) -> dict[str, object]:
+def _row(skill: Skill, assessment: Assessment, collisions: list[str]) -> dict[str, object]:
     fields: tuple[str, ...] = (
         "id",
         "server",
@@ -83,7 +126,12 @@ def _row(skill: Skill, collisions: list[str]) -> dict[str, object]:
         "ungranted",
     )
     fields += ("waiting", "update", "aliases")
-    return {**{field: getattr(skill, field) for field in fields}, "collisions": collisions}
+    return {
+        **{field: getattr(skill, field) for field in fields},
+        "risk": assessment.risk,
+        "change": assessment.change or None,
+        "collisions": collisions,
+    }
 
 
 def _tell_notes(label: str, notes: tuple[str, ...], *, empty: bool) -> None:

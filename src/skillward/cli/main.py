@@ -36,9 +36,10 @@ COMMANDS = {
     "Review": {
         "list": ("listing", "Refresh and list skills with their status."),
         "show": ("show", "Inspect a skill, and what changed since its approval."),
-        "review": ("decide", "Walk through what waits, and decide."),
+        "review": ("review", "Walk through what waits, and decide."),
         "approve": ("decide", "Approve the version that you last saw."),
         "deny": ("decide", "Refuse a skill, or withdraw its approval."),
+        "scan": ("scan", "Keep an outside scanner's findings among the notes."),
         "console": ("console", "Review in a browser."),
         "audit": ("audit", "Print or verify the record."),
     },

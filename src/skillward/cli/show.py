@@ -1,16 +1,19 @@
 """`show`, and the rendering of a review that `review` shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
 import click
 
 from skillward.cli.terminal import COLOURS, say, styled, table, to_json, with_host
-from skillward.errors import UnknownSkill
+from skillward.errors import UnknownSkill, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
 from skillward.review import diff
+from skillward.review.assessment import in_order
+from skillward.review.causes import some_of
 from skillward.review.changes import FileReview
+from skillward.review.notes import Note
 from skillward.skill.inert import visible
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust.records import Approval, Approver, Denial
@@ -24,14 +27,23 @@ _LEVEL_COLOURS = {"high": "red", "low": "yellow"}
 @click.argument("file", required=False)
 @click.option("--all", "everything", is_flag=True, help="Print every text file, and the server's other tools, too.")
 @click.option("--explain", is_flag=True, help="Add a configured model's guess at what a change or mismatch means.")
+@click.option("--json", "as_json", is_flag=True, help="Print an object with its notes and signature, and no content.")
 @with_host
-async def show_command(host: BaseHost, skill_id: str, file: str | None, everything: bool, explain: bool) -> None:
+async def show_command(
+    host: BaseHost, skill_id: str, file: str | None, everything: bool, explain: bool, as_json: bool
+) -> None:
     """Inspect a skill, or one FILE of it, as inert text, with what changed since it was last approved."""
+    if as_json and (file or everything or explain):
+        raise UsageError("--json takes no FILE, --all or --explain.")
     review = await host.inspect(skill_id)
-    if file is None:
-        print_review(host, review)
+    if as_json:
+        click.echo(to_json(_as_json(review)))
+    elif file is None:
+        print_review(host, review, whole=everything)
+        if review.assessment.change:
+            await _tell_of_same_change(host, review)
         if everything:
-            print_the_rest(review)
+            print_the_rest(review, skill_file=False)
     elif chosen := review.file(file):
         _print_file(chosen)
         _print_change(chosen)
@@ -44,13 +56,65 @@ async def show_command(host: BaseHost, skill_id: str, file: str | None, everythi
     if review.failure:
         raise review.failure
     # One file says too little about a version to replace the one that this person saw whole.
-    if file is None:
+    if as_json:
+        await host.note_listed([review.in_service or review.skill])
+    elif file is None:
         await host.note_shown(review)
     if review.unconfirmed:
         raise review.unconfirmed
 
 
-def print_review(host: BaseHost, review: Review) -> None:
+def _as_json(review: Review) -> dict[str, object]:
+    """Of the version under review, which is the update where one waits."""
+    skill, served = review.skill, review.in_service or review.skill
+    return {
+        **{
+            field: getattr(served, field)
+            for field in ("id", "server", "uri", "name", "status", "fingerprint", "reason")
+        },
+        **{field: getattr(served, field) for field in ("description", "grants", "waiting", "update")},
+        "risk": review.assessment.risk,
+        "change": review.assessment.change or None,
+        "notes": [note._asdict() for note in review.notes],
+        "signature": review.signature.state,
+        "signer": review.signature.signer,
+        "signature_reason": review.signature.reason,
+        "asked": review.asked,
+        "earlier_grants": skill.earlier_grants,
+        "files": [{"path": file.path, "size": file.size, "change": file.change} for file in review.files],
+        "tools": [{"name": tool.name, "change": tool.change} for tool in review.tools],
+    }
+
+
+async def _tell_of_same_change(host: BaseHost, review: Review) -> None:
+    updates = [each for each in host.last_registry.skills(review.skill.server) if each.candidate.earlier_approval]
+    await host.notes.make(updates, down=[review.skill.server] if review.unconfirmed else ())
+    assessed, own = await host.notes.assessments(updates), review.skill.id
+    if same := [key for key, each in assessed.items() if each.change == review.assessment.change and key != own]:
+        say()
+        say(f"The same change waits in {some_of(same)}. `skillward approve {own} --same-change` takes them all.")
+
+
+def print_shared_change(reviews: Sequence[Review]) -> None:
+    say(f"The same change in {len(reviews)} skills", bold=True)
+    table(
+        (f"  {each.skill.id}", each.skill.fingerprint[7:19], f"signature: {each.signature.state}") for each in reviews
+    )
+    say(f"  The lines around it are those of {reviews[0].skill.id}.")
+    for file in reviews[0].files:
+        _print_change(file)
+    _print_tools(reviews[0], only_changed=True)
+    new = (
+        note._replace(path=f"{each.skill.id} {note.path}")
+        for each in reviews
+        for note in each.notes
+        if not note.accepted
+    )
+    _print_notes(in_order(new), "New review notes")
+
+
+def print_review(host: BaseHost, review: Review, *, whole: bool = False) -> None:
+    """An update opens on its diff. Its text is left out if a reviewer was shown the earlier one, unless `whole`."""
     skill, previous, served, denial = review.skill, review.previous, review.in_service, review.skill.denial
     status = served.status if served else skill.status
     update = styled(", and an update waits", fg=COLOURS["changed"]) if served and served.update else ""
@@ -73,31 +137,38 @@ def print_review(host: BaseHost, review: Review) -> None:
         "Last approved": previous and f"{'; '.join(map(_who, previous.approvers))}, as {previous.fingerprint}",
         "Waits with": "; ".join(_vote(vote) for vote in skill.votes),
         "Denied": denial and _who(denial),
+        "Signature": review.files and f"{review.signature.state}. {review.signature.reason}",
+        "Risk": review.assessment.risk and ", ".join([review.assessment.risk, *review.assessment.kinds]),
         "Same name as": ", ".join(review.collisions),
     }
     table((f"  {name}", fact) for name, fact in facts.items() if fact)
     if not review.files:
         return
+    for file in review.files:
+        _print_change(file)
     _heading("Frontmatter")
     table((f"  {key}", v if isinstance(v, str) else to_json(v)) for key, v in skill.entry.frontmatter.items())
     _heading("Files")
     table((f"  {file.path}", f"{file.size:>10,} bytes", _file_remark(file)) for file in review.files)
     _heading("Grants asked for")
     for grant, askers in review.asked.items():
-        say(f"  {grant} ({'granted' if grant in skill.grants else 'not granted'}): {', '.join(askers)}")
+        state = "granted" if grant in skill.grants else "not granted"
+        state += "; the approved version has it, and what asks is unchanged" * (grant in skill.earlier_grants)
+        say(f"  {grant} ({state}): {', '.join(askers)}")
     if not review.asked:
         say("  none")
     _print_tools(review)
-    _print_file(review.files[0])
-    for file in review.files:
-        _print_change(file)
-    _heading("Review notes")
-    for note in review.notes:
+    if whole or not (skill.earlier_approval and any(each.inspected for each in skill.earlier_approval.approvers)):
+        _print_file(review.files[0])
+    _print_notes(review.notes, "Review notes")
+
+
+def _print_notes(notes: Sequence[Note], title: str) -> None:
+    _heading(title)
+    for note in notes:
         level = f"{note.level}, accepted" if note.accepted else note.level
         say(f"  [{level}] {note.place}: {note.message}", fg=None if note.accepted else _LEVEL_COLOURS[note.level])
-    say(
-        f"  {'' if review.notes else 'None. '}Matching digests show that a server is consistent, not that it is honest."
-    )
+    say(f"  {'' if notes else 'None. '}Matching digests show that a server is consistent, not that it is honest.")
 
 
 def _vote(vote: Approval) -> str:
@@ -109,9 +180,10 @@ def _who(decided: Approver | Denial) -> str:
     return f"{decided.at} by {decided.by}" + (f" ({decided.reason})" if decided.reason else "")
 
 
-def print_the_rest(review: Review) -> None:
+def print_the_rest(review: Review, *, skill_file: bool = True) -> None:
+    """With `SKILL.md` if this is an update, which may have shown only its diff."""
     for file in review.files:
-        if file.path != SKILL_FILE and file.change != "removed":
+        if (file.path != SKILL_FILE or (skill_file and review.skill.earlier_approval)) and file.change != "removed":
             _print_file(file)
     for name, tool in review.other_tools.items():
         _heading(f"Not bound: {name}")
@@ -171,13 +243,13 @@ def _print_hunks(hunks: list[diff.Hunk]) -> None:
             _print_lines((mark + line.text for line in run), _MARK_COLOURS[mark])
 
 
-def _print_tools(review: Review) -> None:
-    for tool in review.tools:
+def _print_tools(review: Review, *, only_changed: bool = False) -> None:
+    for tool in (tool for tool in review.tools if tool.change != "same" or not only_changed):
         _heading(f"Bound tool: {tool.name}{'' if tool.change == 'same' else f' ({tool.change})'}")
         if tool.definition:
             _print_text(diff.tool_text(tool.definition))
         if tool.change == "changed":
             _print_hunks(tool.hunks)
-    if review.other_tools:
+    if review.other_tools and not only_changed:
         _heading("The server's other tools, which `show --all` prints whole and `approve --tools` can bind")
         table((f"  {name}", str(tool.get("description", ""))) for name, tool in review.other_tools.items())

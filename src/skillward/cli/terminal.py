@@ -82,9 +82,9 @@ def ask(question: str, choices: str, default: str) -> str:
         return str(click.prompt(one_line(question), default, type=letters, show_choices=False, err=True))
 
 
-def confirm(question: str) -> bool:
+def confirm(question: str, *, default: bool = False) -> bool:
     with interruptible():
-        return click.confirm(one_line(question), default=False, err=True)
+        return click.confirm(one_line(question), default=default, err=True)
 
 
 @contextmanager

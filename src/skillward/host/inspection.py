@@ -1,30 +1,34 @@
 """All that a reviewer needs to decide on one version. Inspecting is not loading, and grants nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from skillward.errors import GrantNeeded, ServerUnreachable, SkillwardError, VerificationFailed
 from skillward.host.audit_records import audit_record
 from skillward.host.concurrency import map_concurrently
 from skillward.host.content import Contents
+from skillward.host.notes import Notes
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.registry import split_id
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.review import diff
+from skillward.review.assessment import Assessment
 from skillward.review.changes import FileReview, ToolReview
-from skillward.review.notes import Note, skill_notes
+from skillward.review.notes import Note
+from skillward.review.signatures import SIGNATURE_FILE, Signature, signature_of
+from skillward.skill.inert import as_text
 from skillward.skill.paths import find_file
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust import grants, tools
+from skillward.trust.decisions import kept_from_bulk
 from skillward.trust.records import Approval, Grant, Toolset
 from skillward.trust.verify import Verified, verify
 from skillward.trust.versions import examined
 
-_TOOL = "/tool "
+_UNSIGNED = Signature("unsigned", None, "The skill has no files.")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Review:
     previous: Approval | None
     unconfirmed: SkillwardError | None = None
     """Why the server could not say whether this is still its version."""
+    notes: list[Note] = field(default_factory=list)
+    """On the files and the bound tools, ours and the scanners'. In an update, those that are not new are `accepted`."""
+    assessment: Assessment = Assessment()  # noqa: RUF009  # It is a tuple.
+    signature: Signature = _UNSIGNED
 
     @property
     def failure(self) -> SkillwardError | None:
@@ -57,27 +65,12 @@ class Review:
         path = found[0] if self.files and (found := find_file(self.skill.entry, reference)) else reference
         return next((file for file in self.files if file.path == path), None)
 
-    @cached_property
-    def notes(self) -> list[Note]:
-        """On the files and the bound tools. Those that the last approved version had too are marked as accepted."""
-        files = {file.path: file.data for file in self.files if file.data is not None}
-        before = {file.path: file.data if file.change == "same" else file.approved for file in self.files}
-        for tool in self.tools:
-            # No file has such a path, so a skill cannot put a tool's definition out of the rules' sight.
-            files[place := f"{_TOOL}{tool.name}"] = diff.tool_text(tool.definition).encode(errors="replace")
-            before[place] = diff.tool_text(tool.approved).encode(errors="replace")
-        approved = {path: data for path, data in before.items() if data is not None} if self.previous else None
-        return [
-            note._replace(path=note.path[1:], line=None) if note.path.startswith(_TOOL) else note
-            for note in skill_notes(files, approved)
-        ]
-
 
 class Inspector:
     """`patience` is how many seconds a source has for each answer before it counts as down."""
 
-    def __init__(self, state: State, refresher: Refresher, contents: Contents) -> None:
-        self._state, self._refresher, self._contents = state, refresher, contents
+    def __init__(self, state: State, refresher: Refresher, contents: Contents, notes: Notes) -> None:
+        self._state, self._refresher, self._contents, self._notes = state, refresher, contents, notes
 
     async def current(self, skill_id: str, patience: float | None = None) -> tuple[Skill, SkillwardError | None]:
         """The skill as its server offers it now; or as we last saw it, with the server's failure."""
@@ -144,12 +137,40 @@ class Inspector:
         informed = self._state.registry().at(now.server, skill.uri)
         if informed and informed.candidate.seen == skill.seen and informed.status == served.status:
             now = informed.candidate.standing  # With what was just learned.
-        bound = list(_tool_reviews(skill, files[0].text))
+        bound = list(_tool_reviews(skill, files[0]))
         names = {tool.name for tool in bound}
         others = {name: tool for name, tool in now.server.tools.items() if name not in names}
         asked = grants.asked(examined(now.version, verified))
         skill = Skill(now, self._state.held, inspected=not any(file.failure for file in files))
-        return Review(skill, in_service, files, bound, others, asked, collisions, previous, unconfirmed)
+        notes, assessment = await self._notes.of_review(skill, files, bound)
+        bundle = next((file.data for file in files if file.path == SIGNATURE_FILE), None)
+        roots = self._state.registry().snapshot.policy.signed_by
+        signature = await asyncio.to_thread(signature_of, now.version, bundle, roots)
+        return Review(
+            skill,
+            in_service,
+            files,
+            bound,
+            others,
+            asked,
+            collisions,
+            previous,
+            unconfirmed,
+            notes,
+            assessment,
+            signature,
+        )
+
+    async def same_change(self, review: Review, among: Iterable[Skill], actor: str) -> list[Review]:
+        """Each is inspected, so that what is compared is what would be approved, and not what a list last knew."""
+        change = review.assessment.change
+        if not change or review.failure or kept_from_bulk(review.skill.standing):
+            return []
+        others = [each for each in among if each.waiting and each.id != review.skill.id]
+        assessed = await self._notes.assessments(others)
+        reviews = [await self.review(each, actor, []) for each in others if assessed[each.id].change == change]
+        same = (each for each in reviews if each.assessment.change == change and not (each.failure or each.skill.rule))
+        return [each for each in same if not kept_from_bulk(each.skill.standing)]
 
     async def settle_tools(self) -> bool:
         registry, failed = await self._state.sync(), set[str]()
@@ -203,9 +224,16 @@ async def _answering(label: str, patience: float | None) -> AsyncIterator[None]:
         raise ServerUnreachable(f"{label} has not answered within {patience} s", rule="timeout") from None
 
 
-def _tool_reviews(skill: Skill, text: str | None) -> Iterator[ToolReview]:
+def _tool_reviews(skill: Skill, skill_file: FileReview) -> Iterator[ToolReview]:
+    """A tool that the last approval did not bind counts as added, although its definition may have been pinned."""
     previous, server = skill.standing.record.last_approval, skill.standing.server
-    pinned = server.toolsets.get(previous.toolset, {}) if previous else server.tools
-    for name in tools.wanted(skill.entry, skill.tool_choice, text or "", sorted(server.tools | pinned)):
-        old, new = pinned.get(name), server.tools.get(name)
+    before = server.tools
+    if previous and previous.version.entry:
+        pinned = server.toolsets.get(previous.toolset, {})
+        text = skill_file.text if skill_file.change == "same" else as_text(skill_file.approved or b"")
+        before = {
+            name: pinned[name] for name in tools.wanted(previous.version.entry, previous.tools, text or "", pinned)
+        }
+    for name in tools.wanted(skill.entry, skill.tool_choice, skill_file.text or "", sorted(server.tools | before)):
+        old, new = before.get(name), server.tools.get(name)
         yield ToolReview(name, new, old, diff.change_of(diff.tool_text(old) or None, diff.tool_text(new) or None))

@@ -9,7 +9,7 @@ from skillward.skill.entry import Entry, File
 from skillward.skill.inert import as_text
 from skillward.skill.uri import SKILL_FILE, id_path, root_of
 from skillward.trust import seen as views
-from skillward.trust.grants import asked
+from skillward.trust.grants import asked, carried_over
 from skillward.trust.records import Approval, Denial, Grant, ToolChoice
 from skillward.trust.seen import Seen
 from skillward.trust.standing import Standing, Status
@@ -97,6 +97,16 @@ class Skill:
     def ungranted(self) -> list[Grant]:
         """What it asks for and has not been granted. A gateway then offers it only through `load_skill`."""
         return [grant for grant in asked(self.standing.version) if grant not in self.grants]
+
+    @property
+    def earlier_approval(self) -> Approval | None:
+        """That of the version which this one would replace, unless a person has ended it."""
+        return self.standing.earlier_approval
+
+    @property
+    def earlier_grants(self) -> tuple[Grant, ...]:
+        """Those of `earlier_approval` to offer again, since what asks for them is unchanged."""
+        return carried_over(earlier, self.standing.version) if (earlier := self.earlier_approval) else ()
 
     @property
     def tool_choice(self) -> ToolChoice:

@@ -30,6 +30,11 @@ class ScannerReport(NamedTuple):
     """High ones first. A kind is `SCANNER:RULE`, and a path is one of the skill's files, or empty."""
 
 
+def check_command(command: Sequence[str]) -> None:
+    if not any(PLACEHOLDER in word for word in command[1:]):
+        raise UsageError(f"The scanner's command goes after --, and needs {PLACEHOLDER} where the skill's folder goes.")
+
+
 def run_scanner(
     command: Sequence[str],
     folder: str | os.PathLike[str],
@@ -41,8 +46,7 @@ def run_scanner(
 
     `UsageError` means that the command cannot work for any skill.
     """
-    if not any(PLACEHOLDER in word for word in command[1:]):
-        raise UsageError(f"The scanner's command needs {PLACEHOLDER} where the skill's folder goes.")
+    check_command(command)
     root = Path(folder).resolve()
     files = {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()}
     if not files:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from skillward.errors import ApprovalNeeded, UsageError
 from skillward.skill.entry import digest_json
 from skillward.trust import votes
-from skillward.trust.grants import GRANTS, asked
+from skillward.trust.grants import GRANTS, asked, carried_over
 from skillward.trust.policy import Policy, check_approver, check_signed, source_refusal
 from skillward.trust.records import (
     Approval,
@@ -42,6 +42,8 @@ class Terms:
     """The person chose many skills at once, and not this one by its id."""
     only_asked: bool = False
     """The grants are for whichever unapproved versions ask for them."""
+    keep_grants: bool = False
+    """An update gets the grants of the version that it replaces, where what asks for them is unchanged."""
     amends_only: bool = False
     """The person means to add grants to an approval in force, and to approve no version and no tool."""
     via: Via = "review"
@@ -224,10 +226,12 @@ def _check_approvable(meant: Standing, terms: Terms) -> None:
 
 
 def _grants(meant: Standing, terms: Terms) -> tuple[Grant, ...]:
-    """An approval in force keeps its grants. No other version inherits them."""
+    """An approval in force keeps its grants. No other version gets them unless the person says so."""
     given = set(terms.grants)
     if terms.only_asked:
         given &= set() if meant.approval else set(asked(meant.version))
+    if terms.keep_grants and (earlier := meant.earlier_approval):
+        given.update(carried_over(earlier, meant.version))
     return tuple(grant for grant in GRANTS if grant in {*meant.grants, *given} and grant not in terms.revoke)
 
 

@@ -9,8 +9,8 @@ import yaml
 
 from skillward.limits import LIMITS
 from skillward.skill import frontmatter
-from skillward.skill.entry import Entry
-from skillward.trust.records import Grant, Version
+from skillward.skill.entry import Entry, digest_json
+from skillward.trust.records import Approval, Grant, Version
 
 GRANTS: tuple[Grant, ...] = get_args(Grant)
 
@@ -85,6 +85,24 @@ def asked(version: Version) -> dict[Grant, list[str]]:
     if code := [path for path in version.digests() if is_known_code(version, path)]:
         asks.setdefault("exec", []).extend(code)
     return asks
+
+
+def carried_over(earlier: Approval, version: Version) -> tuple[Grant, ...]:
+    """The grants to offer with an update: those for which nothing asks that did not, just so, in the approved version.
+
+    They are only offered. No version inherits a grant.
+    """
+    before, now = (_askers(each) for each in (earlier.version, version))
+    return tuple(grant for grant in earlier.grants if now.get(grant, set()) <= before.get(grant, set()))
+
+
+def _askers(version: Version) -> dict[Grant, set[str]]:
+    """Each field and file that asks, as a digest of its name and content."""
+    fields, files = version.entry.frontmatter if version.entry else {}, version.digests()
+    return {
+        grant: {digest_json([name, fields.get(name), files.get(name)]) for name in names}
+        for grant, names in asked(version).items()
+    }
 
 
 def ungranted_fields(entry: Entry, grants: Collection[Grant]) -> dict[str, Grant]:

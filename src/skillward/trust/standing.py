@@ -83,6 +83,12 @@ class Standing:
         own = (vote for vote in self.record.votes if vote.fingerprint == self.version.fingerprint)
         return [vote for vote in own if not self.denial or self.denial.id in vote.overrides]
 
+    @property
+    def earlier_approval(self) -> Approval | None:
+        """That of the version which this one would replace, unless a person has ended it."""
+        last = self.record.last_approval
+        return last if last and last.state != "ended" and last.fingerprint != self.version.fingerprint else None
+
     def candidate(self) -> "Standing":
         """The version that a reviewer would decide on: the update if there is one, else this."""
         return Standing(self.server, self.record, None, self.denials, self.limits) if self.has_update else self

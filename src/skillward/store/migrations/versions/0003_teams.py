@@ -1,4 +1,4 @@
-"""The policy, first approvals, joined machines, alerts and review notes. Nothing that is stored changes."""
+"""The policy, first approvals, joined machines, alerts and review notes. No decision or record changes."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,6 +12,8 @@ def _texts(*names: str, primary_key: bool = False) -> list[sa.Column[str]]:
 
 
 def upgrade() -> None:
+    for sums in ("tally_lanes", "tally_hours", "tally_loads"):  # They are rebuilt, now with every route of delivery.
+        op.execute(sa.table(sums).delete())
     op.add_column("state", sa.Column("policy", sa.Text))
     op.add_column("skills", sa.Column("votes", sa.Text))
     op.create_table(

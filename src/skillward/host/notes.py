@@ -1,0 +1,244 @@
+"""Keep the notes on each version that a reviewer would decide on, so that lists can be ranked, grouped and searched.
+
+A folder's or repository's files are read for this in bulk. An MCP server's get notes only when someone inspects them.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from skillward.errors import StoreError
+from skillward.host.audit_records import audit_record
+from skillward.host.holding import read_in_batches
+from skillward.host.refresh import SERVER_FAILURES
+from skillward.host.skills import Skill
+from skillward.host.state import State
+from skillward.review import diff
+from skillward.review.assessment import Assessment, assess, change_of, in_order, notes_on, search_text
+from skillward.review.changes import FileReview, ToolReview
+from skillward.review.notes import RULES_DIGEST, Note
+from skillward.skill.uri import SKILL_FILE
+from skillward.store import notes
+from skillward.store.audit import chain
+from skillward.store.changes import to_json
+from skillward.store.notes import OUR_RULES, Row
+from skillward.trust.records import SkillRecord
+
+_AT_ONCE = 200  # Skills between two writes, so that an interrupted run keeps most of its work.
+_decode_notes = msgspec.json.Decoder(list[Note]).decode
+_decode_kinds = msgspec.json.Decoder(tuple[str, ...]).decode
+
+
+class Notes:
+    """`Host.notes`. Each skill stands for its version that waits, which is the update where it has one."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._stamp: object = None
+        self._stored: dict[tuple[str, str], list[tuple[str, str, Assessment]]] = {}
+
+    async def assessments(self, skills: Iterable[Skill]) -> dict[str, Assessment]:
+        """By id, as far as notes have been made. Contacts no source."""
+        return await asyncio.to_thread(self._assessments, skills)
+
+    async def make(
+        self, skills: Iterable[Skill], progress: Callable[[int, int], None] | None = None, *, down: Collection[str] = ()
+    ) -> None:
+        """Make the notes that are missing, but for MCP servers' skills. One that cannot be read now is left without.
+
+        Of the sources whose labels are `down`, only held bytes are read.
+        """
+        readable = [each for each in skills if _is_read_in_bulk(each.candidate)]
+        await self.assessments(())
+        missing, by_label = [each.candidate for each in readable if not self._own(each.candidate)], defaultdict(list)
+        for skill in missing:
+            by_label[skill.server].append(skill)
+        done = 0
+        for label, group in by_label.items():
+            is_reachable = label not in down
+            for start in range(0, len(group), _AT_ONCE):
+                is_reachable = await self._make(some := group[start : start + _AT_ONCE], is_reachable)
+                done += len(some)
+                if progress:
+                    progress(done, len(missing))
+
+    async def matching(self, skills: Sequence[Skill], words: Collection[str]) -> list[Skill]:
+        """Those that have each word in their id, their description or, once notes were made, their `SKILL.md`."""
+
+        def search() -> list[Skill]:
+            found = [*skills]
+            with self._state.store.database.reading() as connection:
+                for word in {word.casefold().replace("\0", "") for word in words}:
+                    bodies = notes.containing(connection, word) if found else ()
+                    found = [
+                        each
+                        for each in found
+                        if _which(each.candidate) in bodies or word in f"{each.id} {each.description}".casefold()
+                    ]
+            return found
+
+        return await asyncio.to_thread(search)
+
+    async def of_review(
+        self, skill: Skill, files: Sequence[FileReview], tools: Sequence[ToolReview]
+    ) -> tuple[list[Note], Assessment]:
+        """Ours and the scanners', for an inspection. Ours are stored if every file was read. Not a public interface."""
+
+        def read() -> tuple[list[Note], Assessment]:
+            with self._state.store.database.reading() as connection:
+                stored = notes.of_skill(connection, skill.standing.record.key)
+            rows = [row for row in stored if row.fingerprint == skill.fingerprint]
+            if not (own := next((r for r in rows if (r.scanner, r.basis) == (OUR_RULES, _basis(skill))), None)):
+                own = _row(skill, files, tools)
+                if not any(file.failure for file in files):
+                    with suppress(StoreError):  # Without room to keep them, they are made again.
+                        self._put([own])
+            found = in_order(
+                note for row in (own, *(r for r in rows if r.scanner)) for note in _decode_notes(row.notes)
+            )
+            assessment = assess(found, change_of(files, tools) if skill.earlier_approval else "")
+            if any(file.failure for file in files) and assessment.risk != "high":
+                assessment = assessment._replace(risk=None)
+            return found, assessment
+
+        return await asyncio.to_thread(read)
+
+    async def is_scanned(self, skill: Skill, command: str) -> bool:
+        """Whether this command has given a result for this version."""
+        await self.assessments(())
+        return any(basis == command for _, basis, _ in self._stored.get(_which(skill.candidate), ()))
+
+    async def keep_scan(
+        self, version: Skill, found: Sequence[Note], *, program: str, scanner: str | None, command: str, actor: str
+    ) -> Assessment:
+        """Without a `scanner`, the notes say that the `program` has failed. They stay until it gives a result."""
+        key, failure, earlier = version.standing.record.key, f"{program} (failed)", version.earlier_approval
+
+        def store() -> Assessment:
+            with self._state.store.database.writing() as connection:
+                before = {
+                    (note.kind, note.path, note.message)
+                    for row in notes.of_skill(connection, key)
+                    if earlier and (row.fingerprint, row.scanner) == (earlier.fingerprint, scanner)
+                    for note in _decode_notes(row.notes)
+                }
+                same = version.standing.version.digests().items() & (
+                    earlier.version.digests().items() if earlier else ()
+                )
+                paths = {path for path, _ in same}
+                marked = [n._replace(accepted=n.path in paths and (n.kind, n.path, n.message) in before) for n in found]
+                row = _as_row(version, scanner or failure, command if scanner else "", marked)
+                notes.drop(connection, [(key, version.fingerprint, failure)])
+                notes.put(connection, [row], self._live(self._state.store.catch_up(connection).skills, [row]))
+                detail = {"scanner": scanner or program, "notes": len(found), "risk": row.risk}
+                chain.append(
+                    connection, [audit_record(version, "scan", actor, "done" if scanner else "failed", detail)]
+                )
+            return assess(marked)
+
+        return await asyncio.to_thread(store)
+
+    def _assessments(self, skills: Iterable[Skill]) -> dict[str, Assessment]:
+        with self._state.store.database.reading() as connection:
+            if (stamp := notes.stamp(connection)) != self._stamp:
+                stored = defaultdict(list)
+                for row in notes.summaries(connection):
+                    assessment = Assessment(row.risk, _decode_kinds(row.summary), row.change)  # type: ignore[arg-type]
+                    stored[row.skill_key, row.fingerprint].append((row.scanner, row.basis, assessment))
+                self._stored, self._stamp = stored, stamp
+        found = {}
+        for skill in skills:
+            whole = self._own(version := skill.candidate) or Assessment()
+            for scanner, _, assessment in self._stored.get(_which(version), ()):
+                whole = whole.with_scanner(assessment) if scanner else whole
+            found[skill.id] = whole
+        return found
+
+    def _own(self, version: Skill) -> Assessment | None:
+        for scanner, basis, assessment in self._stored.get(_which(version), ()):
+            if not scanner and basis == _basis(version):
+                return assessment
+        return None
+
+    async def _make(self, skills: list[Skill], is_reachable: bool) -> bool:
+        """Of one source. Returns whether that can still be read."""
+        by_uri, rows = {skill.uri: skill for skill in skills}, []
+        offered = [skill for skill in skills if is_reachable and not skill.standing.superseded]
+        try:
+            upstream = self._state.link(skills[0].standing.server).upstream
+            async for batch in read_in_batches(upstream, [(s.standing.version, s.entry.by_path()) for s in offered]):
+                whole = [
+                    (by_uri.pop(v.uri), {f.path: f.data for f in files})
+                    for v, files in batch
+                    if len(files) == len(v.digests())
+                ]
+                rows += await asyncio.to_thread(self._rows, whole)
+        except SERVER_FAILURES:
+            is_reachable = False
+        rows += await asyncio.to_thread(self._rows, [(skill, {}) for skill in by_uri.values()])
+        await asyncio.to_thread(self._put, rows)
+        return is_reachable
+
+    def _rows(self, read: Iterable[tuple[Skill, Mapping[str, bytes]]]) -> list[Row]:
+        """Files that were not read are looked for among the held ones. Blocks."""
+        rows = []
+        for skill, contents in read:
+            key, new, earlier = skill.standing.record.key, skill.entry.by_path(), skill.earlier_approval
+            old, files = earlier.version.entry.by_path() if earlier and earlier.version.entry else new, []
+            for path in old | new:
+                was, file = old.get(path), new.get(path)
+                data = None if not file else contents[path] if contents else self._state.held(key, file)
+                if file and data is None:
+                    break
+                change = diff.change_of(was and was.digest, file and file.digest)
+                before = self._state.held(key, was) if was and change != "same" else None
+                files.append(FileReview(path, (file or old[path]).size, change, data, before))
+            else:
+                rows.append(_row(skill, files, ()))
+        return rows
+
+    def _put(self, rows: Sequence[Row]) -> None:
+        if rows:
+            with self._state.store.database.writing() as connection:
+                notes.put(connection, rows, self._live(self._state.store.catch_up(connection).skills, rows))
+
+    @staticmethod
+    def _live(skills: Mapping[str, Mapping[str, SkillRecord]], rows: Sequence[Row]) -> dict[str, set[str]]:
+        keys = {row.skill_key for row in rows}
+        return {
+            record.key: {record.offered.fingerprint, *(approval.fingerprint for approval in record.approvals)}
+            for records in skills.values()
+            for record in records.values()
+            if record.key in keys
+        }
+
+
+def _is_read_in_bulk(version: Skill) -> bool:
+    server = version.standing.server
+    return server.on_change != "revoke" and not (server.team or server.barred or version.standing.version.rule)
+
+
+def _which(version: Skill) -> tuple[str, str]:
+    return version.standing.record.key, version.fingerprint
+
+
+def _basis(version: Skill) -> str:
+    """All that notes rest on besides the version's own files."""
+    earlier, server = version.earlier_approval, version.standing.server
+    tools = f"{server.toolset} {version.tool_choice}" if server.tools else ""
+    return f"{RULES_DIGEST[-16:]} {earlier.fingerprint[-32:] if earlier else ''} {tools}"
+
+
+def _row(version: Skill, files: Sequence[FileReview], tools: Sequence[ToolReview]) -> Row:
+    is_update = version.earlier_approval is not None
+    body = next((search_text(file.data) for file in files if file.path == SKILL_FILE and file.data), "")
+    row = _as_row(version, OUR_RULES, _basis(version), notes_on(files, tools, is_update=is_update))
+    return row._replace(change=change_of(files, tools) if is_update else "", body=body)
+
+
+def _as_row(version: Skill, scanner: str, basis: str, found: Sequence[Note]) -> Row:
+    risk, kinds, _ = assess(found)
+    return Row(*_which(version), scanner, basis, str(risk), to_json(kinds), "", to_json(found))
