@@ -17,7 +17,9 @@ from tests.support.teams import FORECAST, NOTES, PDF, counting_proxy
 def test_a_joined_machine_has_the_same_skills_and_each_use_is_in_the_audit(running):
     laptop = running.joined("dev")
     fields = ("id", "status", "fingerprint", "grants")
-    here, there = ([[row[key] for key in fields] for row in each.json("list")] for each in (laptop, running.office))
+    here, there = (
+        sorted([row[key] for key in fields] for row in each.json("list")) for each in (laptop, running.office)
+    )
     assert here == there
 
     assert "Take notes." in laptop.run("load", NOTES)
@@ -36,6 +38,8 @@ def test_a_joined_machine_has_the_same_skills_and_each_use_is_in_the_audit(runni
     assert {("install", "installed", "pdf"), ("uninstall", "removed", "pdf")} <= set(records)
     assert ("load", "refused", "acme:missing") in records
     assert not laptop.records("approve")
+    laptop.run("leave")
+    assert [running.records("dev")[at][0] for at in (0, -1)] == ["join", "leave"]
 
 
 def test_a_source_as_pasted_means_the_teams_and_a_clone_needs_no_approval(running):
@@ -74,6 +78,29 @@ async def test_a_host_calls_bound_tools_through_the_team_with_variables_alone(ru
     assert events == [("load", "delivered"), ("call", "sent"), ("call", "refused"), ("read", "refused")]
 
 
+def test_no_spelling_of_a_teams_source_gets_round_the_team(company):
+    company.upstream.write("draft")
+    company.approve(NOTES)
+    laptop = Machine(company.folder / "laptop", company.upstream.forge, company.forks)
+    laptop.env["TEAM_TOKEN"] = company.token("dev")
+    laptop.install("notes", "draft")
+    laptop.install("pdf", options=["--global"])
+    tree_url = "https://github.com/acme/skills/tree/main/skills"
+    with company.gateway():
+        assert "set aside" in laptop.run("join", company.url, "--token-env", "TEAM_TOKEN")
+        assert "does not offer you the version of acme:skills/draft" in laptop.run("sync", "--yes", code=3)
+        assert (laptop.installed(), laptop.installed(laptop.user)) == (["notes"], [])
+        assert "set aside" in laptop.run("load", "acme-skills:skills/draft", code=1)
+        assert "skillward list acme" in laptop.run("add", "mine", "acme/skills@main", code=3)
+        laptop.install("draft", source="acme/skills@main", code=1)
+        laptop.install(source=f"{tree_url}/draft", code=3)
+        assert "versions that it has approved" in laptop.install(source=f"{tree_url}/notes", options=["--global"])
+        assert [row["id"] for row in laptop.json("list")] == [NOTES]
+        laptop.run("leave")
+    assert "acme:" not in laptop.run("sync")
+    assert (laptop.installed(), laptop.installed(laptop.user)) == (["draft", "notes"], ["pdf"])
+
+
 def test_a_local_gateway_serves_the_teams_skills_and_follows_its_denials(running):
     laptop, port = running.joined("dev"), free_port()
     laptop.run("install", NOTES, "--global")
@@ -84,6 +111,10 @@ def test_a_local_gateway_serves_the_teams_skills_and_follows_its_denials(running
         running.run("deny", NOTES)
         eventually(lambda: not laptop.installed(laptop.user))
         eventually(lambda: not running.office.json("machines", "--behind"))
+        laptop.run("install", PDF, "--global")
+        running.run("token", "revoke", "dev")
+        eventually(lambda: not laptop.installed(laptop.user))
+    assert "Forgot 1 machine" in running.run("machines", "--forget", "dev")
     assert ("call", "sent", "forecast") in running.records("dev")
 
 

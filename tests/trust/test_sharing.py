@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -54,6 +56,23 @@ def test_only_an_address_that_holds_no_secret_or_path_is_told(kind, location, is
     told = sharing.shared_server(replace(Ledger(on_change="stop", tools=[tool("a")]).server, source=source))
     assert told.source == (replace(source, token_env=None) if is_told else Source(kind="team", location="docs"))
     assert (told.team, told.tools, told.label, told.on_change, told.id) == (True, {}, "docs", "stop", "team docs")
+
+
+def test_a_source_overlaps_a_teams_in_any_spelling_and_at_any_ref():
+    def overlaps(own, team, location="git@github.com:Acme/skills.git"):
+        theirs = Source(kind="git", location="https://github.com/acme/skills", subdirectory=team)
+        return sharing.overlaps(Source(kind="git", location=location, ref="v2", subdirectory=own), theirs)
+
+    assert all(overlaps(*pair) for pair in [(None, None), ("a", None), (None, "a"), ("a/b", "a"), ("a", "a/b")])
+    assert not any(overlaps(*pair) for pair in [("a", "b"), ("ab", "a"), (None, None, "git@github.com:acme/other")])
+
+
+def test_a_joined_machine_takes_no_first_approval_that_nobody_would_see():
+    for reviewers in (1, 2):
+        ledger = Ledger().under(reviewers=reviewers)
+        ledger.moment = ledger.moment._replace(is_joined=True)
+        with refused("policy-reviewers", match="Ask your team") if reviewers > 1 else nullcontext():
+            assert ledger.approve().now.approval
 
 
 def test_a_machine_gets_the_usable_versions_and_no_word_on_who_approved_them():

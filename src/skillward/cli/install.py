@@ -79,6 +79,10 @@ async def _reach(host: BaseHost, text: str, project: Project | None, progress: P
         target = await choosing.target(host, text, project)
         failure = (await host.refresh(target.label)).get(target.label)
     skills = [*host.last_registry.skills(target.label)]
+    if target.remark:
+        tell(target.remark)
+    if failure and host.last_registry.server(target.label).team:
+        raise failure
     if failure and any(skill.approval for skill in skills):
         tell(f"{target.label} cannot be reached, so its approved versions are used: {failure.for_people()}")
     elif failure or not skills:

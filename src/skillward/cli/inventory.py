@@ -88,7 +88,7 @@ def _agents_that_have(names: list[str], project: str) -> list[str]:
 
 
 async def _review(host: BaseHost, source: str, names: list[str], agents: list[str]) -> None:
-    label, _, is_new = await choosing.target(host, source, None)
+    label, _, is_new, _ = await choosing.target(host, source, None)
     if failure := (await host.refresh(label)).get(label):
         if is_new:
             await host.remove(label)

@@ -6,9 +6,12 @@ from typing import Any
 import click
 
 from skillward.cli.arguments import oauth_options, with_oauth
+from skillward.cli.copies import print_report
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import UsageError
 from skillward.install.keeping import KeepingHost
+from skillward.install.places import Scope
+from skillward.install.syncing import opened
 from skillward.review.causes import some_of
 from skillward.source import Source
 from skillward.sources.parsing import check_source
@@ -37,14 +40,16 @@ async def join_command(host: KeepingHost, url: str, token_env: str | None, no_br
         if (joined := host.team.gateway) and joined.oauth:  # Signing in again needs none of the options again.
             source = source.with_options_of(joined)
         await sign_in_at_terminal(source, Path(host.team.folder.credentials), label="the team", browser=not no_browser)
-    own = {server.label for server in host.servers() if not server.team}
     await host.team.join(source)
     registry = host.last_registry
     labels = [label for label, server in registry.servers.items() if server.team]
     count = sum(bool(skill.approval) for label in labels for skill in registry.skills(label))
     tell(f"Joined {source.location}, which gives you {count:,} skill(s). `skillward list` shows them.")
-    if hidden := sorted(own.intersection(labels)):
-        tell(f"These labels are now the team's, and your own are set aside until you leave: {some_of(hidden)}.")
+    if aside := sorted(registry.snapshot.set_aside):
+        tell(
+            f"The team has these labels or their sources too, so yours are set aside until you leave: {some_of(aside)}."
+        )
+        tell("`skillward sync` in a project puts back what the team has approved. Install your user's skills again.")
     if barred := [label for label, server in registry.servers.items() if server.barred]:
         tell(f"The team's policy does not allow these sources of yours, so they are stopped: {some_of(barred)}.")
     await host.remove_stopped_copies()
@@ -55,7 +60,14 @@ async def join_command(host: KeepingHost, url: str, token_env: str | None, no_br
 @with_host
 async def leave_command(host: KeepingHost) -> None:
     """Stop following the team. Its installed skills are taken away, and your own sources and decisions stay."""
+    theirs = {server.label for server in host.servers() if server.team}
     await host.team.leave()
+    if (scope := Scope(str(host.home), None)).is_used:
+        async with opened(host, scope) as installation:
+            chosen = [each for each in installation.names() if each.partition(":")[0] in theirs]
+            gone = [each for each in chosen if not host.last_registry.known(each)]
+            await installation.uninstall(gone, (), move_aside=True)
+        print_report(installation.report)
     tell("This machine has left its team.")
     await host.remove_stopped_copies()
 
@@ -63,13 +75,20 @@ async def leave_command(host: KeepingHost) -> None:
 @click.command()
 @click.argument("skill_id", metavar="[ID]", required=False)
 @click.option("--behind", is_flag=True, help="Only those that have not synced since a denial, or have a stopped copy.")
+@click.option(
+    "--forget", metavar="CALLER", help="Drop this caller's machines from the list, as for containers long gone."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print an array of machines, each with its copies.")
 @with_host
-async def machines_command(host: KeepingHost, skill_id: str | None, behind: bool, as_json: bool) -> None:
+async def machines_command(
+    host: KeepingHost, skill_id: str | None, behind: bool, forget: str | None, as_json: bool
+) -> None:
     """List the machines that have joined this team, and the versions that each has installed.
 
     With an ID, only those that have that skill. Run it where the team's database is.
     """
+    if forget:
+        return tell(f"Forgot {await host.team.forget(forget):,} machine(s) of {forget}.")
     machines = await host.team.machines()
     if host.team.gateway and not machines:
         raise UsageError("This machine has joined a team. Its machines are listed where the team's database is.")

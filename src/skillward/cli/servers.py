@@ -59,6 +59,8 @@ async def add_command(
         return await _import(host, file, label)
     if label is None:
         raise UsageError("Give a LABEL and a SOURCE, or --from FILE.")
+    if source:
+        await host.check_may_add(source)
     parsed = await source_from_arguments(source, command, **secrets)
     if not all("=" in pair for pair in settings):
         raise UsageError("Expected --set NAME=VALUE, such as REGION=eu. For a variable of yours, use --env NAME.")

@@ -35,6 +35,8 @@ async def create(host: BaseHost, name: str, role: Role, groups: tuple[str, ...],
     first = tokens.stamp() is None
     say(tokens.create(name, role=role, groups=groups, lifetime=lifetime, actor=host.actor))
     tell(f"Created the {role} token {name}, for {expires}. It is not shown again.")
+    if host.team.gateway:
+        tell("It is this machine's own. A token for your team's gateway is made where the team's database is.")
     if first:
         tell("From now on `gateway --http` requires sign-in, and so does each `serve --http` that you start.")
 

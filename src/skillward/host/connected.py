@@ -99,6 +99,7 @@ class ConnectedHost:
         not given, unless `reset`.
         """
         if isinstance(source, str | os.PathLike):
+            await self.check_may_add(os.fspath(source))
             source = await identify_source(source, limits=self.limits)
         elif not isinstance(source, Source):
             source = parse_source(command=source)
@@ -106,6 +107,12 @@ class ConnectedHost:
         await asyncio.to_thread(servers.add, self._state, label, source, on_change, reset, self.actor)
         await self._state.sync()
         return self.server(label)
+
+    async def check_may_add(self, text: str) -> None:
+        """Refuse a SOURCE that the policy rules out or that is a team's, before any request finds out what it is."""
+        registry = await self._state.sync()
+        with suppress(UsageError):  # Reading it in earnest will tell what is wrong with it.
+            servers.check_allowed(self._state, registry, parse_source(text))
 
     async def remove(self, label: str, *, actor: str | None = None) -> None:
         """Drop a server's approvals, held bytes and sign-in. Its denials and audit records stay."""

@@ -168,7 +168,9 @@ class Decider:
         """`signed` is by the roots that it was checked against, since the policy may have changed meanwhile."""
         with self._state.store.changing() as change:
             policy = (registry := self._state.registry(change.before)).snapshot.policy
-            moment = _moment()._replace(policy=policy, signed=signed.get(policy.signed_by, ()))
+            moment = _moment()._replace(
+                policy=policy, signed=signed.get(policy.signed_by, ()), is_joined=bool(self._state.team.source)
+            )
             made: dict[str, Decision] = {}
             servers: dict[str, ServerRecord] = {}
             views = shown.Edits(change.connection, before)

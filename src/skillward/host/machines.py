@@ -72,7 +72,19 @@ def note(database: Database, report: Report, actor: str, registry: Registry) -> 
                 fingerprint=fingerprint,
                 detail={"machine": name},
             )
-            for skill_id, fingerprint in sorted(set(before) - set(copies))
+            for skill_id, fingerprint in sorted(set(before or ()) - set(copies))
             if (skill := registry.known(skill_id))
         ]
+        if (before is None) != report.leaves:
+            event, outcome = ("leave", "left") if report.leaves else ("join", "joined")
+            records.append(chain.Record(actor=caller, event=event, outcome=outcome, detail={"machine": name}))
         chain.append(connection, records)
+
+
+def forget(database: Database, caller: str, actor: str) -> int:
+    """Blocks."""
+    with database.writing() as connection:
+        if count := machines.forget(connection, caller := one_line(caller)):
+            detail = {"caller": caller, "machines": count}
+            chain.append(connection, [chain.Record(actor=actor, event="leave", outcome="forgotten", detail=detail)])
+    return count

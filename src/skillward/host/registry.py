@@ -32,6 +32,9 @@ class Registry:
 
     def server(self, label: str) -> ServerRecord:
         if label not in self.servers:
+            if label in self.snapshot.set_aside:
+                message = f"Your source {label} is set aside, since your team has it too."
+                raise UnknownSkill(f"{message} `skillward list` shows the team's ids.", rule="team-decides")
             raise unknown_server(label)
         return self.servers[label]
 
@@ -95,15 +98,15 @@ class Registry:
         if skill := self.find(skill_id):
             return skill
         if self.server(split_id(skill_id)[0]).team:
-            raise UnknownSkill(
-                f"Your team offers you no skill {skill_id!r:.200}. `skillward list` shows those it does."
-            )
+            raise _not_offered(skill_id)
         raise UnknownSkill(f"There is no skill {skill_id!r:.200}. `skillward list` shows the ids.")
 
     def latest(self, held: Skill) -> Skill:
         """The skill at the same server and URI as `held`."""
         if skill := self.at(held.standing.server, held.uri):
             return skill
+        if held.from_team:
+            raise _not_offered(held.id)
         raise SkillUnusable(f"{held.id} is gone: it was withdrawn, or its server was removed.", rule="withdrawn")
 
     def admit(self, held: Skill, *, consented: bool = False) -> Admitted:
@@ -149,7 +152,9 @@ class Registry:
         """Why a copy of this version has to go, or None if it may stay."""
         if not (skill := self.known(skill_id)):
             server = self.servers.get(skill_id.partition(":")[0])
-            gone = "your team no longer offers it to you" if server and server.team else "its source was removed"
+            gone = "your team does not offer it to you" if server and server.team else "its source was removed"
+            if not server and skill_id.partition(":")[0] in self.snapshot.set_aside:
+                gone = "your team has its source too, so install it by the team's id"
             return "it is denied" if self.snapshot.denials.outlast(skill_id, fingerprint) else gone
         if skill.standing.is_denied(fingerprint):
             return skill.reason if skill.denial and skill.reason else "it is denied"
@@ -191,6 +196,14 @@ def split_id(skill_id: str) -> tuple[str, str]:
     if not label or not rest or rest.startswith("//"):
         raise UsageError(f"A skill id is LABEL:SKILL-PATH, as in docs:refunds; found {skill_id!r:.200}.")
     return label, rest
+
+
+def _not_offered(skill_id: str) -> UnknownSkill:
+    """A team tells a machine nothing of a skill that it may not have, and so not why."""
+    remedy = (
+        "It may wait for review, or not be meant for you. Ask one of its reviewers; `skillward list` has your skills."
+    )
+    return UnknownSkill(f"Your team does not offer you {skill_id!r:.200}. {remedy}")
 
 
 def unknown_server(label: str) -> UnknownSkill:

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from skillward.errors import UsageError
+from skillward.errors import ApprovalNeeded, UsageError
+from skillward.host.registry import Registry
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
 from skillward.skill.inert import one_line
@@ -21,6 +22,7 @@ from skillward.store.database import damaged
 from skillward.trust.decisions import check_ours
 from skillward.trust.policy import source_refusal
 from skillward.trust.records import OnChange, ServerRecord
+from skillward.trust.sharing import overlaps
 
 
 class Contact(msgspec.Struct, frozen=True, kw_only=True):
@@ -63,7 +65,7 @@ def servers(state: State, only: str | None = None) -> list[Server]:
 
 
 def with_those_of_team(state: State, own: list[Server]) -> list[Server]:
-    """A team's label hides our own server of that label."""
+    """And without those of our own that are set aside."""
     heard, failure = state.team.heard, state.team.failure
     if not heard or not heard.state:
         return own
@@ -74,7 +76,12 @@ def with_those_of_team(state: State, own: list[Server]) -> list[Server]:
         each.label: Server(each.id, each.label, each.source, each.on_change, contact, True)
         for each in heard.state.servers
     }
-    return [server for _, server in sorted(({each.label: each for each in own} | theirs).items())]
+    return [
+        server
+        for _, server in sorted(
+            ({each.label: each for each in own if not heard.state.claims(each.source)} | theirs).items()
+        )
+    ]
 
 
 def last_contact(state: State, server_id: str) -> Contact:
@@ -105,8 +112,9 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
         registry = state.registry(change.before)
         if (old := registry.servers.get(label)) and old.team:
             raise UsageError(f"{label} is a label of your team's. Choose another.", rule="team-decides")
-        if not registry.snapshot.policy.allows(source):
-            raise source_refusal(source.address)
+        check_allowed(state, registry, source)
+        if label in registry.snapshot.set_aside:
+            registry.server(label)
         if old and old.source.publisher != source.publisher:
             remedy = f"Choose another label, or `skillward remove {label}` first, which drops its approvals."
             raise UsageError(f"{label} is already {old.source.address}. {remedy}")
@@ -130,6 +138,16 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
         if source.settings:  # Only their names: a secret that was taken for a setting could never leave the audit.
             detail["settings"] = sorted(source.settings)
         change.record([Record(actor=actor, event="add", outcome="added", server=label, detail=detail)])
+
+
+def check_allowed(state: State, registry: Registry, source: Source) -> None:
+    """Whether this machine may have that source for its own."""
+    if (team := state.team.heard and state.team.heard.state) and team.claims(source):
+        labels = [each.label for each in team.servers if overlaps(source, each.source)]
+        remedy = f"`skillward list {labels[0]}` shows what it gives you." if labels else "Ask one of its reviewers."
+        raise ApprovalNeeded(f"Your team decides on {source.address}. {remedy}", rule="team-decides")
+    if not registry.snapshot.policy.allows(source):
+        raise source_refusal(source.address)
 
 
 def remove(state: State, label: str, actor: str) -> None:

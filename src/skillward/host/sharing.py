@@ -163,13 +163,15 @@ def _encoded(
         *(denial.label for denial in denials),
         *(each for each in registry.servers if permits(f"{each}:*")),
     }
-    servers = tuple(sharing.shared_server(server) for label, server in registry.servers.items() if label in labels)
+    servers = [sharing.shared_server(server) for server in registry.servers.values()]
+    hidden = (each.source for each in servers if each.label not in labels and each.source.kind != "team")
     state = TeamState(
-        servers=servers,
+        servers=tuple(each for each in servers if each.label in labels),
         skills=skills,
         copied_skill_files=digests,
         denials=denials,
         policy=replace(snapshot.policy, notify=None),
+        hidden_origins=tuple(sorted(map(sharing.origin, hidden))),
     )
     body = msgspec.json.encode(state)
     return b'"%s"' % hashlib.sha256(body).hexdigest()[:32].encode(), body

@@ -104,6 +104,10 @@ class Team:
         """The machines that have joined this team, with what each has installed. Those that are behind come first."""
         return await asyncio.to_thread(machines.every, self._state.store.database, await self._state.sync())
 
+    async def forget(self, caller: str, *, actor: str | None = None) -> int:
+        """Drop a caller's machines from that list, and return how many. A live one returns with its next change."""
+        return await asyncio.to_thread(machines.forget, self._state.store.database, caller, actor or self._actor)
+
     async def note_report(self, report: Report, actor: str) -> None:
         """For the gateway. Not a public interface."""
         await asyncio.to_thread(machines.note, self._state.store.database, report, actor, self._state.registry())

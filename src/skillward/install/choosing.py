@@ -6,16 +6,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from skillward.errors import UnknownSkill, UsageError
+from skillward.errors import ApprovalNeeded, UnknownSkill, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.install.project import Project, free_label
 from skillward.review.causes import some_of
 from skillward.skill.rules import NAME_CHARS
 from skillward.skill.uri import root_of
+from skillward.source import Source
 from skillward.sources.kinds import KINDS
 from skillward.sources.parsing import identify_source, suggested_label
 from skillward.trust.copies import mcp_refusal
+from skillward.trust.records import ServerRecord
+from skillward.trust.sharing import overlaps
 
 
 class Target(NamedTuple):
@@ -24,6 +27,7 @@ class Target(NamedTuple):
     """Set where the person named one skill, and not a whole source."""
     is_new: bool = False
     """Whether the label was added for this."""
+    remark: str = ""
 
 
 async def target(host: BaseHost, text: str, project: Project | None) -> Target:
@@ -37,7 +41,8 @@ async def target(host: BaseHost, text: str, project: Project | None) -> Target:
             raise mcp_refusal(source.address)
         same = [label for label, server in servers.items() if server.source.identity == source.identity]
         locked = project.label_for(source) if project else None
-        same = [label for label in same if servers[label].team] or same
+        if teams := [server for server in servers.values() if server.team and overlaps(source, server.source)]:
+            return _of_team(host, source, next((each for each in teams if each.label in same), teams[0]))
         if same:
             return Target(locked if locked and locked in same else same[0], None)
         label = locked or suggested_label(source)
@@ -49,6 +54,22 @@ async def target(host: BaseHost, text: str, project: Project | None) -> Target:
     if servers[label].on_change == "revoke":
         raise mcp_refusal(text)
     return found
+
+
+def _of_team(host: BaseHost, source: Source, server: ServerRecord) -> Target:
+    """Any spelling of a team's source means the versions that the team has approved."""
+    label, top, wanted = server.label, server.source.subdirectory or "", source.subdirectory or ""
+    remark = f"Your team has this source as {label}, so you get the versions that it has approved."
+    remark *= source.ref not in (None, server.source.ref)
+    if len(wanted) <= len(top):
+        return Target(label, None, remark=remark)
+    for skill in host.last_registry.skills(label):
+        if skill.standing.version.traits.folder == wanted[len(top) :].lstrip("/"):
+            return Target(label, skill.id, remark=remark)
+    remedy = f"`skillward list {label}` shows those that it does; ask one of its reviewers for any other."
+    raise ApprovalNeeded(
+        f"Your team offers you no skill in the folder {wanted!r:.200} of {label}. {remedy}", rule="team-decides"
+    )
 
 
 def on_offer(host: BaseHost, label: str) -> list[Skill]:
@@ -65,7 +86,11 @@ def named(host: BaseHost, labels: Sequence[str], name: str) -> Skill:
     found = [skill for skill in skills if wanted in map(str.casefold, _names(skill))]
     found = [skill for skill in found if not skill.rule] or found
     if not found:
-        have = some_of(sorted({skill.name for skill in skills})) or "none"
+        have = some_of(sorted({skill.name for skill in skills if skill.approval or not skill.from_team})) or "none"
+        if any(host.last_registry.server(label).team for label in labels):
+            raise UnknownSkill(
+                f"Your team offers you no skill {name!r:.100} there; ask one of its reviewers. It offers: {have}."
+            )
         raise UnknownSkill(f"{', '.join(labels)} has no skill {name!r:.100}. It has: {have}.")
     if len({tuple(sorted(skill.standing.version.digests().items())) for skill in found}) > 1:
         exact = [skill for skill in found if skill.id.partition(":")[2] == name]

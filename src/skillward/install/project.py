@@ -253,7 +253,9 @@ class Project:
         if key not in self._labels:
             sources = {name: portable(server.source, self._root) for name, server in registered.items()}
             same = [name for name, source in sources.items() if source.identity == locked.identity]
-            same = [name for name in same if registered[name].team] or same
+            same = [
+                n for n, source in sources.items() if registered[n].team and source.publisher == locked.publisher
+            ] or same
             moved = label in sources and sources[label].publisher == locked.publisher
             self._labels[key] = registered, label if label in same or (moved and not same) else next(iter(same), None)
         return self._labels[key][1]
@@ -273,7 +275,7 @@ class Project:
 
 
 def free_label(host: BaseHost, wanted: str) -> str:
-    taken = {server.label for server in host.servers()}
+    taken = {server.label for server in host.servers()} | host.last_registry.snapshot.set_aside
     return next(label for label in numbered(wanted) if label not in taken)
 
 

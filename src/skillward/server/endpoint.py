@@ -194,7 +194,12 @@ class Endpoint:
         if not self.team:
             raise Refusal(404, "This server publishes skills, and is no team's gateway. Use `skillward add`.")
         identify = partial(self.identify, scope, headers)
-        return await self.team.answer(method, path.removeprefix(_TEAM), headers, body, caller, identify)
+        answer = partial(self.team.answer, method, path.removeprefix(_TEAM), headers, body, caller, identify)
+        if not self._authenticator or b"prefer" not in headers:
+            return await answer()
+        with self._authenticator.watching(held := scope.get(_CREDENTIAL)):  # It waits for news while that lives.
+            return await answer()
+        raise self._authenticator.lapsed(held)
 
     async def _beside_mcp(self, scope: Scope) -> ASGIApp:
         """These need no sign-in, and so still answer while the database is lost. They name nobody and nothing."""

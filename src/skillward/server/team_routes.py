@@ -48,7 +48,7 @@ class TeamRoutes:
             raise Refusal(405, "Use GET for the state, and POST for all else.", {"Allow": "GET, POST"})
         try:
             if name == "state":
-                return await self._state(headers, caller, identify)
+                return await self._state(headers, caller)
             if name == "call":
                 return StreamingResponse(self._call(_decoded(body, Use), caller, identify), headers=_UNBUFFERED)
             return Response(
@@ -57,9 +57,7 @@ class TeamRoutes:
         except SkillwardError as error:
             return Response(_encode(self._failure(error)), 409, _PRIVATE, "application/json")
 
-    async def _state(
-        self, headers: dict[bytes, bytes], caller: Caller, identify: Callable[[], Awaitable[object]]
-    ) -> ASGIApp:
+    async def _state(self, headers: dict[bytes, bytes], caller: Caller) -> ASGIApp:
         known = headers.get(b"if-none-match", b"").removeprefix(b"W/")  # A proxy that compresses weakens the tag.
         await self._service.catch_up()
         etag, body = await self._service.state(await self._catalog.view(caller), self._catalog.permits(caller))
@@ -67,7 +65,6 @@ class TeamRoutes:
             deadline = asyncio.get_running_loop().time() + min(int(wait[1]), LIMITS.fresh_max_seconds)
             while etag == known and await self._next_change(deadline):
                 etag, body = await self._service.state(await self._catalog.view(caller), self._catalog.permits(caller))
-            await identify()
         return (
             _Unchanged(etag)
             if etag == known

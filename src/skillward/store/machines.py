@@ -13,8 +13,10 @@ Copies = list[tuple[str, str]]
 _decode = msgspec.json.Decoder(Copies).decode
 
 
-def replace(connection: sa.Connection, caller: str, machine: str, row: dict[str, str] | None, copies: Copies) -> Copies:
-    """Without a `row` the machine is forgotten. Returns the copies that it had."""
+def replace(
+    connection: sa.Connection, caller: str, machine: str, row: dict[str, str] | None, copies: Copies
+) -> Copies | None:
+    """Without a `row` the machine is forgotten. Returns the copies that it had, if it was known."""
     own = machines.c.caller == caller
     before = connection.scalar(machines.delete().where(own, machines.c.id == machine).returning(machines.c.copies))
     if row:
@@ -22,7 +24,11 @@ def replace(connection: sa.Connection, caller: str, machine: str, row: dict[str,
         oldest = sa.select(machines.c.id).where(own).order_by(machines.c.synced.desc())
         connection.execute(machines.delete().where(own, machines.c.id.in_(oldest.offset(LIMITS.caller_machines - 1))))
         connection.execute(machines.insert().values(caller=caller, id=machine, copies=to_json(copies), **row))
-    return _decode(before) if before else []
+    return _decode(before) if before else None
+
+
+def forget(connection: sa.Connection, caller: str) -> int:
+    return connection.execute(machines.delete().where(machines.c.caller == caller)).rowcount
 
 
 def read(connection: sa.Connection) -> Iterator[tuple[sa.Row[tuple[str, ...]], Copies]]:

@@ -28,6 +28,8 @@ class Snapshot(msgspec.Struct, frozen=True, eq=False):
     """By server id, then by URI."""
     denials: Denials = msgspec.field(default_factory=Denials)
     policy: Policy = Policy()
+    set_aside: frozenset[str] = frozenset()
+    """On a joined machine, the labels of its own servers that give way to the team's. They are not in `servers`."""
 
 
 def skill_key(server_id: str, uri: str) -> str:

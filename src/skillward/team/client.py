@@ -121,13 +121,14 @@ class TeamClient:
             raise ServerUnreachable(message, rule="unauthorized")
         self._pauses.hear(status, response.headers)
         advice = " Expected the MCP URL of a `skillward gateway`, which ends in /mcp." * (300 <= status < 406)
-        raise ServerUnreachable(f"{source.location} answered HTTP {status}.{advice}")
+        advice = advice or " Its skills can be used again once it is back."
+        raise ServerUnreachable(f"Your team's gateway at {source.location} answered HTTP {status}.{advice}")
 
     def _token(self) -> dict[str, str]:
         if not (name := self._source.token_env):
             return {}
         if not (token := os.environ.get(name, "").strip()):
-            message = f"{name} is not set, and has to hold your token for the team. `skillward leave` leaves the team."
+            message = f"{name} is not set. Export it with your token for the team."
             raise ServerUnreachable(message, rule="variable-missing")
         if not (token.isascii() and token.isprintable()):
             raise ServerUnreachable(f"{name} has characters that no token has.", rule="variable-invalid")

@@ -10,12 +10,13 @@ from skillward.trust.records import SkillRecord, Version
 
 
 def in_force(own: Snapshot, team: TeamState | None) -> Snapshot:
-    """A team's label hides our own server of that label, which is as it was once the machine leaves."""
+    """Our own server is set aside if the team has its label or its source. It is as it was once the machine leaves."""
     policy = under_team(own.policy, team.policy) if team else own.policy
     if not team and policy.sources is None:
         return own
     taken = {server.label for server in team.servers} if team else set()
-    servers = [server for server in own.servers.values() if server.label not in taken]
+    aside = frozenset(s.label for s in own.servers.values() if s.label in taken or (team and team.claims(s.source)))
+    servers = [server for server in own.servers.values() if server.label not in aside]
     servers = [server if policy.allows(server.source) else replace(server, barred=True) for server in servers]
     skills, denials = {server.id: own.skills[server.id] for server in servers}, own.denials
     if team:
@@ -23,7 +24,7 @@ def in_force(own: Snapshot, team: TeamState | None) -> Snapshot:
         skills |= {server.id: _records(server.id, server.label, team) for server in team.servers}
         denials = Denials([*own.denials.by_id.values(), *team.denials])
     by_id = {server.id: server for server in sorted(servers, key=lambda server: server.label)}
-    return Snapshot(own.revision, by_id, skills, denials, policy)
+    return Snapshot(own.revision, by_id, skills, denials, policy, aside)
 
 
 def _records(server_id: str, label: str, team: TeamState) -> dict[str, SkillRecord]:

@@ -2,8 +2,10 @@
 
 import msgspec
 
+from skillward.source import Source
 from skillward.trust.policy import Policy
 from skillward.trust.records import Approval, Denial, ServerRecord
+from skillward.trust.sharing import origin, overlaps
 
 FORMAT = 1
 
@@ -17,6 +19,12 @@ class TeamState(msgspec.Struct, frozen=True):
     """By a skill's id and fingerprint, the digest of `SKILL.md` in a copy, where the manifest has another."""
     denials: tuple[Denial, ...] = ()
     policy: Policy = Policy()
+    hidden_origins: tuple[str, ...] = ()
+    """Of the sources that the access rules hide from this caller."""
+
+    def claims(self, source: Source) -> bool:
+        """Whether the team has this source too, so that a machine cannot decide on it by itself."""
+        return origin(source) in self.hidden_origins or any(overlaps(source, each.source) for each in self.servers)
 
     @property
     def latest_denial(self) -> str:

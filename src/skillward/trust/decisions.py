@@ -10,7 +10,7 @@ from skillward.errors import ApprovalNeeded, UsageError
 from skillward.skill.entry import digest_json
 from skillward.trust import votes
 from skillward.trust.grants import GRANTS, asked, carried_over
-from skillward.trust.policy import Policy, check_approver, check_signed, source_refusal
+from skillward.trust.policy import Policy, check_alone, check_approver, check_signed, source_refusal
 from skillward.trust.records import (
     Approval,
     Approver,
@@ -60,6 +60,7 @@ class Moment(NamedTuple):
     policy: Policy = Policy()
     signed: Container[str] = ()
     """The fingerprints whose signatures are valid under the policy's roots."""
+    is_joined: bool = False
 
 
 class Decision(NamedTuple):
@@ -113,6 +114,8 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
         overrides=tuple(sorted(overrides)),
         via=old.via if old and terms.amends_only else terms.via,
     )
+    if moment.is_joined:
+        check_alone(moment.policy, meant.id)
     check_approver(moment.policy, meant.id, approval.approvers[-1])
     if not old:
         check_signed(moment.policy, meant.id, approval.fingerprint, moment.signed)

@@ -62,6 +62,13 @@ def check_approver(policy: Policy, skill_id: str, approver: Approver) -> None:
         raise ApprovalNeeded(message, rule="policy-inspected")
 
 
+def check_alone(policy: Policy, skill_id: str) -> None:
+    """On a joined machine, whose first approval none of the team's reviewers would ever see."""
+    if policy.reviewers > 1:
+        message = f"The policy asks for {policy.reviewers} reviewers, so {skill_id} cannot be approved on this machine."
+        raise ApprovalNeeded(f"{message} Ask your team to add its source and approve it.", rule="policy-reviewers")
+
+
 def check_signed(policy: Policy, skill_id: str, fingerprint: str, signed: Container[str]) -> None:
     """`signed` has the fingerprints whose signatures were found valid under the policy's roots."""
     if policy.signed_by and fingerprint not in signed:

@@ -34,6 +34,17 @@ def shared_server(server: ServerRecord) -> ServerRecord:
     )
 
 
+def origin(source: Source) -> str:
+    """The same for one repository, archive or site in any spelling and at any ref. It does not tell the address."""
+    return digest_json(source.publisher[:2])
+
+
+def overlaps(own: Source, team: Source) -> bool:
+    """Whether a machine's own source could offer a skill of this source of its team, which alone decides on those."""
+    folders = [f"{each.subdirectory}/" if each.subdirectory else "" for each in (own, team)]
+    return origin(own) == origin(team) and max(folders).startswith(min(folders))
+
+
 def usable_versions(now: Standing) -> list[Standing]:
     """Each approved version that a project may have, the one in service last."""
     versions = (of_version(now, approval.fingerprint) for approval in now.record.valid_approvals)
