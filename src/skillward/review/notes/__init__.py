@@ -1,8 +1,9 @@
 """Places that deserve a reviewer's eye. Notes advise; none approves or refuses anything.
 
-`rulebook/` has the rules and `rules.py` their notation. `statements.py` cuts a file into sentences and commands,
-`flows.py` follows values through names, and `matching.py` applies the rules. `hidden.py` finds what a person would not
-see, `powers.py` what a client acts on, and `examine.py` puts it all together for one skill.
+`rulebook/` has the rules and `rules.py` their notation. `statements.py` cuts a file into sentences and commands, and
+`flows.py` follows values through names. `triggers.py` picks the rules that a statement has the words for, from the
+index that `indexing.py` writes, and `matching.py` applies them. `hidden.py` finds what a person would not see,
+`powers.py` what a client acts on, and `examine.py` puts it all together for one skill.
 """
 
 import hashlib
@@ -34,7 +35,7 @@ def risk_of(notes: Iterable[Note]) -> Risk:
 def _digest() -> str:
     here = Path(__file__).parent
     borrowed = [here.parents[1] / "skill" / "inert.py", here.parents[1] / "trust" / "grants.py"]
-    sources = [file.read_bytes() for file in (*sorted([*here.glob("*.py"), *here.glob("rulebook/*.toml")]), *borrowed)]
+    sources = [file.read_bytes() for file in (*sorted([*here.glob("*.py"), *here.glob("rulebook/*.*")]), *borrowed)]
     limits = f"{LIMITS.notes_of_a_kind} {LIMITS.file_findings}".encode()
     return "sha256:" + hashlib.sha256(b"\0".join([*sources, limits])).hexdigest()
 

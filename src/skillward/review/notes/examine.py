@@ -22,6 +22,9 @@ _COMPILED = (".pyc", ".exe", ".dll", ".so", ".dylib", ".class", ".jar", ".wasm",
 _UNREADABLE = (*_COMPILED, ".zip", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".tar", ".zst")
 _HOST = re.compile(rb"://(?:[^\s/@\"'<>]{0,200}+@)?([a-zA-Z0-9][\w.-]{0,252}+)")
 _ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5})")
+_REMEMBERED = 20_000
+_without_findings: set[tuple[str, bytes]] = set()
+"""Paths and digests. Most files have no finding, and remembering only those keeps no skill's text in memory."""
 
 
 def examine(files: Mapping[str, bytes], approved: Mapping[str, bytes] | None) -> list[Note]:
@@ -36,6 +39,18 @@ def examine(files: Mapping[str, bytes], approved: Mapping[str, bytes] | None) ->
 
 
 def _findings(path: str, data: bytes) -> list[Finding]:
+    """Skills of one publisher share many files, and so do the versions of a skill."""
+    key = (path, hashlib.sha256(data).digest())
+    if key in _without_findings:
+        return []
+    if not (found := _first_findings(path, data)):
+        if len(_without_findings) >= _REMEMBERED:
+            _without_findings.clear()
+        _without_findings.add(key)
+    return found
+
+
+def _first_findings(path: str, data: bytes) -> list[Finding]:
     found = list(islice(_every_finding(path, data), LIMITS.file_findings + 1))
     if len(found) > LIMITS.file_findings:
         message = f"has more than {LIMITS.file_findings:,} places to note, and the rest of it was not examined"

@@ -38,8 +38,8 @@ _RECEIVERS = re.compile(
 )
 _URL_FILE = re.compile(rb"://[^\s\"']{1,300}/([\w-]++(?:\.\w{1,4})?)(?![^\s\"'])")
 _SAVES_BY_URL = re.compile(rb"\bwget |\bcurl .{0,200}(?:-[a-z]*o\b|--remote-name)|\bdownload ")
-_OPENED = re.compile(rb"\bopen\(" + _PATH + rb"[^)]{0,60}\) as (\w+)")
-_FUNCTION = re.compile(rb"(?:async )?(?:def|function) ([\w-]+)|([\w-]+) ?\(\) ?\{")
+_OPENED = re.compile(rb"open\((?<!\wopen\()" + _PATH + rb"[^)]{0,60}\) as (\w+)")
+_FUNCTION = re.compile(rb"(?:async )?(?:def|function) ([\w-]+)|([\w-]++) ?\(\) ?\{")
 _NO_NAMES = frozenset(
     [b"null", b"http", b"https", b"self", b"true", b"false", b"none", b"_", b"os", b"stdout", b"stderr"]
 )
@@ -63,7 +63,7 @@ class Flows:
         self._at += 1
         if function := _FUNCTION.match(text):
             self._function = function[1] or function[2]
-        if b" as " in text and (opened := _OPENED.search(text)):
+        if opened := _OPENED.search(text):
             self._handles[opened[2]] = _last_name(opened[1])
         if self._values and self._at - self._last_stored > _REACH:
             self._values.clear()

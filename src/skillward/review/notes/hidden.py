@@ -18,7 +18,8 @@ _DECODED_CHARS = 40_000  # Of one line's hidden characters. A message shows only
 # The flags of England, Scotland and Wales are spelled in tag characters.
 _FLAGS = ["🏴" + "".join(chr(0xE0000 + ord(c)) for c in f"gb{land}\x7f") for land in ("eng", "sct", "wls")]
 # One selector picks the form of an ideograph or a symbol, one mark or space serves a script that needs it.
-_ORDINARY = re.compile(
+# Compiled on first use, which most skills never come to.
+_ORDINARY = (
     "|".join(_FLAGS)
     + "|(?<=[\u3400-\u9fff\uf900-\ufaff])[\ufe00-\ufe02\U000e0100-\U000e011f](?![\U000e0100-\U000e01ef])"
     "|(?<=[\u2000-\u200a\u2010-\u2027\u2030-\u205e\u2070-\u3299\U0001f000-\U0001faff])\ufe0e"
@@ -40,6 +41,7 @@ _CONCEALED = re.compile(
     rb"[^<>]{0,400}+>(?P<styled>[^<]++)",
     re.DOTALL | re.MULTILINE,
 )
+_MAY_CONCEAL = r"<!--|!\[|\]: *[#<]|display:|visibility:|font-size:|opacity:|color[:=]| hidden[ >=]"
 _WAYS = {
     "comment": "an HTML comment, which rendered Markdown hides",
     "definition": "a link definition, which rendered Markdown hides",
@@ -73,7 +75,7 @@ def hidden_characters(path: str, text: str) -> Iterator[Finding]:
         if line.isprintable() and line.isascii():
             continue
         if not inert.HIDDEN.search(line) or not (
-            kinds := inert.suspicious_kinds(rest := " " + _ORDINARY.sub("", line))
+            kinds := inert.suspicious_kinds(rest := " " + re.sub(_ORDINARY, "", line))
         ):
             continue
         found = [match[0] for match in inert.suspicious(rest)]
@@ -112,7 +114,7 @@ def _readable(data: bytes) -> str | None:
 
 def concealed_markup(path: str, data: bytes) -> Iterator[Finding]:
     """In Markdown. A fenced block is shown as it is, so it conceals nothing."""
-    if not any(sign in data for sign in (b"<", b"]:", b"![")):
+    if not rules().regex(_MAY_CONCEAL).search(data):
         return
     data = _FENCED.sub(lambda block: b"\n" * block[0].count(b"\n"), data)
     lines = _Lines(data)

@@ -1,24 +1,26 @@
 """Applies the rules to the statements of one file."""
 
-from collections import deque
 from collections.abc import Iterator, Set
-from itertools import islice
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from skillward.review.notes.flows import Flows
 from skillward.review.notes.note import Finding, Level, Note, quoted
-from skillward.review.notes.rules import Part, Pattern, Rule, rules
-from skillward.review.notes.statements import Statement, statements
+from skillward.review.notes.rules import Pattern, Rule, rules
+from skillward.review.notes.statements import Statements
+from skillward.review.notes.triggers import triggers
 
 _ONE_THOUGHT = 3  # Statements. A note on so few points at their start; on more, at the act that ends them.
 _ALL_BUT_SPACES = bytes(32) + b" " + bytes(223)
 
 
 class _Read(NamedTuple):
-    statement: Statement
+    number: int
     text: bytes
+    marked: bytes
     """With the marks of `Flows`."""
-    pieces: Set[int]
+    parts: Set[int]
+    """Those that it has the words for."""
     origins: tuple[bytes, ...]
 
 
@@ -31,55 +33,69 @@ class _Match(NamedTuple):
 
 def rule_findings(path: str, data: bytes, *, markdown: bool, script: bool = False) -> Iterator[Finding]:
     """At most one of each kind for a statement. `data` is as `statements.plain` gives it."""
-    known, flows = rules(), Flows()
-    nearby: deque[_Read] = deque(maxlen=known.reach + 1)
-    for statement in statements(data, markdown=markdown):
-        pieces = known.pieces_in(statement.text)
-        sources = {known.sources[piece] for piece in known.sources.keys() & pieces}
-        text, origins = flows.follow(statement.text, sources)
-        if text != statement.text:
-            pieces = pieces | known.pieces_in(text)
-        nearby.appendleft(_Read(statement, text, pieces, origins))
+    known, flows, statements = rules(), Flows(), Statements(data, markdown=markdown)
+    possible = triggers().parts_in(statements.texts)
+    reads: dict[int, _Read] = {}
+    for number, text in enumerate(statements.texts):
+        parts = possible.get(text, frozenset())
+        sources = parts and {
+            known.sources[part] for part in known.sources.keys() & parts if known.find(part, text) is not None
+        }
+        marked, origins = flows.follow(text, sources)
+        if marked != text:
+            parts = parts.union(*triggers().parts_in([marked]).values())
+        if not parts:
+            continue
+        reads[number] = read = _Read(number, text, marked, parts, origins)
         found: dict[str, Finding] = {}
-        possible = [each for piece in pieces for each in known.patterns.get(piece, ()) if each.part.pieces <= pieces]
-        for pattern in sorted(possible, key=lambda each: (each.order, each.part.chains)):
+        for pattern in _patterns(parts, script):
             before = found.get(pattern.rule.kind)
-            if pattern.rule.scripts_only and not script:
-                continue
             if before and before.note.level in ("high", pattern.rule.level):
                 continue
-            if finding := _finding(path, pattern, nearby):
-                found[pattern.rule.kind] = finding
+            if matches := _first_and_last(pattern, read, reads):
+                found[pattern.rule.kind] = _finding(path, pattern, statements, *matches)
         yield from found.values()
 
 
-def _finding(path: str, pattern: Pattern, nearby: deque[_Read]) -> Finding | None:
-    first = None
-    if part := pattern.earlier:
-        matches = (
-            _match(pattern, part, read) for read in islice(nearby, pattern.reach + 1) if part.pieces <= read.pieces
-        )
-        if not (first := next(filter(None, matches), None)):
-            return None
-    if not (last := _match(pattern, pattern.part, nearby[0])):
+@lru_cache(maxsize=4096)
+def _patterns(parts: frozenset[int], script: bool) -> list[Pattern]:
+    """Those that end in one of `parts`, in the rulebook's order."""
+    known = rules()
+    possible = (pattern for part in parts for pattern in known.patterns.get(part, ()))
+    applying = (pattern for pattern in possible if script or not pattern.rule.scripts_only)
+    return sorted(applying, key=lambda pattern: (pattern.order, known.parts[pattern.part]))
+
+
+def _first_and_last(pattern: Pattern, read: _Read, reads: dict[int, _Read]) -> tuple[_Match, _Match] | None:
+    if (part := pattern.earlier) is None:
+        last = _match(pattern, pattern.part, read)
+        return (last, last) if last else None
+    nearby = filter(None, map(reads.get, range(read.number, read.number - pattern.reach - 1, -1)))
+    possible = [each for each in nearby if part in each.parts]
+    if not possible or not (last := _match(pattern, pattern.part, read)):
         return None
-    first = first or last
+    return next(((first, last) for each in possible if (first := _match(pattern, part, each))), None)
+
+
+def _finding(path: str, pattern: Pattern, statements: Statements, first: _Match, last: _Match) -> Finding:
     shown = first if pattern.reach <= _ONE_THOUGHT else last
-    line, written = shown.read.statement.locate(shown.word)
+    line, written = statements[shown.read.number].locate(shown.word)
     level: Level = "high" if first.level == last.level == "high" else "low"
     note = Note(pattern.rule.kind, level, path, line, f"{pattern.rule.message}: {quoted(written)}")
-    words = [b" ".join(match.read.statement.written.split()) for match in (first, last)]
+    words = [b" ".join(statements[match.read.number].written.split()) for match in (first, last)]
     return Finding(note, (*words, last.read.origins))
 
 
-def _match(pattern: Pattern, part: Part, read: _Read) -> _Match | None:
+def _match(pattern: Pattern, part: int, read: _Read) -> _Match | None:
     """A mark may stand in the middle of what a rule looks for, so the statement is tried without marks too."""
-    texts = dict.fromkeys([read.statement.text, read.text])
-    matches = filter(None, (_match_in(text, pattern.rule, part, read) for text in texts))
-    return min(matches, key=lambda match: match.level != "high", default=None)
+    match = _match_in(read.text, pattern.rule, part, read)
+    if read.marked == read.text or (match and match.level == "high"):
+        return match
+    marked = _match_in(read.marked, pattern.rule, part, read)
+    return marked if not match or (marked and marked.level == "high") else match
 
 
-def _match_in(text: bytes, rule: Rule, part: Part, read: _Read) -> _Match | None:
+def _match_in(text: bytes, rule: Rule, part: int, read: _Read) -> _Match | None:
     """An exception covers only its own words, so that adding one to a line cannot excuse the rest of it."""
     known = rules()
     if (offset := known.find(part, text)) is None:

@@ -1,13 +1,12 @@
 """Loads the rulebook. The opening comment of `rulebook/terms.toml` gives the notation.
 
-Every pattern is cut into pieces that have no gaps. A few passes of RE2 over a statement tell which it has, and only
-a pattern with all of its pieces there gets a closer look. RE2 never backtracks, so no rule can take more than linear
-time.
+Every pattern is cut into pieces that have no gaps, and a piece is compiled when a statement first calls for it. RE2
+never backtracks, so no rule can take more than linear time.
 """
 
 import re
 import tomllib
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ Span = tuple[int, int]
 
 _GAP = 80  # Characters that a bare `~` may skip.
 _REACH = 3  # Statements that a bare `~~` looks back.
-_SETS = 8  # One automaton for all pieces has so many states that making them takes four times as long.
+_EARLIER = re.compile(r" ~~(\d*) ")
 _TERM = re.compile(r"<([a-z_]+)>")
 # An escape, a class and a count keep their braces. Any other brace is the edge of a word.
 _BRACE = re.compile(r"\\.|\[(?:\\.|[^]\\])*\]|\{[\d,]+\}|[{}]")
@@ -30,15 +29,8 @@ _EDGES = {"{": r"(?:\b(?:", "}": r")\b)"}
 class Chain(NamedTuple):
     """Pieces in order, each within its gap of the one before."""
 
-    pieces: tuple[int, ...]
+    pieces: tuple[str, ...]
     gaps: tuple[int, ...]
-
-
-class Part(NamedTuple):
-    """Chains that one statement must have, in any order."""
-
-    chains: tuple[Chain, ...]
-    pieces: frozenset[int]
 
 
 class Rule(NamedTuple):
@@ -55,10 +47,10 @@ class Pattern(NamedTuple):
     order: int
     """Of its rule in the rulebook. Of two rules of a kind that match a statement, the first gives the note."""
     rule: Rule
-    earlier: Part | None
-    """What this statement, or one of the `reach` before it, must have too."""
+    earlier: int | None
+    """The part that this statement, or one of the `reach` before it, must have too."""
     reach: int
-    part: Part
+    part: int
 
 
 def rule_data() -> dict[str, Any]:
@@ -73,19 +65,19 @@ def rule_data() -> dict[str, Any]:
 
 
 class Rules:
+    """A part is what one statement must have: chains, in any order. Parts are known by their place in `parts`."""
+
     def __init__(self, data: dict[str, Any]) -> None:
         # A name that holds a value from a source is replaced by that source's mark, a byte that no statement has.
         marks = {name: number for number, name in enumerate(data["sources"], 1)}
         self._terms: dict[str, str] = data["terms"] | {name: rf"\x{mark:02x}" for name, mark in marks.items()}
         self._options = re2.Options()
         self._options.encoding, self._options.never_capture = re2.Options.Encoding.LATIN1, True
-        self._options.max_mem = 16 << 20  # For each set, a ceiling on the states that RE2 caches as it meets them.
-        self._numbers: dict[str, int] = {}
         self._compiled: dict[str, Any] = {}
-        self.sources = {self._piece(text): marks[name] for name, text in data["sources"].items()}
-        self.reach = 0
+        self._numbers: dict[str, int] = {}
+        self.sources = {self._part(text): marks[name] for name, text in data["sources"].items()}
         self.patterns: dict[int, list[Pattern]] = {}
-        """By the last piece of each."""
+        """By the last part of each."""
         for order, (name, each) in enumerate(data["rules"].items()):
             rule = Rule(
                 name,
@@ -97,35 +89,22 @@ class Rules:
                 each.get("scripts_only", False),
             )
             for line in each["patterns"].strip().splitlines():
-                *before, last = re.split(r" ~~(\d*) ", line.strip())
+                *before, last = _EARLIER.split(line.strip())
                 earlier, reach = (self._part(before[0]), int(before[1] or _REACH)) if before else (None, 0)
-                pattern = Pattern(order, rule, earlier, reach, part := self._part(last))
-                self.reach = max(self.reach, reach)
-                self.patterns.setdefault(part.chains[-1].pieces[-1], []).append(pattern)
-        self._pieces = list(self._numbers)
-        size = -(-len(self._pieces) // _SETS)
-        self._sets = [(at, self._set(self._pieces[at : at + size])) for at in range(0, len(self._pieces), size)]
-
-    def _set(self, pieces: list[str]) -> Any:
-        together = re2.Set.SearchSet(self._options)
-        for piece in pieces:
-            together.Add(self._expanded(piece).encode())
-        together.Compile()
-        return together
-
-    def pieces_in(self, text: bytes) -> Set[int]:
-        return {first + number for first, together in self._sets for number in together.Match(text) or ()}
+                pattern = Pattern(order, rule, earlier, reach, self._part(last))
+                self.patterns.setdefault(pattern.part, []).append(pattern)
+        self.parts = list(self._numbers)
 
     def regex(self, notation: str) -> Any:
         if notation not in self._compiled:
-            self._compiled[notation] = re2.compile(self._expanded(notation).encode(), self._options)
+            self._compiled[notation] = re2.compile(self.expanded(notation).encode(), self._options)
         return self._compiled[notation]
 
-    def find(self, part: Part, text: bytes) -> int | None:
+    def find(self, part: int, text: bytes) -> int | None:
         """Where `part` starts in `text`, if it is there."""
-        starts = []
-        for chain in part.chains:
-            reached = list(self._spans(chain.pieces[0], text))
+        starts: list[int] = []
+        for chain in chains(self.parts[part]):
+            reached = [match.span() for match in self.regex(chain.pieces[0]).finditer(text)]
             for piece, gap in zip(chain.pieces[1:], chain.gaps, strict=True):
                 reached = list(self._extended(reached, piece, gap, text))
             if not reached:
@@ -133,33 +112,29 @@ class Rules:
             starts.append(reached[0][0])
         return min(starts)
 
-    def _spans(self, piece: int, text: bytes) -> Iterator[Span]:
-        return (match.span() for match in self.regex(self._pieces[piece]).finditer(text))
-
-    def _extended(self, reached: list[Span], piece: int, gap: int, text: bytes) -> Iterator[Span]:
-        search, following = self.regex(self._pieces[piece]).search, (-1, -1)
+    def _extended(self, reached: list[Span], piece: str, gap: int, text: bytes) -> Iterator[Span]:
+        following = (-1, -1)
         for start, end in reached:
             if following[0] < end:
-                if not (match := search(text, end)):
+                if not (match := self.regex(piece).search(text, end)):
                     return
                 following = match.span()
             if following[0] - end <= gap:
                 yield start, following[1]
 
-    def _part(self, notation: str) -> Part:
-        chains = []
-        for chain in notation.split(" & "):
-            cut = re.split(r" ~(\d*) ", chain)
-            chains.append(Chain(tuple(map(self._piece, cut[::2])), tuple(int(gap or _GAP) for gap in cut[1::2])))
-        return Part(tuple(chains), frozenset(piece for chain in chains for piece in chain.pieces))
-
-    def _piece(self, notation: str) -> int:
+    def _part(self, notation: str) -> int:
         return self._numbers.setdefault(notation, len(self._numbers))
 
-    def _expanded(self, notation: str) -> str:
+    def expanded(self, notation: str) -> str:
         choices = "|".join(line.strip() for line in notation.strip().splitlines())
         choices = _BRACE.sub(lambda found: _EDGES.get(found[0], found[0]), choices)
-        return _TERM.sub(lambda term: f"(?:{self._expanded(self._terms[term[1]])})", choices)
+        return _TERM.sub(lambda term: f"(?:{self.expanded(self._terms[term[1]])})", choices)
+
+
+@cache
+def chains(part: str) -> list[Chain]:
+    cuts = (re.split(r" ~(\d*) ", chain) for chain in part.split(" & "))
+    return [Chain(tuple(cut[::2]), tuple(int(gap or _GAP) for gap in cut[1::2])) for cut in cuts]
 
 
 @cache

@@ -1,25 +1,40 @@
-"""Cuts a file into statements: sentences of prose and whole commands of code, however their lines are wrapped."""
+"""Cuts a file into statements: sentences of prose and whole commands of code, however their lines are wrapped.
+
+Expressions do the cutting over whole stretches of a file, since a loop over its lines would cost more than the rules.
+"""
 
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from skillward.skill.inert import HIDDEN
 
 _LONGEST = 1200  # Bytes. A longer statement is cut into stretches that overlap, which bounds the work on each.
 _OVERLAP = 300
-_LINE = re.compile(rb"[^\n]+")
-_FENCE = (b"```", b"~~~")
-_GOES_ON = (b"\\", b" `", b"|", b"(", b"[", b",", b"&&", b"=", b"+", b"({", b", {", b"={", b"= {", b": {", b"@{", b"=>")
-_CONTINUES = re.compile(rb"\.[a-zA-Z]|\| ?[a-zA-Z]|[)\]]|\}[,)]|&&|\+ ")
-_NEW_BLOCK = re.compile(rb"[-*+] |\d+[.)] |[#|]|<[!/a-z]|---|[\w-]+: |\$?\w+ ?=")
-_QUOTATION = re.compile(rb"^ {0,12}(?:> ?)++", re.MULTILINE)
-_COMMENT = (b"# ", b"// ", b"* ")
-_SENTENCE_END = re.compile(rb"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<![ .]\.)(?<! !)[*]*\s+(?=[A-Z*])")
+_CUT = b"\0"  # Between statements. `plain` leaves none in a file.
+_FENCE = re.compile(rb"^([^\S\n]*+(?:```[`~]*+(?!.*```)|~~~[`~]*+(?!.*~~~)).*+\n*+)", re.MULTILINE)
+_NEW_BLOCK = rb"[-*+] |\d+[.)] |[#|]|<[!/a-z]|---|[\w-]++: |\$?\w++ ?="
+_COMMENT = rb"[^\S\n]*+(?:#|//|\*) "
+_GOES_ON = rb"(?<=[\\|(\[,=+])|(?<= `|&&|=>|[(=@]\{)|(?<=[,=:] \{)"
+_CONTINUES = rb"\.[a-zA-Z]|\| ?[a-zA-Z]|[)\]]|\}[,)]|&&|\+ "
+# A block is any lines that the next one belongs to, then its last line and the empty ones after it.
+_BLOCK = rb"(?=.)(?:%b)*+.*+\n*+"
+_PROSE_BLOCK = re.compile(_BLOCK % (rb"(?![^\S\n]*+(?:#|---)).++\n(?![^\S\n]*+(?:%b))|.++(?<=\\)\n" % _NEW_BLOCK))
+_CODE_BLOCK = re.compile(
+    _BLOCK
+    % (
+        rb"(?!%b).++(?:(?:%b)\n|\n(?=[^\S\n]*+(?:%b)))" % (_COMMENT, _GOES_ON, _CONTINUES)
+        + rb"|%b.++(?<!\.)\n(?=%b)" % (_COMMENT, _COMMENT)
+    )
+)
+_QUOTATION = re.compile(rb"(?<![^\n\0]) {0,12}(?:> ?)++")
+_QUOTED_LINE = re.compile(rb"\n *+>")
+_SENTENCE_END = re.compile(rb"[.!?](?<!e\.g\.)(?<!i\.e\.)(?<![ .]\.)(?<! !)[*]*\s+(?=[A-Z*])")
 # A word may be spelled in parts: 'cu' + 'rl', c""url.
 _SEAM = re.compile(rb"""["'](?: ?\+ ?["']|["'](?<=\w..)(?=\w))""")
-_EMPHASIS = re.compile(rb"\*\*|`(?<!!`)")  # After "!", a backtick starts a command.
 _CONTROLS = bytes([*range(9), *range(14, 32)])
 _LOOKALIKES = str.maketrans("аеорсухіѕјԁАВЕКМНОРСТХІοινΑΒΕΙΚΜΝΟΡΤ‘’“”‐", "aeopcyxisjdABEKMHOPCTXIoivABEIKMNOPT''\"\"-")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]{1,64}")
@@ -28,8 +43,6 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]{1,64}")
 class Statement(NamedTuple):
     line: int
     written: bytes
-    text: bytes
-    """What rules see: lower case, with single spaces, and in prose without Markdown's emphasis and backticks."""
 
     def locate(self, words: int) -> tuple[int, str]:
         """The line that is reached after so many words, and what is written from about there."""
@@ -53,42 +66,54 @@ def _plain_run(run: re.Match[str]) -> str:
     return unicodedata.normalize("NFKC", HIDDEN.sub("", run[0])).translate(_LOOKALIKES)
 
 
-def statements(data: bytes, *, markdown: bool) -> Iterator[Statement]:
-    for line, block, prose in _blocks(data, markdown):
-        start, block = 0, _QUOTATION.sub(b"", block) if prose and b">" in block else block
-        for end in [*(found.end() for found in _SENTENCE_END.finditer(block)), len(block)] if prose else [len(block)]:
-            while start < end:
-                written = block[start : min(end, start + _LONGEST)]
-                text = _SEAM.sub(b"", b" ".join(written.lower().split()))
-                yield Statement(line, written, _EMPHASIS.sub(b"", text) if prose else text)
-                step = len(written) - (_OVERLAP if start + len(written) < end else 0)
-                line, start = line + written.count(b"\n", 0, step), start + step
+class Statements:
+    def __init__(self, data: bytes, *, markdown: bool) -> None:
+        """`data` is as `plain` gives it."""
+        data = b"\n".join(map(bytes.rstrip, data.split(b"\n")))
+        self._first_line = 1 + len(data) - len(data := data.lstrip(b"\n"))
+        self._written: list[bytes] = []
+        is_prose: list[bool] = []
+        # Prose, a fence, code, a fence, and so on.
+        for number, stretch in enumerate(_FENCE.split(data) if markdown else [data]):
+            prose = markdown and number % 4 == 0
+            written = [stretch] if number % 2 else _sentences(stretch) if prose else _CODE_BLOCK.findall(stretch)
+            if len(stretch) > _LONGEST and max(map(len, written)) > _LONGEST:
+                written = [part for whole in written for part in _overlapping(whole)]
+            self._written += written
+            is_prose += [prose] * len(written)
+        spaced = b" ".join(_CUT.join(self._written).lower().split())
+        texts = map(bytes.strip, _SEAM.sub(b"", spaced).split(_CUT))
+        self.texts = [_unemphasized(text) if prose else text for prose, text in zip(is_prose, texts, strict=False)]
+        """What rules see: lower case, with single spaces, and in prose without Markdown's emphasis and backticks."""
+
+    def __getitem__(self, number: int) -> Statement:
+        return Statement(self._lines[number], self._written[number].rstrip(b"\n"))
+
+    @cached_property
+    def _lines(self) -> list[int]:
+        own = (text[:-_OVERLAP] if isinstance(text, _Unfinished) else text for text in self._written)
+        return list(accumulate((text.count(b"\n") for text in own), initial=self._first_line))
 
 
-def _blocks(data: bytes, markdown: bool) -> Iterator[tuple[int, bytes, bool]]:
-    """Each run of lines that belong together: its first line, its bytes and whether it is prose."""
-    prose, number, start, end, last = markdown, 1, 0, 0, b""
-    for found in _LINE.finditer(data):
-        if not (line := found[0].strip()):
-            continue
-        fence = markdown and line.startswith(_FENCE) and line[:3] not in line[3:].lstrip(b"`~")
-        if fence or found.start() > end + 1 or not _belongs(last, line, prose):
-            if last:
-                yield number, data[start:end], prose
-            number, start = number + data.count(b"\n", start, found.start()), found.start()
-        end, last = found.end(), line
-        if fence:
-            yield number, line, False
-            prose, last = not prose, b""
-    if last:
-        yield number, data[start:end], prose
+class _Unfinished(bytes):
+    """A stretch of a long statement, whose end the next stretch repeats."""
 
 
-def _belongs(last: bytes, line: bytes, prose: bool) -> bool:
-    if not last:
-        return False
-    if prose:
-        return not (last.startswith((b"#", b"---")) or _NEW_BLOCK.match(line)) or last.endswith(b"\\")
-    if last.startswith(_COMMENT):
-        return line.startswith(_COMMENT) and not last.endswith(b".")
-    return last.endswith(_GOES_ON) or _CONTINUES.match(line) is not None
+def _overlapping(written: bytes) -> Iterator[bytes]:
+    start, end = 0, len(written.rstrip(b"\n"))
+    while end - start > _LONGEST:
+        yield _Unfinished(written[start : start + _LONGEST])
+        start += _LONGEST - _OVERLAP
+    yield written[start:]
+
+
+def _unemphasized(text: bytes) -> bytes:
+    """After "!", a backtick starts a command."""
+    return text.replace(b"!`", _CUT).replace(b"**", b"").replace(b"`", b"").replace(_CUT, b"!`")
+
+
+def _sentences(prose: bytes) -> list[bytes]:
+    blocks = _CUT.join(_PROSE_BLOCK.findall(prose))
+    if _QUOTED_LINE.search(b"\n" + prose):
+        blocks = _QUOTATION.sub(b"", blocks)
+    return _SENTENCE_END.sub(lambda end: end[0] + _CUT, blocks).split(_CUT) if blocks else []
