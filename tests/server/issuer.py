@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
@@ -29,12 +30,15 @@ class Issuer:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 issuer.requests.append(self.path)
-                document = {"keys": list(issuer.published.values())}
-                if self.path == "/.well-known/openid-configuration":
-                    document = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys", **issuer.discovery}
-                self.send_response(500 if issuer.down else 200)
+                form = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
+                status, headers, document = issuer.answer(self.path, dict(parse_qsl(form or urlsplit(self.path).query)))
+                self.send_response(status)
+                for header in {"Content-Type": "application/json", **headers}.items():
+                    self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(json.dumps(document).encode())
+
+            do_POST = do_GET
 
             def log_message(self, *_):
                 pass
@@ -48,6 +52,12 @@ class Issuer:
         self._server.shutdown()
         self._server.server_close()
 
+    def answer(self, path, fields):
+        document = {"keys": list(self.published.values())}
+        if path == "/.well-known/openid-configuration":
+            document = {"issuer": self.url, "jwks_uri": f"{self.url}/keys", **self.discovery}
+        return 500 if self.down else 200, {}, document
+
     def add_key(self, kid, algorithm="ES256", *, publish=True):
         key = new_key(algorithm)
         self.keys[kid] = key, algorithm
@@ -60,3 +70,31 @@ class Issuer:
         usual = {"iss": self.url, "aud": AUDIENCE, "sub": "agent-1", "exp": time.time() + 3600, "roles": ["agent"]}
         claims = {name: value for name, value in (usual | claims).items() if value is not None}
         return jwt.encode(claims, *self.keys[kid], headers={"kid": kid} if header is None else header)
+
+
+class SigningIn(Issuer):
+    """It also signs anyone in at once, by the authorization code flow. Clients renew its JWTs before each request."""
+
+    def __init__(self, audience):
+        super().__init__()
+        self.audience, self.grants, self.has_ended = audience, [], False
+
+    def answer(self, path, fields):
+        if path.startswith("/authorize"):
+            query = urlencode({"code": "code", "state": fields["state"], "iss": self.url})
+            return 302, {"Location": f"{fields['redirect_uri']}?{query}"}, {}
+        if path == "/token":
+            self.grants.append(fields["grant_type"])
+            tokens = {"access_token": self.jwt(aud=self.audience), "refresh_token": "again", "expires_in": 1}
+            return (
+                (400, {}, {"error": "invalid_grant"})
+                if self.has_ended
+                else (200, {}, tokens | {"token_type": "Bearer"})
+            )
+        self.discovery = {
+            "authorization_endpoint": f"{self.url}/authorize",
+            "token_endpoint": f"{self.url}/token",
+            "response_types_supported": ["code"],
+            "code_challenge_methods_supported": ["S256"],
+        }
+        return (404, {}, {}) if "oauth-authorization-server" in path else super().answer(path, fields)

@@ -1,13 +1,16 @@
 """A joined machine: the team's skills, grants and tools, with every use in the team's audit."""
 
 import json
+import subprocess
+import time
+from urllib.request import urlopen
 
 import pytest
 
 from skillward import ApprovalNeeded, Host, ServerUnreachable, ToolRefused
 from tests.deployment.clients import exchange, handle_in, tool
 from tests.server.guarded import bearer
-from tests.server.issuer import Issuer
+from tests.server.issuer import Issuer, SigningIn
 from tests.support.machines import SCRIPT, SOURCE, Machine, tree
 from tests.support.processes import SKILLWARD, eventually, free_port, listening
 from tests.support.skills import write_skill
@@ -254,6 +257,23 @@ def test_a_jwt_joins_under_its_subject(company):
         entry = json.JSONDecoder().raw_decode(laptop.run("config", "claude-code"))[0]["mcpServers"]["skillward"]
     assert company.records("oidc:agent-1") == [("load", "delivered", "notes")]
     assert entry["env"]["SKILLWARD_TEAM_TOKEN"] == "${SKILLWARD_TEAM_TOKEN}"
+
+
+def test_a_person_joins_by_signing_in_and_the_token_is_renewed(company):
+    company.approve(NOTES)
+    laptop = Machine(company.folder / "laptop", company.folder)
+    with SigningIn(company.url) as issuer, company.gateway("--issuer", issuer.url):
+        command = [*SKILLWARD, "join", company.url, "--client-id", "laptops", "--no-browser"]
+        with subprocess.Popen(command, env=laptop.env, stdout=subprocess.PIPE, text=True) as joining:
+            urlopen(joining.stdout.readline()).close()
+            assert joining.wait(60) == 0
+        laptop.run("install", NOTES)
+        eventually(lambda: laptop.run("sync") and "refresh_token" in issuer.grants)
+        issuer.has_ended = True
+        time.sleep(1)  # The lifetime of the last token.
+        assert "--oauth` again" in laptop.run("sync", code=5)
+    assert laptop.installed() == []
+    assert ("install", "installed", "notes") in company.records("oidc:agent-1")
 
 
 @pytest.mark.anyio

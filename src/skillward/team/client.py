@@ -1,10 +1,10 @@
 """Requests to a team's gateway. No redirect is followed, and no answer is read past the limits."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import httpx2
 import msgspec
@@ -18,6 +18,9 @@ from skillward.source import Source
 from skillward.sources.pauses import Pauses
 from skillward.sources.upstream import Progress
 from skillward.team.folder import route
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import UserAuth
 
 T = TypeVar("T")
 
@@ -38,6 +41,20 @@ class _Line(msgspec.Struct, frozen=True):
     progress: tuple[float, float | None, str | None] | None = None
     result: dict[str, Any] | None = None
     failure: Failure | None = None
+
+
+class _SignedIn(httpx2.Auth):
+    """The SDK signs requests to the MCP URL alone. The team's routes lie below it, and take the same token."""
+
+    def __init__(self, user: "UserAuth") -> None:
+        self._user = user
+
+    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        token = await self._user.get_access_token()
+        request.headers["Authorization"] = f"Bearer {token}"
+        if (yield request).status_code == 401:
+            request.headers["Authorization"] = f"Bearer {await self._user.get_access_token(rejected_token=token)}"
+            yield request
 
 
 class TeamClient:
@@ -139,7 +156,7 @@ class TeamClient:
             return None
         from skillward.sources.mcp.oauth import stored_auth  # The SDK is slow to import.
 
-        return stored_auth(self._source, self._credentials)
+        return _SignedIn(stored_auth(self._source, self._credentials))
 
     def _of_sign_in(self, error: Exception) -> Exception:
         if not self._source.oauth:
