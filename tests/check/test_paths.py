@@ -6,6 +6,7 @@ import zipfile
 import pytest
 from hypothesis import given, strategies as st
 
+from skillward.check.content import may_name_paths
 from skillward.check.folder import check_folder
 from skillward.check.paths import SkillPaths
 from skillward.check.server import check_source
@@ -74,6 +75,12 @@ def test_what_only_looks_missing_is_no_finding(tmp_path, body):
     assert rules(tmp_path, body) == []
 
 
+@pytest.mark.parametrize(("name", "found"), [("my-skill", ["path-missing"]), ("skill-creator", [])])
+def test_paths_of_a_skill_about_writing_skills_are_made_up(tmp_path, name, found):
+    write_skill(tmp_path, name, body="Read `references/gone.md`.")
+    assert [each.rule for each in check_folder(str(tmp_path)).findings] == found
+
+
 def test_links_of_a_template_belong_to_what_is_made_from_it(tmp_path):
     assert rules(tmp_path, "Fill it in.", {"templates/report.md": "[a](chart.png)"}) == []
 
@@ -124,4 +131,4 @@ def test_every_finding_points_into_its_line_and_passes_the_quick_sieve(text):
     paths = SkillPaths("skill://demo", "demo", {"SKILL.md"}, ListingSurroundings([], []))
     for found in paths.findings("SKILL.md", text, ""):
         assert found.column <= len(text.split("\n")[found.line - 1])
-        assert paths.may_be_named(text.encode())
+        assert may_name_paths(text.encode())

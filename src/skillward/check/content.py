@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import yaml
-
-from skillward.check.paths import SkillPaths
-from skillward.check.prose import Prose
 from skillward.check.rules import counted, finding
 from skillward.limits import LIMITS
-from skillward.skill import frontmatter, inert
+from skillward.skill import frontmatter, inert, libyaml as yaml
 from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE
+
+if TYPE_CHECKING:
+    from skillward.check.paths import SkillPaths
 
 # What users report of each client; neither documents it.
 _BUDGET_CHARS = {"Codex": 5_400, "Claude Code": 8_000}
@@ -43,13 +42,13 @@ _WORTH_PARSING = re.compile(
 _CUT = re.compile(r"[ \t]+#[^\s#]")
 
 
-def file_findings(path: str, data: bytes, paths: SkillPaths | None, file: str) -> Iterator[Finding]:
+def file_findings(path: str, data: bytes, paths: "SkillPaths | None", file: str) -> Iterator[Finding]:
     """Findings in the file at `path` of a skill, whose `paths` may be unknown. They are reported at `file`."""
     if not path.isascii() and inert.suspicious(path):
         yield finding("hidden-character", "the file's name has hidden characters", file, fix="rename it")
     # Each test of the bytes is far quicker than the search that it stands before.
     hides, disputed = _may_hide(data), path == SKILL_FILE and _may_be_disputed(data)
-    naming = paths is not None and path.endswith(".md") and paths.may_be_named(data)
+    naming = paths is not None and path.endswith(".md") and (path == SKILL_FILE or may_name_paths(data))
     if not (hides or naming or disputed) or (text := inert.as_text(data)) is None:
         return
     if hides:
@@ -58,6 +57,11 @@ def file_findings(path: str, data: bytes, paths: SkillPaths | None, file: str) -
         yield from _yaml_findings(text, file)
     if paths and naming:
         yield from paths.findings(path, text, file)
+
+
+def may_name_paths(data: bytes) -> bool:
+    """False only for Markdown with no link, no path through a folder, and no skill named other than by its plugin."""
+    return b"/" in data or b"]" in data or b"\\" in data or b"` skill" in data or (b"*" in data and b"* skill" in data)
 
 
 def budget_findings(skills: Sequence[tuple[str, str]], file: str) -> Iterator[Finding]:
@@ -97,6 +101,8 @@ def _may_hide(data: bytes) -> bool:
 
 
 def _hidden_findings(text: str, file: str) -> Iterator[Finding]:
+    from skillward.check.prose import Prose
+
     line, start, end = 1, 0, -1
     text = _AT_WORK.sub(lambda found: " " * len(found[0]), text)
     hidden, prose, is_prose = inert.suspicious(text), Prose(text), file.lower().endswith((".md", ".txt"))

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from skillward.check.clients import REFUSED_BY, skill_findings
-from skillward.check.content import budget_findings, file_findings
+from skillward.check.content import budget_findings, file_findings, may_name_paths
 from skillward.check.fixable import JOURNAL_FOLDER, Fixable
-from skillward.check.paths import SkillPaths
 from skillward.check.respell import RESPELLED
 from skillward.check.rules import finding
 from skillward.check.signatures import folder_signatures
@@ -31,6 +30,7 @@ from skillward.sources.files.tree import DiskTree
 from skillward.sources.files.walk import ancestors
 
 if TYPE_CHECKING:
+    from skillward.check.paths import SkillPaths
     from skillward.sources.files.scans import Published
 
 Progress = Callable[[int, int | None], None]
@@ -102,7 +102,7 @@ def check_folder(
     around = TreeSurroundings(scan)
     for number, skill in enumerate(reversed(scan.skills)):
         progress(number, len(scan.skills))
-        paths = SkillPaths(skill.folder, skill.name, {file.path for file in skill.files}, around)
+        paths = _paths_of(skill, around) if len(skill.files) > 1 or around.plugin_name(skill.folder) else None
         for file in skill.files:
             if (is_own := file is skill.files[0]) or file.location not in seen:
                 seen.add(file.location)
@@ -111,6 +111,7 @@ def check_folder(
                     data = tree.read(file.location)[0]
                 except (OSError, TooLarge):  # Changed since the scan, which has read it.
                     continue
+                paths = paths or (_paths_of(skill, around) if may_name_paths(data) else None)
                 found += file_findings(file.path, data, paths, at)
                 if is_own and not skill.lfs_problem:
                     found += skill_findings(_as_written(skill, data), data, at)
@@ -125,6 +126,12 @@ def check_folder(
         found.append(finding("no-skills", f"there is no {SKILL_FILE} here", tree.show("")))
     subdirectory = "" if isinstance(source, str | os.PathLike) else source.subdirectory or ""
     return Checked(found, skills, len(seen), None if isinstance(tree, DiskTree) else (tree.show(""), subdirectory))
+
+
+def _paths_of(skill: FoundSkill, around: TreeSurroundings) -> "SkillPaths":
+    from skillward.check.paths import SkillPaths  # Its patterns are slow to compile.
+
+    return SkillPaths(skill.folder, skill.name, {file.path for file in skill.files}, around)
 
 
 def _as_written(skill: FoundSkill, data: bytes) -> frontmatter.Fields:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from unicodedata import normalize
 
-from skillward.check.prose import Mention, Prose, is_placeholder, names_skills, without_own_folder
+from skillward.check.prose import Mention, Prose, is_placeholder, without_own_folder
 from skillward.check.rules import finding
 from skillward.check.surroundings import Surroundings
 from skillward.skill.findings import Finding
@@ -27,7 +27,10 @@ _PLUGIN_ROOT = re.compile(r"\$\{?CLAUDE_PLUGIN_ROOT\}?/")
 _IN_A_SIBLING = re.compile(r"\.\./[^/.]+/(?:SKILL\.md|(?:references|scripts)/.*)")
 _INSTALLED = re.compile(r"/|~/|\$\{?HOME\}?/|(?:\./)?\.[\w-]+/skills/")
 _MOST_SEARCHES = 200  # Each reads a whole file, and more would tell nothing new.
-_ABOUT_SKILLS = re.compile(r"(?:^|-)(?:skills?|plugins?|hooks?|commands?)(?:-|$)")
+_ABOUT_SKILLS = re.compile(
+    r"\b(?:plugin|hook|command)s?\b|^(?=.*\bskills?\b)"
+    r".*\b(?:creat|writ|develop|build|author|mak|generat|factory|guide|review|audit|valid|lint|struct|templ|exampl)"
+)
 
 
 class SkillPaths:
@@ -39,12 +42,6 @@ class SkillPaths:
         self._searches = 0
         # A skill that teaches how to write skills or plugins is full of made-up paths.
         self._teaches = _ABOUT_SKILLS.search(name) is not None
-
-    def may_be_named(self, data: bytes) -> bool:
-        """False only for a file in which `findings` would find nothing."""
-        if b"/" in data or b"]" in data or b"\\" in data or len(self._files) > 1:
-            return True
-        return names_skills(data) or bool(self._around.plugin_name(self._folder))
 
     def findings(self, path: str, text: str, file: str) -> Iterator[Finding]:
         """Those of the Markdown file at `path`, reported at `file`. Each fault is told once."""
@@ -114,16 +111,16 @@ class SkillPaths:
             return fault if "/" in readings[0] or is_pointed_to else None
         if "/" not in written or self._teaches or is_placeholder(own):
             return None
-        if not prose.is_claim(mention):
-            return None
         if readings[0].startswith("../"):
+            is_sibling = _IN_A_SIBLING.fullmatch(readings[0]) and readings[-1].startswith("../")
+            if not (is_sibling and prose.is_claim(mention)):
+                return None
             # Installed skills lie side by side, wherever they lie in their source.
             is_gone = self._around.lacks_skill(self._folder, readings[0].split("/")[1])
             dead = "sibling-missing" if is_gone and not prose.says_where(mention) else None
-            is_sibling = _IN_A_SIBLING.fullmatch(readings[0]) and all(r.startswith("../") for r in readings)
-            return self._leaving(written, readings, dead, path) if is_sibling else None
+            return self._leaving(written, readings, dead, path)
         is_explicit = own != written and not own.startswith(f"{posixpath.basename(self._folder)}/")
-        if not (is_explicit or self._is_bundled(readings[0], mention, prose, path)):
+        if not (is_explicit or self._is_bundled(readings[0], mention, prose, path)) or not prose.is_claim(mention):
             return None
         rule = "path-missing" if self._is_sure(readings[0], is_explicit, mention, prose, path) else "path-doubtful"
         return rule, f"the skill has no {readings[0]!r:.200}{self._nearest(own)}"

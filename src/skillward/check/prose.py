@@ -27,11 +27,11 @@ _PLACEHOLDER = re.compile(
     r"|(?i:(?<![^/])(?:example|file(?:name)?|script|topic|url|link)s?\d?\.\w+$)"
 )
 _NOT_A_CLAIM = re.compile(
-    r"(?i:\be\.g\b|\bexamples?\b(?!/)|\bsuch as\b|\bfor instance\b|\b(?:creat|generat|writ|sav|produc|emit|stor|plac"
-    r"|mov|renam|remov|delet)(?:e[sd]?|ing|ten|s)?\b|\b(?:add|put|touch|output|outputs|if|optional|no|not|never|planned"
-    r"|todo|future|former|formerly|legacy|upstream|your|would|could|might)\b|\brepo(?:sitory)?\b|\bproject\b|['’]s\b|\bits\b)"
-    r"|(?: >>?| -o) *$|❌|创建|生成|例如|示例|如果|写入|保存|输出"
+    r"\b(?:e\.g|examples?(?!/)|such as|for instance|add|put|touch|outputs?|if|optional|no|not|never|planned|todo|future"
+    r"|former|formerly|legacy|upstream|your|would|could|might|repo|repository|project|its"
+    r"|(?:creat|generat|writ|sav|produc|emit|stor|plac|mov|renam|remov|delet)(?:e[sd]?|ing|ten|s)?)\b"
 )
+_NOT_A_CLAIM_SIGN = re.compile(r"['’]s\b| (?:>>?|-o) *$|❌|创建|生成|例如|示例|如果|写入|保存|输出")
 _EXAMPLE = re.compile(r"(?i)\b(?:e\.g|example|such as|like|not|never|avoid|bad|wrong)\b|❌")
 _SHOWN = re.compile(r"(?i)\b(?:e\.g|example|incorrect|wrong)\b|❌|示例|例如")
 _ORDER = re.compile(
@@ -55,7 +55,7 @@ _STOCK_USER = re.compile(
     r"|deploy|oracle|opc|hadoop|jenkins|root|nonroot|data|web|www|project.*|build.*)"
 )
 _STOCK_PERSON = re.compile(r"(?i:me|dev|alice|bob|john.*|jane.*|j?doe)")
-_SKILL_WORD = re.compile(r"[`*] skill\b")
+_SKILL_WORD = re.compile(r"skill\b(?<=[`*] skill)")  # A search is quick only for a literal start.
 _VERB = r"\b(?:[Uu]se|[Ii]nvoke|[Ll]oad|[Ss]ee|[Rr]un|[Cc]all|[Ff]ollow)(?: the)?"
 _NAMED_BEFORE = re.compile(_VERB + r" [`*]{1,3}([a-z0-9]+(?:-[a-z0-9]+)+)[`*]*$")
 
@@ -75,14 +75,9 @@ def is_placeholder(path: str) -> bool:
     return _PLACEHOLDER.search(path) is not None
 
 
-def names_skills(data: bytes) -> bool:
-    """False only where `Prose.skills` finds no skill without a plugin's name."""
-    return b"` skill" in data or (b"*" in data and b"* skill" in data)
-
-
 class Prose:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text, self._last_place = text, (0, 1)
 
     def paths(self) -> Iterator[Mention]:
         """Words that end like a file's name, other than addresses and the two parts of a link."""
@@ -113,15 +108,19 @@ class Prose:
             for found in re.finditer(called, self.text):
                 yield Mention(found[1], found.start(1))
         for found in _SKILL_WORD.finditer(self.text):
-            if named := _NAMED_BEFORE.search(self.text, max(found.start() - 100, 0), found.start() + 1):
+            if named := _NAMED_BEFORE.search(self.text, max(found.start() - 100, 0), found.start() - 1):
                 yield Mention(named[1], named.start(1))
 
     def place(self, at: int) -> tuple[int, int]:
-        return (line := bisect_right(self._line_starts, at)), at - self._line_starts[line - 1] + 1
+        """Its line and column. Lines are counted from the last place that was asked for, which is mostly near."""
+        last, line = self._last_place
+        line += self.text.count("\n", last, at) - self.text.count("\n", at, last)
+        self._last_place = at, line
+        return line, at - self.text.rfind("\n", 0, at)
 
     def language(self, at: int) -> str | None:
         """That of the code block at this offset. None in prose."""
-        line = self.place(at)[0]
+        line = self.place(at)[0] if self._fences else 0
         block = self._fences[index - 1] if (index := bisect_right(self._fences, (line,))) else None
         return block.language if block and line <= block.last else None
 
@@ -137,7 +136,8 @@ class Prose:
             is_run = _COMMAND.search(before) is not None or (bool(language) and not before.strip())
             return is_run and not _SHOWN.search(self.text, max(mention.at - 250, 0), mention.at)
         after = _SENTENCE_END.split(self.text[end : end + 60])[0].partition("\n")[0]
-        return not _NOT_A_CLAIM.search(_SENTENCE_END.split(before)[-1]) and not _NOT_A_CLAIM_AFTER.search(after)
+        before = _SENTENCE_END.split(before)[-1].lower()
+        return not (_NOT_A_CLAIM.search(before) or _NOT_A_CLAIM_SIGN.search(before) or _NOT_A_CLAIM_AFTER.search(after))
 
     def is_order(self, mention: Mention) -> bool:
         """Whether a sentence tells the agent to read or run it."""
@@ -166,10 +166,6 @@ class Prose:
     @cached_property
     def _names_a_checkout(self) -> bool:
         return _IN_A_CHECKOUT.search(self.text) is not None
-
-    @cached_property
-    def _line_starts(self) -> list[int]:
-        return [0, *(found.end() for found in re.finditer("\n", self.text))]
 
     @cached_property
     def _fences(self) -> list[Fence]:

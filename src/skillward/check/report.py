@@ -5,7 +5,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -125,6 +124,8 @@ def _uri(file: str, origins: Sequence[tuple[str, str]]) -> str:
             return quote(f"{folder}{file[len(start.rstrip('/')) :]}".strip("/") or ".", errors="surrogateescape")
     if "://" in file:
         return quote(file, safe="/:@%+", errors="backslashreplace")
+    from pathlib import Path
+
     path = Path(os.path.abspath(file))
     if not path.is_relative_to(Path.cwd()):
         return "file://" + quote("/" + path.as_posix().lstrip("/"), safe="/:", errors="surrogateescape")

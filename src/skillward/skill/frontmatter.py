@@ -10,10 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import yaml
-
 from skillward.limits import LIMITS
 from skillward.rules import Rule
+from skillward.skill import libyaml as yaml
 
 Fields = dict[str, Any]
 

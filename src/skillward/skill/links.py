@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 _FENCE = re.compile(r"[ \t>]*(`{3,}|~{3,})(.*)")
-_FENCE_SIGN = re.compile("```|~~~")
+_BACKTICKS, _EITHER_FENCE = re.compile("```"), re.compile("```|~~~")  # The first is ten times as quick.
 _LINK_SIGN = re.compile(r"\](?::|\((?!https?:|#))")  # Most links lead to the web or stay on the page.
 _CODE = re.compile(r"(?<!`)(`{1,3})(?!`)([^`]{1,2000})\1(?!`)")
 _TARGET = r"[ \t]{0,8}(?:<([^<>]{1,2000})>|((?:[^\s()<>]|\([^\s()]{0,200}\)){1,2000}+))"
@@ -33,7 +33,7 @@ class Fence(NamedTuple):
 
 def fences(text: str) -> Iterator[Fence]:
     fence, first, language = "", 0, ""
-    for number, line in _lines_with(_FENCE_SIGN, text):
+    for number, line in _lines_with(_EITHER_FENCE if "~" in text and "~~~" in text else _BACKTICKS, text):
         if not (marker := _FENCE.match(line)):
             continue
         if not fence and "`" not in marker[2]:

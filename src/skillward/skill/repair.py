@@ -11,9 +11,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import yaml
-
-from skillward.skill import frontmatter, rules
+from skillward.skill import frontmatter, libyaml as yaml, rules
 from skillward.skill.frontmatter import Fields, FrontmatterError, quoted
 
 _QUOTINGS = 32  # Each one parses the frontmatter again, and real skills need one or two.

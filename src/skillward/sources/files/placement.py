@@ -129,11 +129,9 @@ def placement_findings(scan: Scan) -> list[Finding]:
     The scan has held each skill to the limits. If each also lies apart, at a short path that needs no change for
     a URI, then no URI is taken twice and every entry is valid.
     """
-    is_plain = all(
-        is_authority(skill.folder.partition("/")[0])
-        and max(len(skill.folder), *[len(file.path) for file in skill.files]) <= _PLAIN_CHARS
-        for skill in scan.with_uri
-    )
+    folders = [skill.folder for skill in scan.with_uri]
+    longest = max(map(len, folders + [file.path for skill in scan.with_uri for file in skill.files]), default=0)
+    is_plain = longest <= _PLAIN_CHARS and all(map(is_authority, {folder.partition("/")[0] for folder in folders}))
     return [] if is_plain and not scan.moves and not _nesting(scan) else place([scan], (), (), {}).findings
 
 

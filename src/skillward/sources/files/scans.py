@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+import yaml  # noqa: F401 (see skill/libyaml.py)
+
 from skillward.errors import ServerUnreachable
 from skillward.limits import Limits
 from skillward.skill.findings import Finding
