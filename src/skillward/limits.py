@@ -10,6 +10,8 @@ MIB = 1024 * KIB
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
+    """The limits of one process, or of one `Host`."""
+
     # One skill
     skill_files: int = 512  # Set by the Skills extension.
     skill_bytes: int = 16 * MIB  # Set by the Skills extension.

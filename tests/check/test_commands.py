@@ -32,7 +32,7 @@ def test_folder_check_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-Ximporttime", "-m", "skillward", "check", "."], capture_output=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert "skillward.check.folder" in imported
-    assert not imported & {"mcp", "sqlalchemy", "rich", "asyncio", "jsonschema_rs"}
+    assert not imported & {"mcp", "sqlalchemy", "rich", "asyncio", "jsonschema_rs", "yaml", "hashlib"}
 
 
 def test_sarif_names_rule_and_relative_place(tmp_path):

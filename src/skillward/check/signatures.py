@@ -19,7 +19,7 @@ def folder_signatures(scan: Scan, shown: Mapping[str, str], roots: Sequence[str]
     """Over the files as they are in the tree, without repairs. `shown` names each folder's `SKILL.md`."""
     for skill in scan.skills:
         if all(file.path != SIGNATURE_FILE for file in skill.files):
-            yield from unsigned([shown[skill.folder]], roots)
+            yield from unsigned([shown[skill.folder]], roots) if roots else ()
             continue
         files = {}
         for file in skill.files:

@@ -82,6 +82,8 @@ class TreeSurroundings:
         return path in self._paths
 
     def plugin_name(self, folder: str) -> str | None:
+        if not self._exists(f"{self._root}/.claude-plugin"):
+            return None
         name = self._scan.marketplace.plugin_of(self._scan.by_folder[folder])
         # A workflow is called like a skill, by a name that only its code has.
         return None if name and self.has_elsewhere(folder, "workflows") else name

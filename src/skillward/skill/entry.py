@@ -1,6 +1,5 @@
 """A skill's entry, as `skills/list` and `skills/get` carry it, and its fingerprint."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -67,6 +66,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
 
 def digest_of(data: bytes) -> str:
+    import hashlib  # Slow to import, and `check` makes no digests.
+
     return "sha256:" + hashlib.sha256(data).hexdigest()
 
 

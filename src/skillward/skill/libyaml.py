@@ -1,7 +1,8 @@
 """The names of PyYAML, imported at their first use.
 
 That import takes a tenth of a short `check`, and plain frontmatter needs no parser. A process that lives long imports
-`yaml` at its start instead (`sources/files/scans.py`), so that a failed import is never taken for an unreadable skill.
+`yaml` and `hashlib` at its start (`sources/files/scans.py`), so that a failed import is never taken for a skill that
+cannot be read.
 """
 
 from typing import Any

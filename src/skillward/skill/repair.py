@@ -4,7 +4,6 @@ Each repair is the smallest edit of the frontmatter's text: comments, order, a B
 result breaks no rule, so repairing it again changes nothing.
 """
 
-import hashlib
 import json
 import re
 import unicodedata
@@ -12,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from skillward.skill import frontmatter, libyaml as yaml, rules
+from skillward.skill.entry import digest_of
 from skillward.skill.frontmatter import Fields, FrontmatterError, quoted
 
 _QUOTINGS = 32  # Each one parses the frontmatter again, and real skills need one or two.
@@ -78,7 +78,7 @@ def slug(text: str) -> str:
 
 def name_for(*texts: str) -> str:
     """A legal name from the first of `texts` that gives one, else from a hash of them."""
-    hashed = hashlib.sha256(ascii([unicodedata.normalize("NFC", text) for text in texts]).encode()).hexdigest()
+    hashed = digest_of(ascii([unicodedata.normalize("NFC", text) for text in texts]).encode()).partition(":")[2]
     return next(filter(None, map(slug, texts)), f"skill-{hashed[:8]}")
 
 

@@ -108,7 +108,7 @@ def test_a_folder_scan_imports_nothing_slow(tmp_path):
     write_skill(tmp_path, "pdf")
     code = "import sys, skillward.sources.files.scan as s; s.scan_folder(sys.argv[1]); print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split())
-    assert "yaml" in modules
+    assert "msgspec" in modules
     assert not modules & {"mcp", "asyncio", "anyio", "watchfiles", "pathspec", "subprocess"}
 
 

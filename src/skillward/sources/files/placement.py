@@ -129,7 +129,7 @@ def placement_findings(scan: Scan) -> list[Finding]:
     The scan has held each skill to the limits. If each also lies apart, at a short path that needs no change for
     a URI, then no URI is taken twice and every entry is valid.
     """
-    folders = [skill.folder for skill in scan.with_uri]
+    folders = [skill.folder or skill.name for skill in scan.with_uri]
     longest = max(map(len, folders + [file.path for skill in scan.with_uri for file in skill.files]), default=0)
     is_plain = longest <= _PLAIN_CHARS and all(map(is_authority, {folder.partition("/")[0] for folder in folders}))
     return [] if is_plain and not scan.moves and not _nesting(scan) else place([scan], (), (), {}).findings

@@ -1,5 +1,6 @@
 """The latest scan of each source, and the skills that they make together. Everything here blocks."""
 
+import hashlib  # noqa: F401 (see skill/libyaml.py)
 import os
 import threading
 from collections.abc import Callable, Collection, Sequence
