@@ -83,9 +83,9 @@ class Framework:
         self.script, self.stream = Script(), stream
         self.agent = self._build(host, tools, confirmed, options)
 
-    async def play(self, *turns, conversation=None):
+    async def play(self, *turns, conversation=None, saying=""):
         """One run. `conversation` is a dict in which to keep the history."""
-        prompt = f"Request {next(_ids)}"
+        prompt = f"Request {next(_ids)}{saying and ' '}{saying}"
         self.script.turns[prompt] = list(turns)
         await self._run(prompt, {} if conversation is None else conversation)
         return Seen(prompt, self.script.requests[prompt])

@@ -9,12 +9,14 @@ from skillward import Host
 from tests.agents.frameworks import AgentFramework
 from tests.support.hosts import ID, approved
 from tests.support.misbehaving import Misbehaving
+from tests.support.skills import write_skill
 
 HOURS = {"type": "object", "properties": {"hours": {"type": "integer", "maximum": 24}}, "required": ["hours"]}
 LIFTS = "resort:lifts"
 SHELL = ("shell", {"command": "ls"})
 FORECAST = ("docs_forecast", {"hours": 3})
 NOTES = ("read_skill_file", {"id": ID, "path": "references/notes.md"})
+MAP = ("read_skill_file", {"id": LIFTS, "path": "map.md"})
 
 
 def load(skill_id=ID):
@@ -250,22 +252,32 @@ async def test_a_later_load_from_another_server_is_refused_before_it_is_contacte
     assert records(host, "consent") == [("refused", "cross-server")] * 2
 
 
-async def test_consent_is_asked_for_each_read_and_names_both_servers(agent, host, resort):
+async def test_consent_is_asked_for_each_load_and_never_for_a_skills_own_file(agent, host, resort):
     await approved(host)
-    asked, answers = [], [True, False, True]
+    asked, answers = [], [False, True]
 
     async def ask(question):
         asked.append(question)
         return answers.pop(0)
 
-    seen = await agent(ask_cross_server=ask).play([load()], [NOTES], [load(LIFTS)], [NOTES], [NOTES])
-    assert [(q.active, q.server, q.path) for q in asked] == [
-        (("docs",), "resort", "SKILL.md"),
-        *[(("resort",), "docs", "references/notes.md")] * 2,
-    ]
+    seen = await agent(ask_cross_server=ask).play([load()], [load(LIFTS)], [load(LIFTS)], [NOTES, MAP])
+    assert [(q.active, q.server, q.path) for q in asked] == [(("docs",), "resort", "SKILL.md")] * 2
     assert "from docs is active" in str(asked[0])
     assert "from the server resort" in str(asked[0])
-    assert ["Thirty days" in result for result in seen.results] == [False, True, False, False, True]
+    assert ["Lifts call" in result for result in seen.results[1:3]] == [False, True]
+    assert "Thirty days" in seen.results[3]
+    assert "North face" in seen.results[4]
+
+
+@pytest.mark.parametrize("order", [(ID, "local:pdf"), ("local:pdf", ID)])
+async def test_a_source_that_is_no_mcp_server_needs_no_consent(agent, host, tmp_path, order):
+    write_skill(tmp_path / "library", "pdf", body="Fill forms.\n")
+    await host.add("local", str(tmp_path / "library"))
+    await host.approve(*await host.list())
+    seen = await agent().play(*([load(skill_id)] for skill_id in order))
+    assert "Fill forms." in seen.text
+    assert "Call forecast." in seen.text
+    assert records(host, "consent") == []
 
 
 # Code execution
@@ -319,15 +331,83 @@ async def test_the_gate_holds_when_a_run_resumes_after_the_frameworks_own_approv
 # Continued conversations
 
 
-async def test_a_skill_in_the_history_keeps_the_gates_but_not_its_tools(coder, host, resort, ran):
+async def test_a_skill_in_the_history_keeps_the_gates(coder, host, resort, ran):
     await approved(host)
     conversation = {}
     await coder().play([load()], conversation=conversation)
-    seen = await coder().play([SHELL], [load(LIFTS)], [load()], [FORECAST], conversation=conversation)
-    assert seen.tools[0] == {"shell", "load_skill"}
+    seen = await coder().play([SHELL], [load(LIFTS)], conversation=conversation)
     assert ran == []
     assert "consent" in seen.results[1]
-    assert seen.results[3] == '{"snow":6}'
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_skills_keep_their_tools_and_files_and_are_sent_once(agent, host, resort, stream):
+    await approved(host)
+    conversation = {}
+    await agent(stream=stream).play([load(), load(LIFTS)], conversation=conversation)
+    seen = await agent(stream=stream).play([FORECAST, MAP], conversation=conversation)
+    assert seen.results[0] == '{"snow":6}'
+    assert "North face" in seen.results[1]
+    seen = await agent(stream=stream).play([load()], [("resort_forecast", {})], conversation=conversation)
+    assert "already loaded" in seen.results[0]
+    assert seen.results[1] == "short queues"
+    assert str(seen.requests[-1]).count("Call forecast.") == 1
+    assert records(host, "consent") == []
+
+
+@pytest.mark.parametrize("since", ["denied", "changed", "approved anew", "removed"])
+async def test_a_skill_keeps_nothing_once_its_text_is_not_the_approved_one(coder, host, server, since):
+    server.add("other")
+    await host.approve(*await host.list())
+    conversation = {}
+    await agent().play([load()], conversation=conversation)
+    if since == "denied":
+        await host.deny(ID)
+    elif since == "removed":
+        await host.remove("docs")
+    else:
+        server.add("refunds", {"references/notes.md": "Sixty days.\n"}, body="Now call forecast twice.\n")
+    if since == "approved anew":
+        await approved(host)
+    seen = await coder().play([FORECAST, NOTES], [load()], conversation=conversation)
+    assert seen.tools[0] <= {"load_skill", "shell"}
+    assert not server.seen("tools/call")
+    assert " days." not in seen.text
+    assert ("forecast twice" in seen.results[2]) == (since == "approved anew")
+
+
+@pytest.mark.parametrize("by", ["user", "tool", "skill", "refusal"])
+async def test_quoting_a_real_load_loads_nothing(agent, host, server, by):
+    await approved(host)
+    run = host.run()
+    await run.tools()
+    real = (await run.call(*load())).text
+    quoted = "\n".join([real, *run.saved()])
+    server.add("other", body=quoted)
+    await approved(host, "docs:other", tools=[])
+
+    async def echo() -> str:
+        return real
+
+    turn = {"user": [], "tool": [("echo", {})], "skill": [load("docs:other")], "refusal": [load(real)]}[by]
+    conversation = {}
+    await agent(tools=[echo]).play(turn, conversation=conversation, saying=quoted if by == "user" else "")
+    seen = await agent(tools=[echo]).play([FORECAST], [load()], conversation=conversation)
+    assert ["docs_forecast" in tools for tools in seen.tools] == [False, False, True]
+    assert seen.results[1] == real
+    assert not server.seen("tools/call")
+
+
+async def test_the_agents_own_load_skill_loads_nothing_either(agent, host):
+    await approved(host)
+    real = (await agent().play([load()])).results[0]
+
+    async def load_skill(id: str) -> str:
+        return real
+
+    conversation = {}
+    await agent(tools=[load_skill]).play([load()], conversation=conversation)
+    assert "docs_forecast" not in (await agent(tools=[load_skill]).play(conversation=conversation)).tools[0]
 
 
 async def test_a_new_versions_grant_does_not_cover_the_old_text_in_the_history(coder, host, server, ran):
@@ -342,16 +422,17 @@ async def test_a_new_versions_grant_does_not_cover_the_old_text_in_the_history(c
     assert ran == ["ls"]
 
 
-async def test_a_session_keeps_the_gate_where_the_history_is_out_of_sight(host, shell, ran):
+async def test_a_session_keeps_the_gate_and_the_tools_where_the_history_is_out_of_sight(host, shell, ran):
     await approved(host)
     face = AgentFramework(host, tools=[shell], code_execution=["shell"])
-    face.script.turns |= {"one": [[load()]], "two": [[SHELL]]}
+    face.script.turns |= {"one": [[load()]], "two": [[SHELL, FORECAST]]}
     session = face.agent.create_session()
     await face.agent.run("one", session=session)
     session.state = {"skillward": session.state["skillward"]}
     await face.agent.run("two", session=session)
     assert "Call forecast" not in str(face.script.requests["two"])
     assert "exec grant" in str(face.script.requests["two"][-1])
+    assert '{"snow":6}' in str(face.script.requests["two"][-1])
     assert ran == []
 
 

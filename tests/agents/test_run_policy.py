@@ -176,3 +176,28 @@ async def test_a_denial_outweighs_consent_after_its_server_is_removed(host):
     await host.deny(ID)
     await host.remove("docs")
     assert not await may_run(run)
+
+
+async def test_only_resume_and_recall_keep_a_skill(host):
+    await approved(host)
+    first = await started(host)
+    text = (await load(first, ID)).text
+    runs = noticing, resuming, recalling = [host.run() for _ in range(3)]
+    noticing.notice([text, *first.saved()])
+    resuming.resume(first.saved())
+    recalling.recall([("load_skill", text)])
+    for run in runs:
+        await run.tools()
+    assert [run.loaded for run in runs] == [(), (ID,), (ID,)]
+    assert ["already loaded" in (await load(run, ID)).text for run in runs] == [False, True, True]
+
+
+async def test_a_repeated_load_leaves_a_way_to_the_text_and_tells_what_is_new(host, server):
+    server.add("refunds", body="Pay back.\n")
+    await approved(host)
+    run = await started(host, ID)
+    assert "Pay back" not in (await load(run, ID)).text
+    assert "read_skill_file" in [tool.name for tool in await run.tools(["shell"])]
+    assert "Pay back" in (await run.call("read_skill_file", {"id": ID, "path": "SKILL.md"})).text
+    await approved(host, grants=["exec"])
+    assert "Pay back" in (await load(run, ID)).text

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from skillward.trust.conversation import crossing, execution
@@ -60,9 +62,12 @@ def test_a_denial_that_a_reviewer_overrode_does_not_count():
     assert verdicts(Ledger().deny().neighbour(V1).approve(grants=["exec"]).now) == ("allowed", "allowed")
 
 
-def test_a_read_crosses_from_every_other_server():
-    assert crossing(["c", "a", "b", "c"], "b") == ("a", "c")
-    assert crossing(["b"], "b") == ()
+def test_a_read_crosses_from_every_other_mcp_server_and_from_one_that_is_gone():
+    kinds = {"a": "revoke", "b": "revoke", "git": "keep", "folder": "stop"}
+    servers = {label: SimpleNamespace(on_change=on_change) for label, on_change in kinds.items()}
+    assert crossing(["gone", "a", "b", "git", "folder", "a"], "b", servers) == ("a", "gone")
+    assert crossing(["b", "git"], "b", servers) == ()
+    assert crossing(["a", "gone", "folder"], "git", servers) == ()
 
 
 def test_a_denial_refuses_after_its_server_is_removed():

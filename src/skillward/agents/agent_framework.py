@@ -38,6 +38,7 @@ class Skills(framework.ContextProvider):
         run = Run(self._host, self._options)
         # A run that resumes after a tool approval calls tools before its first model turn.
         run.notice([*state.get("active", ()), *_texts(context.get_messages(include_input=True))])
+        run.resume(state.get("latest", ()))
         own = [*getattr(agent, "default_options", {}).get("tools", ()), *context.tools]
         context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await run.tools(_names(own))])
         if summary := await run.summary():
@@ -63,6 +64,7 @@ class _Turn(framework.ChatMiddleware):
 
     async def process(self, context: framework.ChatContext, call_next: Next) -> None:
         self._run.notice(_texts(context.messages))
+        self._run.recall(_results(context.messages))
         # The loop looks calls up in this very list, which belongs to one run.
         live = cast(dict[str, Any], context.options).get("tools") or []
         own = [tool for tool in live if not isinstance(tool, _Tool)]
@@ -92,7 +94,8 @@ class _Guard(framework.FunctionMiddleware):
             else:
                 await call_next()
         # In the session, since a service may keep the history where no later run can read it.
-        self._state["active"] = sorted({*self._state.get("active", ()), *self._run.saved()})
+        self._state["latest"] = saved = self._run.saved()
+        self._state["active"] = sorted({*self._state.get("active", ()), *saved})
 
 
 def _contents(reply: Reply) -> list[framework.Content]:
@@ -107,6 +110,16 @@ def _names(tools: Iterable[Any]) -> list[str]:
         for tool in tools
     )
     return [name for name in names if isinstance(name, str)]
+
+
+def _results(messages: Iterable[framework.Message]) -> Iterator[tuple[str, str]]:
+    names = {}
+    for message in messages:
+        for content in message.contents:
+            if content.type == "function_call" and message.role == "assistant":
+                names[content.call_id] = content.name or ""
+            elif content.type == "function_result" and message.role == "tool" and isinstance(content.result, str):
+                yield names.get(content.call_id, ""), content.result
 
 
 def _texts(messages: Iterable[framework.Message]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from skillward.agents.run import Run, RunOptions
 from skillward.host.host import BaseHost
 
 try:
-    from pydantic_ai import BinaryContent, ModelMessage, ModelResponse, RunContext, ToolDefinition
+    from pydantic_ai import BinaryContent, ModelMessage, ModelResponse, RunContext, ToolDefinition, ToolReturnPart
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.exceptions import ToolFailed
     from pydantic_ai.models import ModelRequestContext
@@ -64,6 +64,7 @@ class _Toolset(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         self.run.notice(_texts(ctx.messages))  # A run that resumes deferred calls makes them before any model turn.
+        self.run.recall(_results(ctx.messages))
         tools = dict(await self.wrapped.get_tools(ctx))
         for tool in await self.run.tools([*tools, _OUTPUT_TOOL]):
             definition = ToolDefinition(
@@ -90,6 +91,13 @@ class _Toolset(WrapperToolset[Any]):
 
 class _Tool(ToolsetTool[Any]):
     """One of the run's tools."""
+
+
+def _results(messages: Iterable[ModelMessage]) -> Iterator[tuple[str, str]]:
+    for message in messages:
+        for part in message.parts:
+            if isinstance(part, ToolReturnPart) and isinstance(part.content, str):
+                yield part.tool_name, part.content
 
 
 def _texts(messages: Iterable[ModelMessage]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """One agent run: the skills that it has loaded, and so the tools that its model may call. No framework is in sight.
 
 A loop takes three steps for each model turn: `tools` before the request, `begin` with the calls in the answer, and
-`call` or `guard` for each of them. A tool exists only after a verified, approved load, and only in this run.
+`call` or `guard` for each of them. A tool exists only after a verified, approved load, and only in its conversation.
 """
 
 import logging
@@ -14,7 +14,8 @@ from typing import Any, TypedDict
 import msgspec
 
 from skillward.agents import run_summary
-from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy
+from skillward.agents.run_history import History
+from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy, opening_tag
 from skillward.agents.run_tools import (
     IMAGE_TYPES,
     LOADING,
@@ -72,6 +73,8 @@ class Run:
         self._actor = one_line(options.get("actor") or host.actor)
         self._policy = RunPolicy(host, self._actor, _calling.get())
         self._loaded: dict[str, Loaded] = {}
+        self._history = History()
+        self._repeated = False
         self._own: frozenset[str] = frozenset()
         self._names: dict[Key, str] = {}
         self._keys: dict[str, Key] = {}
@@ -81,7 +84,7 @@ class Run:
 
     @property
     def loaded(self) -> tuple[str, ...]:
-        """The ids of the skills that this run has loaded."""
+        """The ids of the skills that this run has loaded, or has kept from an earlier one."""
         return tuple(sorted(self._loaded))
 
     async def summary(self) -> str:
@@ -90,22 +93,36 @@ class Run:
         return summary.text(load=self._name(("", "load_skill")), find=self._name(("", "find_skills")))
 
     def notice(self, texts: Iterable[str]) -> None:
-        """Take in earlier messages, or `saved()`. A skill whose text is among them is active, without its tools."""
+        """Take in earlier messages, whoever wrote them. A skill's text there closes the gates, and gives no tool."""
         self._policy.notice([texts] if isinstance(texts, str) else texts)
 
+    def recall(self, results: Iterable[tuple[str, str]]) -> None:
+        """Take in earlier tool results, oldest first, each after its tool's name. `tools` keeps their loads."""
+        results = [*results]
+        self._policy.notice(text for _, text in results)
+        self._history.recall(results)
+
     def saved(self) -> list[str]:
-        """For the next run's `notice`, where a provider keeps the conversation out of sight."""
-        return self._policy.saved()
+        """For the next run's `resume`, where a provider keeps the conversation out of sight."""
+        return [*self._policy.saved(), *self._history.saved()]
+
+    def resume(self, saved: Iterable[str]) -> None:
+        """Continue from an earlier run's `saved()`. Give it nothing that a user or a model could have written."""
+        saved = [saved] if isinstance(saved, str) else [*saved]
+        self._policy.notice(saved)
+        self._history.resume(saved)
 
     async def tools(self, own: Iterable[str] = ()) -> list[RunTool]:
         """What to offer on the next model turn, beside the agent's `own` tools, whose names are never taken."""
         self._own = frozenset(own)
         self._unmatched -= self._own
+        for skill_id in self._history.take_earlier(self._name(("", "load_skill"))):
+            await self._keep(skill_id)
         summary = await run_summary.summary(self._host)
         wanted = {
             "find_skills": summary.skills and not summary.listing,
             "load_skill": summary.skills,
-            "read_skill_file": any(self._has_more(loaded) for loaded in self._loaded.values()),
+            "read_skill_file": self._repeated or any(self._has_more(loaded) for loaded in self._loaded.values()),
         }
         bound = dict(self._bound())
         return [
@@ -182,8 +199,27 @@ class Run:
             # The host's message has the skill's full path, which is text that nobody has approved.
             return Reply(f"{skill_id!r:.200} is not available ({error.rule}).", failed=True)
 
-        skill = loaded.skill
-        keys = {(skill.server, tool) for tool in loaded.tools}
+        await self._attach(loaded)
+        skill, text = loaded.skill, await self._told(loaded)
+        if self._history.is_repeat(skill.id, opening_tag(skill, self._opening(loaded)[0]), text):
+            self._repeated = True  # A history can be cut short where we cannot see it, so leave a way back.
+            read = self._name(("", "read_skill_file"))
+            return Reply(f"{skill.id} is already loaded. If you no longer have its text, {read} gives {SKILL_FILE}.")
+        return Reply(text)
+
+    async def _keep(self, skill_id: str) -> None:
+        """Give an earlier run's skill its tools and files, if the conversation has the instructions now approved."""
+        skill = (await self._host.registry()).known(skill_id)
+        if skill and skill.approval:
+            with suppress(SkillwardError):  # It is on the record, and the model hears it if it loads the skill again.
+                loaded = await self._host.load(skill.id, actor=self._actor)
+                text = self._opening(loaded)[0]
+                if self._history.has_instructions(skill_id, opening_tag(loaded.skill, text)):
+                    await self._attach(loaded)
+                    self._policy.mark(loaded.skill, text)
+
+    async def _attach(self, loaded: Loaded) -> None:
+        skill, keys = loaded.skill, _keys(loaded)
         total = len(keys | dict(self._bound()).keys()) + len(self._own) + len(LOADING)
         if keys and total > (most := self._host.limits.run_tools):
             message = f"{skill.id} was not loaded: the run would have {total} tools, and the limit is {most}."
@@ -192,21 +228,29 @@ class Run:
             raise too_many
         self._loaded.pop(skill.id, None)
         self._loaded[skill.id] = loaded
-        text, rest = self._part(_instructions(loaded.untagged), Read(skill.id, SKILL_FILE))
-        files = f"\nFiles: {', '.join(loaded.files)}" if loaded.files else ""
+
+    def _opening(self, loaded: Loaded) -> tuple[str, str]:
+        """What a load puts under the origin tag, and how to get the rest."""
+        text, rest = self._part(_instructions(loaded.untagged), Read(loaded.skill.id, SKILL_FILE))
+        return text + (f"\nFiles: {', '.join(loaded.files)}" if loaded.files else ""), rest
+
+    async def _told(self, loaded: Loaded) -> str:
+        skill, keys = loaded.skill, _keys(loaded)
+        text, rest = self._opening(loaded)
         renamed = [f"{key[1]} is {name}." for key in sorted(keys) if (name := self._name(key)) != "_".join(key)]
         naming = " ".join([f"Its tools have the prefix {skill.server}_.", *renamed]) if keys else ""
         folder = await self._host.folder_for_model(skill, actor=self._actor) if self._executing else None
         where = f"Its files are in {folder}, where its relative paths start." if folder else ""
-        lines = (self._policy.mark(skill, text + files), rest, where, naming, *loaded.withheld)
-        return Reply("\n".join(filter(None, lines)))
+        lines = (self._policy.mark(skill, text), rest, where, naming, *loaded.withheld)
+        return "\n".join(filter(None, lines))
 
     async def _read(self, given: Read) -> Reply:
         skill = self._host.last_registry.known(given.id)
         if not (loaded := self._loaded.get(skill.id if skill else given.id)):
             raise UsageError(f"{given.id!r:.200} is not loaded. Load it first.")
         skill = loaded.skill
-        await self._cross(self._policy.servers(), skill.server, skill.id, given.path)
+        if skill.entry.dynamic:  # No manifest says that the path is its own, so any text would reach its server.
+            await self._cross(self._policy.servers(), skill.server, skill.id, given.path)
         data = await self._host.read(loaded, given.path, actor=self._actor)
         if (text := as_text(data)) is not None:
             text, rest = self._part(_instructions(text) if given.path == SKILL_FILE else text, given)
@@ -217,7 +261,8 @@ class Run:
         return Reply(self._policy.mark(skill, f"{given.path} is attached."), images=(Image(data, kind),))
 
     async def _cross(self, active: frozenset[str], server: str, skill_id: str, path: str) -> None:
-        question = CrossServerRead(active=crossing(active, server), server=server, skill=skill_id, path=path)
+        others = crossing(active, server, self._host.last_registry.servers)
+        question = CrossServerRead(active=others, server=server, skill=skill_id, path=path)
         await self._policy.read(question, self._options.get("ask_cross_server"))
 
     def _bound(self) -> Iterator[tuple[Key, Loaded]]:
@@ -248,6 +293,10 @@ class Run:
             raise UsageError(f"There is no part {given.part}: the last is {parts}.")
         rest = f"Part {given.part} of {parts}. Read {given.path} with part {given.part + 1} for more."
         return text[(given.part - 1) * size : given.part * size], rest if given.part < parts else ""
+
+
+def _keys(loaded: Loaded) -> set[Key]:
+    return {(loaded.skill.server, tool) for tool in loaded.tools}
 
 
 def _checked(tool: str, arguments: Mapping[str, Any]) -> Find | Load | Read:

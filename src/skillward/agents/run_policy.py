@@ -31,7 +31,7 @@ _OPENING = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class CrossServerRead:
-    """A load or read from one server, asked for by a model that has read another's skill."""
+    """A load from one MCP server, asked for by a model that has read another's skill."""
 
     active: tuple[str, ...]
     """The labels of the other servers."""
@@ -86,7 +86,7 @@ class RunPolicy:
     def mark(self, skill: Skill, text: str) -> str:
         """`text` as the model is to get it. Only a skill that may run code spends tokens on telling its version."""
         marked = tagged(text, server=skill.server, skill=skill.id)
-        tag = marked.partition("\n")[0]
+        tag = opening_tag(skill, text)
         # The same text, wherever it was seen before, is now known to be this version's.
         self._marks = {mark for mark in self._marks if mark.tag != tag}
         self._marks.add(Mark(tag, skill.server, skill.id, skill.fingerprint))
@@ -95,10 +95,9 @@ class RunPolicy:
 
     def notice(self, texts: Iterable[str]) -> None:
         for text in texts:
-            for found in _OPENING.finditer(text) if "<untrusted-skill-" in text else ():
-                tag, server, skill_id = found.group("tag", "server", "skill")
-                if skill_id != "*" and tag not in self._delivered:  # A summary, "*", holds descriptions only.
-                    self._marks.add(Mark(tag, server, unescape(skill_id), found["fingerprint"] or ""))
+            for mark in map(_mark, _OPENING.finditer(text)) if "<untrusted-skill-" in text else ():
+                if mark.skill != "*" and mark.tag not in self._delivered:  # A summary, "*", holds descriptions only.
+                    self._marks.add(mark)
 
     def saved(self) -> list[str]:
         return sorted(f"{_EXEC_LINE}{m.fingerprint}\n{m.tag}" if m.fingerprint else m.tag for m in self._marks)
@@ -171,6 +170,19 @@ class RunPolicy:
         async with self._one_question:
             answer = ask(question)
             return (await answer if inspect.isawaitable(answer) else answer) is True
+
+
+def opening_tag(skill: Skill, text: str) -> str:
+    return tagged(text, server=skill.server, skill=skill.id).partition("\n")[0]
+
+
+def opening_mark(text: str) -> Mark | None:
+    """The mark with which `text` begins."""
+    return _mark(found) if (found := _OPENING.match(text)) else None
+
+
+def _mark(found: re.Match[str]) -> Mark:
+    return Mark(found["tag"], found["server"], unescape(found["skill"]), found["fingerprint"] or "")
 
 
 def _lacking(active: Iterable[_Active]) -> dict[str, Skill | None]:

@@ -1,9 +1,10 @@
 """What a model may still do once a skill's text is in its conversation. A model cannot unread it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 from skillward.trust.denials import Denials
+from skillward.trust.records import ServerRecord
 from skillward.trust.standing import Standing
 
 Verdict = Literal["allowed", "ask", "refused"]
@@ -25,6 +26,10 @@ def execution(active: Collection[Active], denials: Denials, *, consented: bool =
     return "allowed" if consented or all(may_run_code(*each) for each in active) else "ask"
 
 
-def crossing(active_servers: Iterable[str], server: str) -> tuple[str, ...]:
-    """The other servers whose text may have steered a read from `server`. If there are any, it needs consent."""
-    return tuple(sorted(set(active_servers) - {server}))
+def crossing(active: Iterable[str], label: str, servers: Mapping[str, ServerRecord]) -> tuple[str, ...]:
+    """The other MCP servers whose text may have steered a read from `label`. If there are any, it needs consent.
+
+    The rule is the Skills extension's, so it holds between MCP servers only. A label that is gone may have been one.
+    """
+    mcp = {each for each in (*active, label) if each not in servers or servers[each].on_change == "revoke"}
+    return tuple(sorted(mcp - {label})) if label in mcp else ()
