@@ -360,7 +360,7 @@ async def test_a_skill_keeps_nothing_once_its_text_is_not_the_approved_one(coder
     server.add("other")
     await host.approve(*await host.list())
     conversation = {}
-    await agent().play([load()], conversation=conversation)
+    await coder().play([load()], conversation=conversation)
     if since == "denied":
         await host.deny(ID)
     elif since == "removed":
