@@ -63,6 +63,7 @@ if TYPE_CHECKING:
         Denial as Denial,
         Grant as Grant,
         OnChange as OnChange,
+        OtherTool as OtherTool,
         ServerRecord as ServerRecord,
         Tool as Tool,
         ToolChoice as ToolChoice,
@@ -112,7 +113,8 @@ _NAMES = {
     "trust.admission": "Admitted",
     "trust.decisions": "Terms",
     "trust.policy": "Policy",
-    "trust.records": "Approval Approver Denial Grant OnChange ServerRecord Tool ToolChoice Toolset Traits Version",
+    "trust.records": "Approval Approver Denial Grant OnChange OtherTool "
+    "ServerRecord Tool ToolChoice Toolset Traits Version",
     "trust.seen": "Seen",
     "trust.standing": "Status",
 }

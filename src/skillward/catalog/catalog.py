@@ -44,6 +44,8 @@ class Activation(msgspec.Struct, frozen=True, kw_only=True):
     """The paths of the supporting files that can be read."""
     tools: tuple[dict[str, Any], ...] = ()
     """The bound tools' MCP definitions."""
+    tool_servers: dict[str, str] = {}
+    """By a bound tool's name, the label of the server that runs it."""
     grants: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     """A sentence for each part that was left out."""

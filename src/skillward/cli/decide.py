@@ -46,7 +46,9 @@ def ask_grant(skill: Skill, grant: Grant) -> bool:
 @click.option("--same-change", is_flag=True, help="Also the other updates whose diff is that of the one ID.")
 @click.option("--revoke", type=click.Choice(GRANTS), multiple=True, help="Only take back a grant. Contacts no server.")
 @click.option(
-    "--tools", metavar="NAME,...|all|none|default", help="Bind these tools instead of those that the skill names."
+    "--tools",
+    metavar="NAME,...|all|none|default",
+    help="Bind these, and not those that the skill names. LABEL:TOOL is another server's.",
 )
 @click.option("--reason", default="", help="A sentence for the audit.")
 @click.option("--yes", is_flag=True, help="Do not ask. The audit records the approval as unattended.")

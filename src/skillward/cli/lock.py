@@ -79,12 +79,16 @@ async def _check(file: Path, root: Path) -> None:
             try:
                 if not server.skills:
                     continue
-                if not (host := own if own and _is_registered(own, label, server, root) else None):
-                    source = _allowed(own, label, server, root)
+                needed = {label: server} | _tool_servers(locked, server)
+                is_here = own and all(_is_registered(own, *each, root) for each in needed.items())
+                if not (host := own if is_here else None):
+                    sources = {name: _allowed(own, name, each, root) for name, each in needed.items()}
                     if not scratch:
                         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="skillward-check-"))
                         scratch = await stack.enter_async_context(BaseHost(folder))
-                    await (host := scratch).add(label, source)
+                    host = scratch
+                    for name, source in sources.items():
+                        await host.add(name, source)
                 differences = (await lock.compare(host, label, server)).differences
                 differing += len(differences)
                 _print(differences)
@@ -119,6 +123,8 @@ async def _apply(file: Path, root: Path, yes: bool) -> None:
     async with CommandHost() as host:
         for label, server in locked.servers.items():
             try:
+                for name, other in _tool_servers(locked, server).items():
+                    await _register(host, name, other, root, for_tools=True)
                 if not await _register(host, label, server, root):
                     continue
                 done = await lock.apply(host, label, server, reason=reason, unattended=yes)
@@ -137,11 +143,11 @@ async def _apply(file: Path, root: Path, yes: bool) -> None:
         raise ApprovalNeeded(f"{differing:,} skill(s) are not as {file} has them. The rest was applied.")
 
 
-async def _register(host: BaseHost, label: str, server: LockedServer, root: Path) -> bool:
+async def _register(host: BaseHost, label: str, server: LockedServer, root: Path, *, for_tools: bool = False) -> bool:
     """Whether there is anything to apply. A server that is registered keeps its own credentials."""
     if _is_registered(host, label, server, root):
         return True
-    if not server.skills:
+    if not server.skills and not for_tools:
         return False
     if taken := next((other for other in host.servers() if other.label == label), None):
         remedy = f"To follow the file, run `skillward remove {label}`, which drops its approvals."
@@ -151,6 +157,12 @@ async def _register(host: BaseHost, label: str, server: LockedServer, root: Path
     added = await host.add(label, _allowed(host, label, server, root), on_change=server.on_change)
     say(f"Added {label}: {added.source.address}")
     return True
+
+
+def _tool_servers(locked: lockfile.Lockfile, server: LockedServer) -> dict[str, LockedServer]:
+    """Those whose tools this server's skills bind."""
+    labels = (name.partition(":")[0] for skill in server.skills.values() for name in skill.pins if ":" in name)
+    return {label: locked.servers[label] for label in labels if label in locked.servers}
 
 
 def _is_registered(host: BaseHost, label: str, server: LockedServer, root: Path) -> bool:

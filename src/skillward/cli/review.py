@@ -111,7 +111,9 @@ async def _decide(host: BaseHost, review: Review) -> str:
         if answer == "a":
             offered = [grant for grant in GRANTS if grant in (*review.asked, *skill.earlier_grants)]
             grants = [grant for grant in offered if grant not in skill.grants and ask_grant(skill, grant)]
-            report_approved(await host.approve(skill, grants=grants))
+            more = [name for name in review.suggested_tools if confirm(f"Bind {name} to {skill.id}?")]
+            tools = [*(tool.name for tool in review.tools if tool.definition), *more] if more else None
+            report_approved(await host.approve(skill, grants=grants, tools=tools))
         elif answer == "d":
             await deny(host, [skill.id], "")
     except StoreError:

@@ -1,5 +1,6 @@
 """`show`, and the rendering of a review that `review` shares."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
@@ -83,6 +84,8 @@ def _as_json(review: Review) -> dict[str, object]:
         "earlier_grants": skill.earlier_grants,
         "files": [{"path": file.path, "size": file.size, "change": file.change} for file in review.files],
         "tools": [{"name": tool.name, "change": tool.change} for tool in review.tools],
+        "suggested_tools": review.suggested_tools,
+        "missing_tools": review.missing_tools,
     }
 
 
@@ -250,6 +253,20 @@ def _print_tools(review: Review, *, only_changed: bool = False) -> None:
             _print_text(diff.tool_text(tool.definition))
         if tool.change == "changed":
             _print_hunks(tool.hunks)
-    if review.other_tools and not only_changed:
+    if only_changed:
+        return
+    for name in review.suggested_tools:
+        _heading(f"Not bound, but the skill seems to mean it: {name}")
+        _print_text(diff.tool_text(review.other_tools[name]))
+    if review.suggested_tools:
+        names = shlex.quote(
+            ",".join([*(tool.name for tool in review.tools if tool.definition), *review.suggested_tools])
+        )
+        say(f"  To bind these too: skillward approve {review.skill.id} --tools {names}")
+    if review.missing_tools:
+        _heading("Tools that it says it uses, and would load without")
+        say(f"  {some_of(review.missing_tools)}", fg="yellow")
+        say("  Register their server with `skillward add`, and bind each with `skillward approve --tools LABEL:TOOL`.")
+    if own := {name: tool for name, tool in review.other_tools.items() if name not in review.suggested_tools}:
         _heading("The server's other tools, which `show --all` prints whole and `approve --tools` can bind")
-        table((f"  {name}", str(tool.get("description", ""))) for name, tool in review.other_tools.items())
+        table((f"  {name}", str(tool.get("description", ""))) for name, tool in own.items())

@@ -19,12 +19,13 @@ from skillward.host.registry import Registry
 from skillward.host.signing import signature
 from skillward.host.skills import Skill
 from skillward.host.state import State
+from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.kinds import KINDS
 from skillward.store import held
 from skillward.store.audit.chain import Record, now
 from skillward.store.changes import Change
-from skillward.trust import decisions, tools, verify, versions
+from skillward.trust import decisions, other_tools, tools, verify, versions
 from skillward.trust.copies import stopped_with
 from skillward.trust.decisions import Decision, Moment, Terms
 from skillward.trust.records import Approval, ServerRecord, Version
@@ -104,6 +105,9 @@ class Decider:
     async def _prepare(self, server: ServerRecord, chosen: list[tuple[Skill, Request]]) -> None:
         """Have the source confirm these versions, and get the bytes that deciding on them needs."""
         state, refresher, is_mcp = self._state, self._refresher, KINDS[server.source.kind].mcp
+        choices = (terms.tools or skill.candidate.tool_choice for skill, (_, terms) in chosen if not terms.amends_only)
+        labels = {label for choice in choices for label in other_tools.labels_in(server, choice)}
+        await refresher.keep_tools_fresh(server, labels, force=True)
         # An approval that stays in service whatever the source says can be amended without it.
         uris = [
             s.uri
@@ -289,6 +293,11 @@ def _approval_record(skill: Skill, decision: Decision, seen: Seen, terms: Terms)
         "grants": approval.grants,
         "tools": approval.tools,
         "toolset": approval.toolset,
+        **(
+            {"pins": {name: digest_json(pin.definition) for name, pin in approval.other_tools.items()}}
+            if approval.other_tools
+            else {}
+        ),
         "reason": terms.reason,
         "unattended": terms.unattended,
         "inspected": seen.inspected,

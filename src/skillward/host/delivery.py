@@ -15,12 +15,13 @@ from skillward.host.content import Contents
 from skillward.host.refresh import Refresher
 from skillward.host.skills import Skill
 from skillward.host.state import State
+from skillward.review.causes import some_of
 from skillward.skill.entry import digest_json
 from skillward.skill.origin import tagged
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.upstream import Progress
 from skillward.store.snapshot import Snapshot
-from skillward.trust import admission, grants
+from skillward.trust import admission, grants, other_tools
 from skillward.trust.admission import Admitted
 from skillward.trust.records import Toolset
 from skillward.trust.tools import toolset_of
@@ -44,6 +45,8 @@ class Loaded:
     """A sentence for each part that was left out."""
     fetched: dict[str, int] = field(default_factory=dict, repr=False)
     """For a dynamic skill, the size of each file read so far."""
+    tool_servers: dict[str, str] = field(default_factory=dict)
+    """By a bound tool's name, the label of the server that runs it."""
 
     @cached_property
     def text(self) -> str:
@@ -65,8 +68,16 @@ class Delivery:
             )
             if skill.from_team:
                 given, file = await self._contents.team.load(skill)
-                loaded = Loaded(skill, file.data.decode(), given.files, toolset_of(given.tools), given.withheld)
+                loaded = Loaded(
+                    skill,
+                    file.data.decode(),
+                    given.files,
+                    toolset_of(given.tools),
+                    given.withheld,
+                    tool_servers=given.tool_servers,
+                )
             else:
+                await self._keep_tools_fresh(skill)
                 admitted, file = await self._fetch(skill, SKILL_FILE, consented)
                 loaded = self._loaded(admitted, skill, file)
             await self._record(skill, "load", actor, file, consented, grants=skill.grants, tools=list(loaded.tools))
@@ -110,19 +121,24 @@ class Delivery:
                 record = audit_record(skill, "call", actor, "sent", {"tool": name})
                 await state.recorder.record(record, lambda now: state.registry(now).admit(skill))
                 return await self._contents.team.call(skill, name, arguments, progress)
+            await self._keep_tools_fresh(skill)
             _, file = await self._fetch(skill, SKILL_FILE, consented=False)
             admitted = state.registry().admit(skill)
             tool = admission.bound_tool(admitted, file, name)
             tool_calls.check_arguments(tool, arguments)
+            server = admitted.standing.server_of(name)
 
             def still_bound(snapshot: Snapshot) -> None:
                 latest = state.registry(snapshot).admit(skill)
-                if latest.standing.server.toolset != admitted.standing.server.toolset:
+                now = latest.standing.server_of(name)
+                if (now.id, now.toolset) != (server.id, server.toolset):
                     admission.bound_tool(latest, file, name)
 
-            record = audit_record(skill, "call", actor, "sent", {"tool": name, "definition": digest_json(tool)})
+            detail = {"tool": name, "definition": digest_json(tool)}
+            detail |= {} if server.label == skill.server else {"tool_server": server.label}
+            record = audit_record(skill, "call", actor, "sent", detail)
             await state.recorder.record(record, still_bound)
-            result = await state.link(admitted.standing.server).upstream.call(tool, arguments, progress)
+            result = await state.link(server).upstream.call(tool, arguments, progress)
             # A call may outlast its approval, which any process can end.
             (state.registry() if state.store.is_surely_current() else await state.sync()).admit(skill)
             tool_calls.check_result(tool, result)
@@ -149,6 +165,12 @@ class Delivery:
             await self._refresher.keep_fresh(skill)
         registry = self._state.registry()
         return registry.at(skill.standing.server, skill.uri) or registry.find(target) or registry.latest(skill)
+
+    async def _keep_tools_fresh(self, skill: Skill) -> None:
+        """Those of other servers, which refreshing the skill does not ask."""
+        if skill.approval and isinstance(skill.approval.tools, tuple):
+            server = self._state.registry().latest(skill).standing.server
+            await self._refresher.keep_tools_fresh(server, other_tools.labels_in(server, skill.approval.tools))
 
     async def _fetch(self, skill: Skill, path: str, consented: bool) -> tuple[Admitted, Verified]:
         admitted = self._state.registry().admit(skill, consented=consented)
@@ -186,7 +208,12 @@ class Delivery:
             withheld.append(f"{count} code file(s) cannot be read: they need the exec grant.")
         if binding.withheld:  # Not by name: a new tool's name is text that nobody has approved.
             withheld.append(f"{len(binding.withheld)} new or changed tool(s) are withheld until they are reviewed.")
-        loaded = Loaded(skill, text, files, binding.bound, tuple(withheld))
+        if lacking := now.missing_tools(skill_file.data.decode(), [*binding.bound, *binding.withheld]):
+            withheld.append(
+                f"It names tools that do not come with it: {some_of(lacking)}. Use them only if you have them."
+            )
+        servers = {name: now.server_of(name).label for name in binding.bound}
+        loaded = Loaded(skill, text, files, binding.bound, tuple(withheld), tool_servers=servers)
         if now.entry.dynamic:
             _count(admitted, loaded, skill_file)
         elif len(text) <= self._state.limits.part_chars:

@@ -81,6 +81,7 @@ class ApprovedCatalog(Catalog):
             text=loaded.untagged,
             files=loaded.files,
             tools=tuple(loaded.tools.values()),
+            tool_servers=loaded.tool_servers,
             grants=loaded.skill.grants,
             withheld=loaded.withheld,
             folder=str(folder) if folder else None,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from skillward.errors import GrantNeeded, ServerUnreachable, SkillwardError, VerificationFailed
@@ -12,6 +12,7 @@ from skillward.host.content import Contents
 from skillward.host.notes import Notes
 from skillward.host.refresh import SERVER_FAILURES, Refresher
 from skillward.host.registry import split_id
+from skillward.host.servers import servers
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.review import diff
@@ -22,7 +23,7 @@ from skillward.review.signatures import SIGNATURE_FILE, Signature, signature_of
 from skillward.skill.inert import as_text
 from skillward.skill.paths import find_file
 from skillward.skill.uri import SKILL_FILE
-from skillward.trust import grants, tools
+from skillward.trust import grants, other_tools, tools
 from skillward.trust.decisions import kept_from_bulk
 from skillward.trust.records import Approval, Grant, Toolset
 from skillward.trust.verify import Verified, verify
@@ -52,6 +53,10 @@ class Review:
     """On the files and the bound tools, ours and the scanners'. In an update, those that are not new are `accepted`."""
     assessment: Assessment = Assessment()  # noqa: RUF009  # It is a tuple.
     signature: Signature = _UNSIGNED
+    suggested_tools: list[str] = field(default_factory=list)
+    """Other servers' tools that it seems to mean, as `LABEL:TOOL`. `other_tools` has their definitions."""
+    missing_tools: list[str] = field(default_factory=list)
+    """Those that it says it uses, and that an approval would not bind."""
 
     @property
     def failure(self) -> SkillwardError | None:
@@ -84,6 +89,7 @@ class Inspector:
         else:
             async with _answering(split_id(skill_id)[0], patience):
                 skill = await self._refresher.discover(skill_id)
+        await self._ask_neighbours(skill, patience)
         skill = self._state.registry().find(skill.id) or self._state.registry().latest(skill)
         if skill.standing.version.index_item:
             try:
@@ -94,6 +100,17 @@ class Inspector:
                     raise
                 failure = error
         return self._state.registry().latest(skill), failure
+
+    async def _ask_neighbours(self, skill: Skill, patience: float | None) -> None:
+        """For the tools that were chosen for it, and for those of servers that nobody has listed yet."""
+        if neighbours := (server := skill.standing.server).neighbours.keys() - {skill.server}:
+            stored = await asyncio.to_thread(servers, self._state)
+            new = {each.label for each in stored if not (each.contact.refreshed or each.contact.error)}
+            labels = other_tools.labels_in(server, skill.candidate.tool_choice)
+            labels |= {label for label in new & neighbours if not server.neighbours[label].tools}
+            with suppress(ServerUnreachable):
+                async with _answering(skill.server, patience):
+                    await self._refresher.keep_tools_fresh(server, labels, force=True)
 
     async def review(
         self,
@@ -139,7 +156,11 @@ class Inspector:
             now = informed.candidate.standing  # With what was just learned.
         bound = list(_tool_reviews(skill, files[0]))
         names = {tool.name for tool in bound}
-        others = {name: tool for name, tool in now.server.tools.items() if name not in names}
+        text = files[0].text or ""
+        suggested = [each for each in other_tools.suggested(now.server, skill.entry, text) if each not in names]
+        others = {name: tool.definition for name, tool in other_tools.chosen(now.server, tuple(suggested)).items()}
+        others |= {name: tool for name, tool in now.server.tools.items() if name not in names}
+        missing = now.missing_tools(text, [tool.name for tool in bound if tool.definition])
         asked = grants.asked(examined(now.version, verified))
         skill = Skill(now, self._state.held, inspected=not any(file.failure for file in files))
         notes, assessment = await self._notes.of_review(skill, files, bound)
@@ -159,6 +180,8 @@ class Inspector:
             notes,
             assessment,
             signature,
+            suggested,
+            missing,
         )
 
     async def same_change(self, review: Review, among: Iterable[Skill], actor: str) -> list[Review]:
@@ -237,3 +260,7 @@ def _tool_reviews(skill: Skill, skill_file: FileReview) -> Iterator[ToolReview]:
     for name in tools.wanted(skill.entry, skill.tool_choice, skill_file.text or "", sorted(server.tools | before)):
         old, new = before.get(name), server.tools.get(name)
         yield ToolReview(name, new, old, diff.change_of(diff.tool_text(old) or None, diff.tool_text(new) or None))
+    for reference, tool in other_tools.chosen(server, skill.tool_choice).items():
+        pin = previous.other_tools.get(reference) if previous else tool
+        change: diff.Change = "same" if other_tools.is_same(pin, tool) else "changed" if pin else "added"
+        yield ToolReview(reference, tool.definition, pin.definition if pin else None, change)

@@ -20,11 +20,13 @@ from skillward.review import diff
 from skillward.review.assessment import Assessment, assess, change_of, in_order, notes_on, search_text
 from skillward.review.changes import FileReview, ToolReview
 from skillward.review.notes import RULES_DIGEST, Note
+from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE
 from skillward.store import notes
 from skillward.store.audit import chain
 from skillward.store.changes import to_json
 from skillward.store.notes import OUR_RULES, Row
+from skillward.trust import other_tools
 from skillward.trust.records import SkillRecord
 
 _AT_ONCE = 200  # Skills between two writes, so that an interrupted run keeps most of its work.
@@ -229,6 +231,8 @@ def _basis(version: Skill) -> str:
     """All that notes rest on besides the version's own files."""
     earlier, server = version.earlier_approval, version.standing.server
     tools = f"{server.toolset} {version.tool_choice}" if server.tools else ""
+    if others := other_tools.chosen(server, version.tool_choice):
+        tools += digest_json(others)
     return f"{RULES_DIGEST[-16:]} {earlier.fingerprint[-32:] if earlier else ''} {tools}"
 
 

@@ -25,6 +25,7 @@ from skillward.trust.records import ServerRecord
 SERVER_FAILURES = (ServerUnreachable, ServerFault)
 _QUICK_SECONDS = 0.5  # If a listing takes longer, a delivery asks for its own skill instead of waiting for one.
 _PATIENCE_SECONDS = 3  # A watched source that takes longer counts as down for the delivery that waits.
+_TOOLS = "tools"  # In place of a skill's key.
 Question = Callable[[Inquiry], Awaitable[Observation]]
 
 
@@ -93,6 +94,19 @@ class Refresher:
                     await (self.server(server) if whole else self.skills(server, [skill.uri]))
             except (*SERVER_FAILURES, TimeoutError):
                 link.mark_fresh(skill.standing.record.key)
+
+    async def keep_tools_fresh(self, server: ServerRecord, labels: Collection[str], *, force: bool = False) -> None:
+        """Of these neighbours of a server. If one is down, what we know of it is good a little longer."""
+
+        async def refresh(other: ServerRecord) -> None:
+            link = self._state.link(other)
+            if force or not link.is_fresh(_TOOLS):
+                with suppress(*SERVER_FAILURES, TimeoutError):
+                    async with asyncio.timeout(_PATIENCE_SECONDS if link.demand and link.asked else None):
+                        await self.skills(other, ())
+                link.mark_fresh(_TOOLS)
+
+        await map_concurrently(refresh, [server.neighbours[label] for label in labels])
 
     async def discover(self, skill_id: str) -> Skill:
         """Find a skill that the store does not know: in the listing, or else by asking for its URI."""

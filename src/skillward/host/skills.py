@@ -152,7 +152,7 @@ class Skill:
     def withheld_tools(self) -> list[str]:
         """Tools that are new or changed since the approval. Until `SKILL.md` is held, any may be among them."""
         if not self.approval or self.approval.toolset == self.standing.server.toolset:
-            return []
+            return self.standing.other_binding().withheld
         if self._withheld is None:
             data = None
             if depends_on_text(self.entry, self.approval.tools):

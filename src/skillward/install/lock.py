@@ -20,7 +20,7 @@ from skillward.review import diff
 from skillward.review.causes import changed_paths, some_of, what_differs
 from skillward.skill.entry import digest_json, digest_of
 from skillward.skill.uri import SKILL_FILE, skill_path
-from skillward.trust import tools
+from skillward.trust import other_tools, tools
 from skillward.trust.changes import still_offers
 from skillward.trust.copies import denied_elsewhere
 from skillward.trust.decisions import Terms, check_ours
@@ -61,6 +61,9 @@ async def approved_entries(host: BaseHost, label: str) -> dict[str, LockedSkill]
 async def compare(host: BaseHost, label: str, locked: LockedServer) -> Comparison:
     """Ask the server what it offers now. Skills that the file does not name are no difference."""
     await host.confirm(label, [wanted.uri for wanted in locked.skills.values()])
+    own = host.last_registry.server(label)
+    for other in {each for wanted in locked.skills.values() for each in other_tools.labels_in(own, wanted.tools)}:
+        await host.refresh(other)
     registry = await host.registry()
 
     async def one(path: str) -> Comparison:
@@ -71,7 +74,8 @@ async def compare(host: BaseHost, label: str, locked: LockedServer) -> Compariso
         if offered.rule:
             return Comparison([], [Difference(skill_id, f"it is unusable: {offered.problem}")])
         try:
-            pins = await _pins(host, skill, wanted.tools, skill.standing.server.toolset)
+            others = other_tools.chosen(skill.standing.server, wanted.tools)
+            pins = await _pins(host, skill, wanted.tools, skill.standing.server.toolset, others)
         except SkillwardError as error:
             return Comparison([], [Difference(skill_id, error.for_people())])
         same = still_offers(offered, wanted.version())
@@ -109,7 +113,7 @@ async def apply(host: BaseHost, label: str, locked: LockedServer, *, reason: str
             if cause := _obstacle(skill, denied_elsewhere(skill.standing, host.last_registry.servers.values())):
                 differences.append(Difference(skill.id, cause))
                 continue
-            known = skill.standing.server.tools
+            known = skill.standing.server.tools | other_tools.chosen(skill.standing.server, wanted.tools)
             terms = Terms(
                 actor=host.actor,
                 grants=wanted.grants,
@@ -207,7 +211,7 @@ async def _is_as_locked(host: BaseHost, skill: Skill, approval: Approval | None,
 
 async def _as_approved(host: BaseHost, skill: Skill, approval: Approval) -> LockedSkill:
     try:
-        pins = await _pins(host, skill, approval.tools, approval.toolset)
+        pins = await _pins(host, skill, approval.tools, approval.toolset, approval.other_tools)
     except SkillwardError as error:
         message = f"The tools of {skill.id} depend on its {SKILL_FILE}, which cannot be read: {error}"
         raise type(error)(message, rule=error.rule, detail=error.detail) from None
@@ -215,9 +219,14 @@ async def _as_approved(host: BaseHost, skill: Skill, approval: Approval) -> Lock
     return entry_of(skill, grants=approval.grants, tools=choice, pins=pins)
 
 
-async def _pins(host: BaseHost, skill: Skill, choice: ToolChoice, toolset: str) -> dict[str, str]:
+async def _pins(
+    host: BaseHost, skill: Skill, choice: ToolChoice, toolset: str, others: other_tools.Pins
+) -> dict[str, str]:
     definitions, text = skill.standing.server.toolsets.get(toolset, {}), None
     if definitions and tools.depends_on_text(skill.entry, choice):
         text = (await host.inspect_file(skill, SKILL_FILE)).decode()
     names = tools.wanted(skill.entry, choice, text, sorted(definitions))
-    return {name: digest_json(definitions[name]) for name in names}
+    pinned = {name: definitions[name] for name in names} | {
+        name: pin.definition for name, pin in others.items() if name in choice
+    }
+    return {name: digest_json(pinned[name]) for name in sorted(pinned)}

@@ -12,12 +12,12 @@ from skillward.trust.records import SkillRecord, Version
 def in_force(own: Snapshot, team: TeamState | None) -> Snapshot:
     """Our own server is set aside if the team has its label or its source. It is as it was once the machine leaves."""
     policy = under_team(own.policy, team.policy) if team else own.policy
-    if not team and policy.sources is None:
-        return own
     taken = {server.label for server in team.servers} if team else set()
     aside = frozenset(s.label for s in own.servers.values() if s.label in taken or (team and team.claims(s.source)))
     servers = [server for server in own.servers.values() if server.label not in aside]
     servers = [server if policy.allows(server.source) else replace(server, barred=True) for server in servers]
+    neighbours = {each.label: each for each in servers if each.on_change == "revoke" and not each.barred}
+    servers = [replace(server, neighbours=neighbours) for server in servers]
     skills, denials = {server.id: own.skills[server.id] for server in servers}, own.denials
     if team:
         servers += team.servers

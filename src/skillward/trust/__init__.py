@@ -8,7 +8,7 @@ Read it in this order:
 4. `denials` and `standing`: which version of a skill is in service, or why none is.
 5. `seen` and `decisions`: what a person may approve, and what each decision stores. `policy`, `source_patterns` and
    `votes`: what a team asks beyond that.
-6. `grants`, `tools` and `tool_calls`: what needs more than an approval.
+6. `grants`, `tools`, `other_tools` and `tool_calls`: what needs more than an approval.
 7. `admission` and `conversation`: what may go out to an agent.
 8. `copies`: what may be put on disk, and what a lockfile may ask for.
 9. `sharing`: what a team tells a joined machine.

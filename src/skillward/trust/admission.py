@@ -7,6 +7,7 @@ from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, Skillwa
 from skillward.limits import MIB
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust import grants
+from skillward.trust.other_tools import missing
 from skillward.trust.records import Tool
 from skillward.trust.standing import Standing
 from skillward.trust.verify import Verified, resolve, verify
@@ -129,7 +130,7 @@ def bound_tool(admitted: Admitted, skill_file: Verified, name: str) -> Tool:
     if name not in bound:
         offered = f"Its tools are: {', '.join(bound)}." if bound else "It has no tools."
         message = f"{name!r:.130} is not an approved tool of {admitted.standing.id}. {offered}"
-        raise ToolRefused(message, rule="tool-changed" if name in withheld else "tool-unbound")
+        raise ToolRefused(message, rule="tool-changed" if not missing([name], withheld) else "tool-unbound")
     return bound[name]
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from skillward.errors import ApprovalNeeded, UsageError
 from skillward.skill.entry import digest_json
-from skillward.trust import votes
+from skillward.trust import other_tools, votes
 from skillward.trust.grants import GRANTS, asked, carried_over
 from skillward.trust.policy import Policy, check_alone, check_approver, check_signed, source_refusal
 from skillward.trust.records import (
@@ -98,7 +98,10 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
     # Where a first approval waits, a person who did not see its tools does not take on its choice of them.
     usual = old.tools if old and (terms.amends_only or seen.toolset is None) else meant.tool_choice
     grants, tools = _grants(meant, terms), usual if terms.tools is None else terms.tools
-    toolset, pinned = _pins(replace(seen, toolset=None, pins=None) if terms.amends_only else seen, meant)
+    shown = replace(seen, toolset=None, pins=None, others=None) if terms.amends_only else seen
+    toolset, pinned = _pins(shown, meant)
+    kept = old.other_tools if old else {}
+    others = other_tools.pin(now.server, tools, seen=shown.others or {}, digests=shown.pins or {}, kept=kept)
     # Its id is no longer denied. Other content that was denied under that id stays so.
     own, same = now.denials.of_id(now.server.label, record.offered), now.denials.of_content(meant.version)
     lifted = tuple(denial for denial in own if denial in same or not denial.version.digests())
@@ -111,6 +114,7 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
         grants=grants,
         tools=tools,
         toolset=toolset,
+        other_tools=others,
         overrides=tuple(sorted(overrides)),
         via=old.via if old and terms.amends_only else terms.via,
     )
@@ -127,7 +131,7 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
         approval, pinned = shared[0], (*pinned, shared[1])
         unmet = [each for each in cast if votes.wants_more(each, approval, with_pins(server, pinned))]
         vote, waiting = cast[-1] if cast[-1] in unmet else None, waiting + unmet
-    if old and (old.grants, old.tools, old.toolset) == (approval.grants, approval.tools, approval.toolset):
+    if old and _terms_of(old) == _terms_of(approval):
         approval = replace(approval, token=old.token)
     approval = replace(approval, revoked=tuple(g for g in (old.revoked if old else ()) if g not in approval.grants))
     # A denial that came by a symlink stopped the other versions without ending them. They must not come back with this.
@@ -224,8 +228,11 @@ def _check_approvable(meant: Standing, terms: Terms) -> None:
         raise UsageError(f"{meant.id} is not approved. A grant goes with an approval.")
     if terms.bulk and (refusal := kept_from_bulk(meant)):
         raise refusal
-    if isinstance(terms.tools, tuple) and (unknown := set(terms.tools) - set(meant.server.tools)):
-        raise UsageError(f"{meant.server.label} has no tool {min(unknown)!r}. Nothing was approved.")
+    other_tools.check_choice(meant.server, terms.tools or ())
+
+
+def _terms_of(approval: Approval) -> object:
+    return approval.grants, approval.tools, approval.toolset, digest_json(approval.other_tools)
 
 
 def _grants(meant: Standing, terms: Terms) -> tuple[Grant, ...]:

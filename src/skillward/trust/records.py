@@ -12,7 +12,7 @@ from skillward.source import Source
 OnChange = Literal["keep", "stop", "revoke"]
 Grant = Literal["allowed-tools", "exec"]
 ToolChoice = tuple[str, ...] | Literal["all", "default"]
-"""Tool names; every tool of the server; or those that the skill itself declares or names."""
+"""Tool names, with `LABEL:TOOL` for another server's; every tool of the server; or those that the skill names."""
 Via = Literal["review", "install", "lockfile"]
 """How an approval came about. Only a review speaks for every project on a machine."""
 Tool = dict[str, Any]
@@ -73,6 +73,13 @@ class Approver(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc
     unattended: bool = False
 
 
+class OtherTool(msgspec.Struct, frozen=True, gc=False):
+    """A tool of a server other than the skill's own."""
+
+    server_id: str
+    definition: Tool
+
+
 class Approval(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     version: Version
     approvers: tuple[Approver, ...]
@@ -82,6 +89,8 @@ class Approval(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     tools: ToolChoice
     toolset: str
     """The digest of the tool definitions that are pinned."""
+    other_tools: dict[str, OtherTool] = {}
+    """The pins of other servers' tools, by `LABEL:TOOL`."""
     state: Literal["valid", "lapsed", "ended"] = "valid"
     """A change at an MCP server makes it lapse, and a person ends it. Neither is ever undone."""
     overrides: tuple[str, ...] = ()
@@ -126,6 +135,8 @@ class ServerRecord(msgspec.Struct, frozen=True, kw_only=True):
     """Whether it is a joined team's. Then it is stored nowhere here, and only the team decides on its skills."""
     barred: bool = False
     """Whether the policy rules it out. That is judged anew for each policy, and never stored."""
+    neighbours: "dict[str, ServerRecord]" = {}
+    """By label, the MCP servers whose tools a reviewer can bind. Never stored."""
 
     @property
     def tools(self) -> Toolset:

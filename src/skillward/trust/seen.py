@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from skillward.skill.entry import digest_json
+from skillward.trust.other_tools import stamps
 from skillward.trust.records import Version
 from skillward.trust.standing import Standing
 
@@ -27,17 +28,20 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
     """The person has decided since, so the view is no longer open."""
     decision: str | None = None
     """For a page that showed who had decided what, `decision_stamp` at that time."""
+    others: dict[str, str] | None = None
+    """With `toolset`, the same for each other server that has tools, by label."""
 
 
 def seen_of(now: Standing, *, inspected: bool = False) -> Seen:
     """This version with the server's tools."""
     denied = now.status == "denied"
-    return Seen(now.id, now.version.fingerprint, now.server.toolset, None, denied, inspected, named=now.superseded)
+    seen = Seen(now.id, now.version.fingerprint, now.server.toolset, None, denied, inspected, named=now.superseded)
+    return replace(seen, others=stamps(now.server) or None)
 
 
 def as_listed(now: Standing) -> Seen:
     """A line in a list stands for the version that waits, and never for a tool's definition."""
-    return replace(seen_of(now.candidate()), toolset=None)
+    return replace(seen_of(now.candidate()), toolset=None, others=None)
 
 
 def after_listing(last: Seen | None, now: Standing) -> Seen:
@@ -48,11 +52,19 @@ def after_listing(last: Seen | None, now: Standing) -> Seen:
         return last if last and is_open else listed
     toolset = last.toolset if last.toolset == now.server.toolset else None
     denied = last.denied if is_open else listed.denied
-    return replace(listed, toolset=toolset, denied=denied, inspected=last.inspected, decided=last.decided)
+    kept = {"inspected": last.inspected, "decided": last.decided, "others": last.others}
+    return replace(listed, toolset=toolset, denied=denied, **kept)
 
 
 def after_approving(seen: Seen, approved: Version) -> Seen:
-    return Seen(seen.id, approved.fingerprint, seen.toolset, inspected=seen.inspected, decided=seen.inspected)
+    return Seen(
+        seen.id,
+        approved.fingerprint,
+        seen.toolset,
+        inspected=seen.inspected,
+        decided=seen.inspected,
+        others=seen.others,
+    )
 
 
 def after_denying(last: Seen) -> Seen:

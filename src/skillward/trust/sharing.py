@@ -55,7 +55,9 @@ def shared_approval(approval: Approval) -> Approval:
     """Who approved it, and why, is for the team's audit. Whatever the team has put in service counts as reviewed."""
     version = replace(approval.version, index_item=None, traits=replace(approval.version.traits, left_out=()))
     approvers = tuple(Approver(by=DECIDER, at=each.at) for each in approval.approvers[-1:])
-    return replace(approval, version=version, approvers=approvers, toolset=_NO_TOOLS, migrated=False, via="review")
+    return replace(
+        approval, version=version, approvers=approvers, toolset=_NO_TOOLS, other_tools={}, migrated=False, via="review"
+    )
 
 
 def shared_denial(denial: Denial, *, may_know_id: bool) -> Denial:

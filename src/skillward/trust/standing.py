@@ -1,5 +1,6 @@
 """Where a skill stands: which version is in service, or why none is, and what waits for a person."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError
@@ -7,7 +8,7 @@ from skillward.limits import LIMITS, Limits
 from skillward.rules import Rule
 from skillward.skill.entry import Entry
 from skillward.skill.uri import id_path
-from skillward.trust import tools
+from skillward.trust import other_tools, tools
 from skillward.trust.changes import effect
 from skillward.trust.denials import Denials
 from skillward.trust.records import Approval, Denial, Grant, ServerRecord, SkillRecord, ToolChoice, Version
@@ -122,9 +123,28 @@ class Standing:
 
     def binding(self, skill_text: str | None) -> tools.Binding:
         if not self.approval:
-            return tools.Binding({}, [])
+            return self.other_binding()
         names = tools.wanted(self.entry, self.approval.tools, skill_text, self.server.tools)
-        return tools.bind(names, pinned=self.server.toolsets.get(self.approval.toolset, {}), current=self.server.tools)
+        own = tools.bind(names, pinned=self.server.toolsets.get(self.approval.toolset, {}), current=self.server.tools)
+        other = self.other_binding()
+        return tools.Binding(own.bound | other.bound, own.withheld + other.withheld)
+
+    def other_binding(self) -> tools.Binding:
+        if not self.approval:
+            return tools.Binding({}, [])
+        return other_tools.bind(self.server, self.approval.tools, self.approval.other_tools)
+
+    def missing_tools(self, skill_text: str, have: Collection[str]) -> list[str]:
+        """Those that the skill or its reviewer asks for, and that are not among these."""
+        choice = self.approval.tools if self.approval else self.tool_choice
+        wanted = [*other_tools.needed(self.entry, skill_text), *(choice if isinstance(choice, tuple) else ())]
+        return other_tools.missing(dict.fromkeys(wanted), have)
+
+    def server_of(self, tool: str) -> ServerRecord:
+        """Where a call of a bound tool goes."""
+        others = other_tools.chosen(self.server, self.approval.tools if self.approval else ())
+        labels = (label for label, _, name in (each.partition(":") for each in others) if name == tool)
+        return next((self.server.neighbours[label] for label in labels), self.server)
 
     def unusable(self) -> SkillUnusable:
         message = f"{self.id} is unusable ({self.rule}). `skillward list {self.server.label}` tells why."

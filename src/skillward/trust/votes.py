@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from skillward.skill.entry import digest_json
+from skillward.trust import other_tools
 from skillward.trust.grants import GRANTS
 from skillward.trust.policy import Policy, people
 from skillward.trust.records import Approval, ServerRecord, ToolChoice, Toolset
@@ -49,10 +50,17 @@ def agreed(
         if sum(same_tool(each.get(name), tool) for each in pins) >= needed
     }
     pinned = dict(sorted(pinned.items()))
+    others = (in_force.other_tools if in_force else {}) | {
+        reference: tool
+        for reference, tool in other_tools.chosen(server, tools).items()
+        if sum(other_tools.is_same(each.other_tools.get(reference), tool) for each in votes) >= needed
+    }
     voters = [each.approvers[0] for each in votes]
     earlier = (each for each in (in_force.approvers if in_force else ()) if not people([each]) & people(voters))
     approvers = in_force.approvers if in_force and len(votes) < needed else (*earlier, *voters)
-    return replace(last, approvers=approvers, grants=grants, tools=tools, toolset=digest_json(pinned)), pinned
+    return replace(
+        last, approvers=approvers, grants=grants, tools=tools, toolset=digest_json(pinned), other_tools=others
+    ), pinned
 
 
 def wants_more(vote: Approval, approval: Approval, server: ServerRecord) -> bool:
@@ -61,6 +69,11 @@ def wants_more(vote: Approval, approval: Approval, server: ServerRecord) -> bool
     return (
         not set(vote.grants) <= set(approval.grants)
         or not _narrows(vote.tools, approval.tools)
+        or any(
+            other_tools.is_same(vote.other_tools.get(reference), tool)
+            and not other_tools.is_same(approval.other_tools.get(reference), tool)
+            for reference, tool in other_tools.chosen(server, vote.tools).items()
+        )
         or any(
             same_tool(asked.get(name), tool) and not same_tool(pinned.get(name), tool)
             for name, tool in server.tools.items()
