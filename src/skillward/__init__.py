@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from skillward.agents.run import Run as Run, RunOptions as RunOptions
     from skillward.agents.run_policy import CrossServerRead as CrossServerRead, Execution as Execution
-    from skillward.agents.run_tools import Image as Image, Reply as Reply, RunTool as RunTool
+    from skillward.agents.run_tools import RunTool as RunTool
     from skillward.api import Host as Host
     from skillward.errors import (
         ApprovalNeeded as ApprovalNeeded,
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from skillward.host.skills import Skill as Skill
     from skillward.host.team import Team as Team
     from skillward.limits import Limits as Limits
+    from skillward.model_tools.files import Image as Image
+    from skillward.model_tools.results import Reply as Reply
     from skillward.publisher import Publisher as Publisher
     from skillward.review.assessment import Assessment as Assessment
     from skillward.review.changes import FileReview as FileReview, ToolReview as ToolReview
@@ -77,7 +79,9 @@ if TYPE_CHECKING:
 _NAMES = {
     "agents.run": "Run RunOptions",
     "agents.run_policy": "CrossServerRead Execution",
-    "agents.run_tools": "Image Reply RunTool",
+    "agents.run_tools": "RunTool",
+    "model_tools.files": "Image",
+    "model_tools.results": "Reply",
     "api": "Host",
     "errors": "ApprovalNeeded GrantNeeded ServerFault ServerUnreachable SkillUnusable SkillwardError "
     "StoreError ToolRefused UnknownSkill UsageError VerificationFailed",

@@ -82,7 +82,8 @@ class Limits:
     shutdown_seconds: int = 5  # For requests in flight, within the ten that process supervisors allow.
 
     # What a model gets
-    part_chars: int = 40_000  # Longer text comes in parts of about 10,000 tokens, which clients do not cut.
+    part_bytes: int = 32_000  # Longer text comes in parts. Clients cut a whole result at about 40,000 bytes.
+    file_list_bytes: int = 1_500  # About 50 paths. In a longer list, the fullest folders are one line each.
     instructions_chars: int = 4_000  # With the tool definitions. A larger catalog is searched, not listed.
     image_bytes: int = 3 * MIB  # What model providers accept as one picture.
     searched_body_chars: int = 64 * KIB  # The rest is not indexed. Three times what the format recommends.
@@ -141,7 +142,7 @@ _OF_A_HOST = (
     *("reply_bytes", "reply_depth", "listing_pages", "listing_entries", "listing_bytes", "server_tools"),
     *("connect_seconds", "request_seconds", "listing_seconds", "tool_call_seconds"),
     *("input_rounds", "retry_after_seconds"),
-    *("fresh_min_seconds", "fresh_max_seconds", "part_chars", "instructions_chars", "image_bytes", "run_tools"),
+    *("fresh_min_seconds", "fresh_max_seconds", "part_bytes", "instructions_chars", "image_bytes", "run_tools"),
     *("reason_chars", "idle_seconds", "team_seconds"),
 )
 

@@ -77,7 +77,7 @@ async def test_a_tool_exists_after_a_load_and_not_before(agent, host, server, st
     assert seen.definitions[2]["docs_forecast"]["parameters"]["properties"] == HOURS["properties"]
     assert "docs:refunds: Pays back." in str(seen.requests[0])
     assert "Call forecast." not in str(seen.requests[1])
-    assert 'server="docs" skill="docs:refunds">\nCall forecast.' in seen.results[1]
+    assert "<untrusted docs:refunds>\nCall forecast." in seen.results[1]
     assert seen.results[2] == '{"snow":6}'
     assert "Thirty days." in seen.results[3]
     assert len(server.seen("tools/call")) == 1
@@ -356,7 +356,7 @@ async def test_skills_keep_their_tools_and_files_and_are_sent_once(agent, host, 
 
 
 @pytest.mark.parametrize("since", ["denied", "changed", "approved anew", "removed"])
-async def test_a_skill_keeps_nothing_once_its_text_is_not_the_approved_one(coder, host, server, since):
+async def test_a_skill_keeps_nothing_once_its_text_is_not_the_approved_one(agent, coder, host, server, since):
     server.add("other")
     await host.approve(*await host.list())
     conversation = {}

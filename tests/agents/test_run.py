@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, strategies as st
 
 from skillward import Host, Limits, UsageError
-from skillward.agents.run_tools import bound_tool, free_name, reply_of
+from skillward.agents.run_tools import bound_tool, free_name
 from skillward.limits import LIMITS
+from skillward.model_tools.results import reply_of
 from tests.support.hosts import ID, approved
 from tests.support.misbehaving import Misbehaving
 
@@ -62,14 +63,15 @@ async def test_frontmatter_that_grows_when_it_is_written_anew_does_not_end_the_r
 
 
 async def test_a_long_skill_comes_whole_in_parts(server):
-    body = "".join(f"step {number};" for number in range(100))
+    body = "".join(f"step {number};" for number in range(90))
     server.add("refunds", body=body)
-    async with Host(limits=Limits(part_chars=300)) as host:
+    async with Host(limits=Limits(part_bytes=300)) as host:
         await host.add("docs", server.url)
         await approved(host)
         run, first = await started(host, ID)
         rest = [await run.call("read_skill_file", {"id": ID, "path": "SKILL.md", "part": n}) for n in (2, 3, 4)]
-    assert "".join(reply.text.splitlines()[1] for reply in (first, *rest[:2])) == body
+    parts = [reply.text.partition(">\n")[2].partition("\n</")[0] for reply in (first, *rest[:2])]
+    assert "".join(parts).endswith(body)
     assert "with part 2" in first.text
     assert "the last is 3" in rest[2].text
 
@@ -79,7 +81,8 @@ async def test_a_long_skill_comes_whole_in_parts(server):
     [
         ({"id": ID, "path": "scripts/run.py"}, "exec grant"),
         ({"id": ID, "path": "data.bin"}, "neither UTF-8"),
-        ({"id": ID, "path": "../other/SKILL.md"}, ""),
+        ({"id": ID, "path": "../other/SKILL.md"}, "no such file"),
+        ({"id": ID, "path": "Data.bin"}, "Did you mean 'data.bin'?"),
         ({"id": "docs:other", "path": "SKILL.md"}, "Load it first"),
         ({"id": ID}, "missing required field `path`"),
         ({"id": ID, "path": "a", "part": 0}, "Wrong arguments"),

@@ -89,7 +89,7 @@ def test_the_bundled_task_is_answered_with_and_without_the_skill(tmp_path, monke
         monkeypatch.setenv("SKILLWARD_MODEL", "small")
         report, _ = pilot(tmp_path, "--task", "example", *([] if options else ["--yes"]), **options)
     assert (report["model"], [trial["verdict"] for trial in report["trials"]]) == ("small", verdicts)
-    assert [b"# Categories" in body and b"untrusted-skill-" in body for _, _, body in requests] == [False, True] * 3
+    assert [b"# Categories" in body and b"<untrusted" in body for _, _, body in requests] == [False, True] * 3
 
 
 def test_a_malformed_task_is_refused_before_anything_runs(tmp_path):

@@ -207,7 +207,7 @@ def test_revoke_approves_nothing_and_only_its_author_undoes_a_denial_unseen(fold
     assert "was denied after you viewed it" in skillward("approve", ID, "--yes", code=3).stderr
     skillward("deny", ID)
     skillward("approve", ID, "--yes")
-    assert skillward("load", ID, "./SKILL.md").stdout.startswith("<untrusted-skill-")
+    assert skillward("load", ID, "./SKILL.md").stdout.startswith(f"<untrusted {ID}>")
 
 
 def test_repeating_an_approval_by_fingerprint_pins_no_tool(tmp_path):

@@ -34,7 +34,7 @@ async def test_a_change_is_explained_as_a_guess_that_decides_nothing(host, serve
     ((path, headers, body),) = requests
     assert (path, headers["authorization"]) == ("/v1/chat/completions", "Bearer sesame")
     assert set(json.loads(body)) == {"model", "messages"}
-    assert "-Thirty days.\n+Ninety days.\n</untrusted-skill-" in json.loads(body)["messages"][1]["content"]
+    assert "-Thirty days.\n+Ninety days.\n</untrusted" in json.loads(body)["messages"][1]["content"]
     assert await statuses(host) == {ID: "changed"}
 
 

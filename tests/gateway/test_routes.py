@@ -1,7 +1,6 @@
 """The gateway's routes over a real host and upstreams, through the official SDK's client."""
 
 import asyncio
-import base64
 import json
 import threading
 from contextlib import asynccontextmanager
@@ -153,7 +152,7 @@ async def test_a_skill_with_an_ungranted_request_is_offered_only_through_load_sk
         assert "Bash" not in str([loaded, await gateway.tool("read_skill_file", handle=handle, path="SKILL.md")])
         assert (await gateway.tool("read_skill_file", handle=handle, path="run.py")).is_error
         binary = await gateway.tool("read_skill_file", handle=handle, path="logo.bin")
-        assert base64.b64decode(binary.structured_content["blob"]) == b"\xff"
+        assert binary.structured_content["size"] == 1
         await approved(host, grants=["exec", "allowed-tools"])
         await gateway.until(lambda view: view.listed)
         assert "Bash" in (await gateway.client.read_resource(f"{ROOT}/SKILL.md")).contents[0].text

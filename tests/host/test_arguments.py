@@ -94,7 +94,7 @@ async def test_a_limit_is_either_refused_or_read_from_the_host(field):
 
 
 @pytest.mark.parametrize(
-    "limits", [{"skill_files": 513}, {"part_chars": 0}, {"request_seconds": "5"}, {"run_tools": 1.5}]
+    "limits", [{"skill_files": 513}, {"part_bytes": 0}, {"request_seconds": "5"}, {"run_tools": 1.5}]
 )
 def test_a_value_that_cannot_take_effect_is_refused(limits):
     with pytest.raises(UsageError, match=next(iter(limits))):

@@ -24,8 +24,8 @@ PATH = "references/notes.md"
 async def test_an_approved_skill_loads_under_its_origin_tag_and_is_recorded(host, server):
     skill = await approved(host)
     loaded = await host.load(ID, actor="agent")
-    tag = re.fullmatch(r'<(\S+) server="docs" skill="docs:refunds">\n(.*\n)</\1>', loaded.text, re.DOTALL)
-    assert tag[1].startswith("untrusted-")
+    tag = re.fullmatch(r"<(\S+) docs:refunds>\n(.*\n)</\1>", loaded.text, re.DOTALL)
+    assert tag[1].startswith("untrusted")
     assert tag[2] == server.skills["refunds"]["SKILL.md"]
     assert loaded.files == (PATH,)
     assert await host.read(loaded, PATH) == b"Thirty days.\n"
@@ -305,7 +305,7 @@ async def test_a_load_says_just_what_it_withholds(host, server):
 
 async def test_only_a_few_short_loads_are_remembered(host, server, monkeypatch):
     monkeypatch.setattr(delivery, "_REMEMBERED_LOADS", 1)
-    server.add("long", body="x" * LIMITS.part_chars), server.add("other")
+    server.add("long", body="x" * LIMITS.part_bytes), server.add("other")
     await host.approve(*await host.list())
     first = await host.load(ID)
     assert await host.load("docs:long") is not await host.load("docs:long")

@@ -42,7 +42,7 @@ def text_of(result):
 
 
 def untag(text, server="docs"):
-    return re.fullmatch(rf'(?s)<(untrusted-skill-\w+) server="{server}" skill="[^"]*">\n(.*)\n</\1>', text)[2]
+    return re.fullmatch(rf"(?s)<(untrusted[-\w]*) {server}:\S+>\n(.*)\n</\1>", text)[2]
 
 
 def test_the_tools_do_not_import_the_sdk():
@@ -52,7 +52,7 @@ def test_the_tools_do_not_import_the_sdk():
 
 def test_each_schema_names_the_arguments_that_are_checked(catalog):
     for tool in Tools(catalog, name="here").definitions:
-        assert [*tool["inputSchema"]["properties"]] == [f.name for f in msgspec.structs.fields(ARGUMENTS[tool["name"]])]
+        assert {*tool["inputSchema"]["properties"]} == {f.name for f in msgspec.structs.fields(ARGUMENTS[tool["name"]])}
 
 
 async def test_only_a_catalog_that_calls_tools_offers_the_fourth(catalog, call):
@@ -78,11 +78,10 @@ async def test_load_tells_the_same_as_text_and_as_structure(catalog, call):
     loaded = result["structuredContent"]
     assert (loaded["id"], loaded["server"], loaded["fingerprint"]) == ("docs:asks", "docs", offer.fingerprint)
     assert (loaded["files"], loaded["tools"]) == (["notes.md"], [ECHO])
-    assert untag(loaded["instructions"]) + "\n" == skill_text("asks")
+    assert untag(loaded["instructions"]) == "Follow the steps."
     for told in (
         loaded["handle"],
         loaded["instructions"],
-        offer.fingerprint,
         "notes.md",
         '"echo"',
         *loaded["withheld"],
@@ -113,7 +112,7 @@ async def test_a_handle_reaches_no_file_outside_its_skill(catalog, call, path, d
 
 
 async def test_long_instructions_come_in_parts_that_join_up(catalog, call):
-    text = skill_text("long", body="я" * (2 * LIMITS.part_chars))
+    text = skill_text("long", body="я" * LIMITS.part_bytes)
     catalog.put("docs:long", text=text)
     part = await load(call, "docs:long")
     pieces = [untag(part["instructions"])]
@@ -122,27 +121,47 @@ async def test_long_instructions_come_in_parts_that_join_up(catalog, call):
         part = (await call("read_skill_file", **following))["structuredContent"]
         pieces.append(untag(part["text"]))
     assert (len(pieces), "".join(pieces)) == (3, text)
+    assert max(len(piece.encode()) for piece in pieces) <= LIMITS.part_bytes
     assert "the last is 3" in text_of(await call("read_skill_file", **following | {"part": 4}))
 
 
 async def test_the_parts_of_a_generated_file_are_of_one_version(catalog, call):
-    catalog.put("docs:daily", {"log": "a" * (LIMITS.part_chars + 1)}, dynamic=True)
+    catalog.put("docs:daily", {"log": "a" * (LIMITS.part_bytes + 1)}, dynamic=True)
     first = await call("read_skill_file", handle=(await load(call, "docs:daily"))["handle"], path="log")
     following = json.loads(text_of(first).rpartition(" with ")[2])
     assert untag(text_of(await call("read_skill_file", **following))) == "a"
-    catalog.put("docs:daily", {"log": "b" * (LIMITS.part_chars + 1)}, dynamic=True)
+    catalog.put("docs:daily", {"log": "b" * (LIMITS.part_bytes + 1)}, dynamic=True)
     assert "Read again from part 1" in text_of(await call("read_skill_file", **following))
 
 
-async def test_a_binary_comes_in_exact_parts_and_a_picture_whole(catalog, call):
-    data = bytes(range(256)) * 200
-    catalog.put("docs:s", {"f.bin": data, "p.png": data})
+async def test_a_binary_is_described_and_a_picture_is_hidden_by_nothing(catalog, call):
+    data = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 200
+    catalog.put("docs:s", {"f.ttf": data[1:], "p.png": data})
     handle = (await load(call, "docs:s"))["handle"]
-    parts = [await call("read_skill_file", handle=handle, path="f.bin", part=n) for n in (1, 2)]
-    assert b"".join(base64.b64decode(part["content"][1]["resource"]["blob"]) for part in parts) == data
-    assert b"".join(base64.b64decode(part["structuredContent"]["blob"]) for part in parts) == data
-    picture = (await call("read_skill_file", handle=handle, path="p.png"))["content"][1]
+    font = await call("read_skill_file", handle=handle, path="f.ttf")
+    assert "51,207 bytes of font/ttf" in text_of(font) == font["structuredContent"]["note"]
+    assert len(json.dumps(font)) < 500
+    result = await call("read_skill_file", handle=handle, path="p.png")
+    picture = result["content"][1]
     assert (picture["type"], picture["mimeType"], base64.b64decode(picture["data"])) == ("image", "image/png", data)
+    assert "structuredContent" not in result
+
+
+async def test_a_folded_folder_is_listed_when_it_is_read(catalog, call):
+    paths = [f"assets/font-{number}.ttf" for number in range(200)]
+    catalog.put("docs:s", dict.fromkeys(["forms.md", *paths], ""))
+    loaded = await load(call, "docs:s")
+    assert loaded["files"] == ["forms.md", "assets/ (200 files; read this path to list them)"]
+    assert untag(text_of(await call("read_skill_file", handle=loaded["handle"], path="assets/"))).split() == paths
+
+
+async def test_large_schemas_do_not_push_a_load_past_what_clients_cut(catalog, call, monkeypatch):
+    monkeypatch.setitem(ECHO, "description", "word " * 4000)
+    catalog.put("docs:s", body="Step.\n" * 4000)
+    result = await call("load_skill", id="docs:s")
+    assert len(json.dumps(result["structuredContent"])) < 40_000
+    following = json.loads(result["structuredContent"]["next"].partition(" with ")[2])
+    assert text_of(await call("read_skill_file", **following)).count("Step.") == 4000
 
 
 @pytest.mark.parametrize(

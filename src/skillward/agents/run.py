@@ -5,40 +5,29 @@ A loop takes three steps for each model turn: `tools` before the request, `begin
 """
 
 import logging
-import mimetypes
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypedDict
-
-import msgspec
 
 from skillward.agents import run_summary
 from skillward.agents.run_history import History
 from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy, opening_tag
-from skillward.agents.run_tools import (
-    IMAGE_TYPES,
-    LOADING,
-    Find,
-    Image,
-    Load,
-    Read,
-    Reply,
-    RunTool,
-    bound_tool,
-    free_name,
-    loading_tool,
-    reply_of,
-)
+from skillward.agents.run_tools import LOADING, ReadById, RunTool, bound_tool, free_name, loading_tool
 from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError, ToolRefused, UnknownSkill, UsageError
 from skillward.host.delivery import Loaded
 from skillward.host.host import BaseHost
 from skillward.host.registry import split_id
-from skillward.skill import frontmatter
-from skillward.skill.inert import as_text, one_line
+from skillward.host.skills import Skill
+from skillward.model_tools.arguments import Find, Load, checked
+from skillward.model_tools.files import Binary, Image, content_of, folded, folder_listing, no_such_file
+from skillward.model_tools.parts import Part, first_part, fits, part_of
+from skillward.model_tools.results import Reply, reply_of
+from skillward.skill.inert import one_line
+from skillward.skill.paths import find_file
 from skillward.skill.uri import SKILL_FILE
 from skillward.trust.conversation import crossing
-from skillward.trust.tools import DECLARATION_KEY
 
 __all__ = ["CrossServerRead", "Execution", "Reply", "Run", "RunOptions", "RunTool"]
 
@@ -157,9 +146,9 @@ class Run:
                 return reply_of(
                     await self._host.call(loaded, tool, dict(arguments), actor=self._actor), self._host.limits
                 )
-            match _checked(tool, arguments):
-                case Find(query):
-                    return Reply(await run_summary.search(self._host, query))
+            match checked(tool, arguments, LOADING[tool]):
+                case Find(query, limit):
+                    return Reply(await run_summary.search(self._host, query, limit))
                 case Load(skill_id):
                     return await self._load(skill_id)
                 case read:
@@ -231,34 +220,49 @@ class Run:
 
     def _opening(self, loaded: Loaded) -> tuple[str, str]:
         """What a load puts under the origin tag, and how to get the rest."""
-        text, rest = self._part(_instructions(loaded.untagged), Read(loaded.skill.id, SKILL_FILE))
-        return text + (f"\nFiles: {', '.join(loaded.files)}" if loaded.files else ""), rest
+        part = first_part(loaded.untagged, self._host.limits.part_bytes)
+        files = f"\nFiles: {', '.join(folded(loaded.files))}" if loaded.files else ""
+        return part.text + files, _sequel(part, SKILL_FILE)
 
     async def _told(self, loaded: Loaded) -> str:
         skill, keys = loaded.skill, _keys(loaded)
         text, rest = self._opening(loaded)
         renamed = [f"{key[1]} is {name}." for key in sorted(keys) if (name := self._name(key)) != "_".join(key)]
         naming = " ".join([f"Its tools have the prefix {skill.server}_.", *renamed]) if keys else ""
-        folder = await self._host.folder_for_model(skill, actor=self._actor) if self._executing else None
+        folder = await self._folder(skill)
         where = f"Its files are in {folder}, where its relative paths start." if folder else ""
         lines = (self._policy.mark(skill, text), rest, where, naming, *loaded.withheld)
         return "\n".join(filter(None, lines))
 
-    async def _read(self, given: Read) -> Reply:
+    async def _read(self, given: ReadById) -> Reply:
         skill = self._host.last_registry.known(given.id)
         if not (loaded := self._loaded.get(skill.id if skill else given.id)):
             raise UsageError(f"{given.id!r:.200} is not loaded. Load it first.")
         skill = loaded.skill
         if skill.entry.dynamic:  # No manifest says that the path is its own, so any text would reach its server.
             await self._cross(self._policy.servers(), skill.server, skill.id, given.path)
-        data = await self._host.read(loaded, given.path, actor=self._actor)
-        if (text := as_text(data)) is not None:
-            text, rest = self._part(_instructions(text) if given.path == SKILL_FILE else text, given)
-            return Reply("\n".join(filter(None, (self._policy.mark(skill, text), rest))))
-        kind = mimetypes.guess_type(given.path)[0] or ""
-        if kind not in IMAGE_TYPES or len(data) > self._host.limits.image_bytes:
-            raise UsageError(f"That file's {len(data):,} bytes are neither UTF-8 text nor a small picture.")
-        return Reply(self._policy.mark(skill, f"{given.path} is attached."), images=(Image(data, kind),))
+        try:
+            found = find_file(skill.entry, given.path)
+            if not found and (listed := folder_listing(skill.entry, given.path)):
+                (await self._host.registry()).admit(skill)
+                content: str | Image | Binary = listed
+            else:
+                data = await self._host.read(loaded, given.path, actor=self._actor)
+                content = content_of(found[0] if found else "", data, self._host.limits.image_bytes)
+        except SkillwardError as error:
+            if error.rule == "file-unlisted":
+                return Reply(no_such_file(skill.entry, given.path), failed=True)
+            raise
+        if isinstance(content, Image):
+            return Reply(self._policy.mark(skill, f"{given.path} is attached."), images=(content,))
+        if isinstance(content, Binary):
+            folder = await self._folder(skill)
+            return Reply(content.described(folder), failed=not folder)
+        part = part_of(content, given.part, self._host.limits.part_bytes)
+        return Reply("\n".join(filter(None, (self._policy.mark(skill, part.text), _sequel(part, given.path)))))
+
+    async def _folder(self, skill: Skill) -> Path | None:
+        return await self._host.folder_for_model(skill, actor=self._actor) if self._executing else None
 
     async def _cross(self, active: frozenset[str], server: str, skill_id: str, path: str) -> None:
         others = crossing(active, server, self._host.last_registry.servers)
@@ -282,38 +286,13 @@ class Run:
         return self._names[key]
 
     def _has_more(self, loaded: Loaded) -> bool:
-        long = len(loaded.untagged) > self._host.limits.part_chars
+        long = not fits(loaded.untagged, self._host.limits.part_bytes)
         return bool(loaded.files) or loaded.skill.entry.dynamic or long
-
-    def _part(self, text: str, given: Read) -> tuple[str, str]:
-        """One part of a file, and how to get the next."""
-        size = self._host.limits.part_chars
-        parts = max(1, -(-len(text) // size))
-        if given.part > parts:
-            raise UsageError(f"There is no part {given.part}: the last is {parts}.")
-        rest = f"Part {given.part} of {parts}. Read {given.path} with part {given.part + 1} for more."
-        return text[(given.part - 1) * size : given.part * size], rest if given.part < parts else ""
 
 
 def _keys(loaded: Loaded) -> set[Key]:
     return {(loaded.skill.server, tool) for tool in loaded.tools}
 
 
-def _checked(tool: str, arguments: Mapping[str, Any]) -> Find | Load | Read:
-    given = {key: value for key, value in arguments.items() if value is not None}  # Models send null for "leave out".
-    try:
-        return msgspec.convert(given, LOADING[tool][0], strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise UsageError(f"Wrong arguments: {one_line(str(error)):.300}") from None
-
-
-def _instructions(skill_text: str) -> str:
-    """`SKILL.md` without the frontmatter that the summary and the tool list have already told."""
-    try:
-        fields = frontmatter.parse(skill_text.encode())
-    except frontmatter.FrontmatterError:  # Written anew without an ungranted field, it can outgrow YAML's limits.
-        return skill_text
-    if isinstance(metadata := fields.get("metadata"), dict):
-        fields["metadata"] = {key: value for key, value in metadata.items() if key != DECLARATION_KEY}
-    kept = {key: value for key, value in fields.items() if key not in ("name", "description") and value != {}}
-    return (frontmatter.render(kept) if kept else "") + frontmatter.split(skill_text).body.lstrip("\r\n")
+def _sequel(part: Part, path: str) -> str:
+    return part.sequel(f"Read {path} with part {part.number + 1} for more.")

@@ -6,11 +6,9 @@ allows nothing. They outlive a denial and the run, because the text does.
 
 import asyncio
 import inspect
-import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from html import unescape
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from skillward.errors import ApprovalNeeded, GrantNeeded
 from skillward.host.audit_records import audit_record
@@ -18,15 +16,9 @@ from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.rules import Rule
 from skillward.skill.inert import one_line
-from skillward.skill.origin import tagged
+from skillward.skill.origin import Origin, origins, tagged, text_digest
 from skillward.store.audit.chain import Record
 from skillward.trust.conversation import Active, execution, may_run_code
-
-_EXEC_LINE = "May run code, as version "
-_OPENING = re.compile(
-    rf"(?:{_EXEC_LINE}(?P<fingerprint>\S{{1,80}})\n)?"
-    r'(?P<tag><untrusted-skill-[0-9a-f]{16} server="(?P<server>[a-z0-9-]{1,64})" skill="(?P<skill>[^"<>]+)">)'
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,15 +55,6 @@ Question = TypeVar("Question", CrossServerRead, Execution)
 Ask = Callable[[Question], bool | Awaitable[bool]]
 
 
-class Mark(NamedTuple):
-    tag: str
-    """The opening tag, which holds a hash of the text."""
-    server: str
-    skill: str
-    fingerprint: str
-    """Empty where the version is not known."""
-
-
 _Active = tuple[str, Skill | None, str]
 """An id, the skill as it stands now, and the fingerprint of the version in the conversation."""
 
@@ -79,28 +62,27 @@ _Active = tuple[str, Skill | None, str]
 class RunPolicy:
     def __init__(self, host: BaseHost, actor: str, inherited: "RunPolicy | None") -> None:
         self._host, self._actor = host, actor
-        self._marks: set[Mark] = set(inherited._marks) if inherited else set()
-        self._delivered: set[str] = set()
+        self._marks: set[Origin] = set(inherited._marks) if inherited else set()
+        self._delivered: set[Origin] = set()
         self._one_question = asyncio.Lock()
 
     def mark(self, skill: Skill, text: str) -> str:
         """`text` as the model is to get it. Only a skill that may run code spends tokens on telling its version."""
-        marked = tagged(text, server=skill.server, skill=skill.id)
-        tag = opening_tag(skill, text)
+        told = skill.fingerprint if "exec" in skill.grants else ""
+        marked = tagged(text, server=skill.server, skill=skill.id, fingerprint=told)
+        unversioned = _origin(skill, text)
         # The same text, wherever it was seen before, is now known to be this version's.
-        self._marks = {mark for mark in self._marks if mark.tag != tag}
-        self._marks.add(Mark(tag, skill.server, skill.id, skill.fingerprint))
-        self._delivered.add(tag)
-        return f"{_EXEC_LINE}{skill.fingerprint}\n{marked}" if "exec" in skill.grants else marked
+        self._marks = {mark for mark in self._marks if mark._replace(version="") != unversioned}
+        self._marks.add(unversioned._replace(version=skill.fingerprint))
+        self._delivered.add(unversioned)
+        return marked
 
     def notice(self, texts: Iterable[str]) -> None:
-        for text in texts:
-            for mark in map(_mark, _OPENING.finditer(text)) if "<untrusted-skill-" in text else ():
-                if mark.skill != "*" and mark.tag not in self._delivered:  # A summary, "*", holds descriptions only.
-                    self._marks.add(mark)
+        found = (mark for text in texts for mark in origins(text))
+        self._marks.update(mark for mark in found if mark._replace(version="") not in self._delivered)
 
     def saved(self) -> list[str]:
-        return sorted(f"{_EXEC_LINE}{m.fingerprint}\n{m.tag}" if m.fingerprint else m.tag for m in self._marks)
+        return sorted(mark.tag for mark in self._marks)
 
     def servers(self) -> frozenset[str]:
         return frozenset(mark.server for mark in self._marks)
@@ -161,8 +143,8 @@ class RunPolicy:
     async def _active(self, loading: Iterable[str]) -> list[_Active]:
         registry = await self._host.registry()
         coming = [skill for skill_id in loading if (skill := registry.known(skill_id)) and skill.approval]
-        marks = sorted({*self._marks, *(Mark("", skill.server, skill.id, skill.fingerprint) for skill in coming)})
-        return [(mark.skill, registry.known(mark.skill), mark.fingerprint) for mark in marks]
+        marks = sorted({*self._marks, *(Origin(skill.server, skill.id, "", skill.fingerprint) for skill in coming)})
+        return [(mark.skill, skill := registry.known(mark.skill), _fingerprint(skill, mark.version)) for mark in marks]
 
     async def _answer(self, question: Question, ask: Ask[Question] | None) -> bool:
         if ask is None:
@@ -173,16 +155,25 @@ class RunPolicy:
 
 
 def opening_tag(skill: Skill, text: str) -> str:
-    return tagged(text, server=skill.server, skill=skill.id).partition("\n")[0]
+    """Stands for this very text of the skill, whatever its version."""
+    return _origin(skill, text).tag
 
 
-def opening_mark(text: str) -> Mark | None:
-    """The mark with which `text` begins."""
-    return _mark(found) if (found := _OPENING.match(text)) else None
+def opening_mark(text: str) -> Origin | None:
+    """The mark with which `text` begins, without its version."""
+    mark = next(origins(text), None) if text.startswith("<untrusted") else None
+    return mark._replace(version="") if mark else None
 
 
-def _mark(found: re.Match[str]) -> Mark:
-    return Mark(found["tag"], found["server"], unescape(found["skill"]), found["fingerprint"] or "")
+def _origin(skill: Skill, text: str) -> Origin:
+    return Origin(skill.server, skill.id, text_digest(text), "")
+
+
+def _fingerprint(skill: Skill | None, start: str) -> str:
+    """A tag has only the start of a fingerprint."""
+    record = skill.standing.record if skill else None
+    known = [record.offered.fingerprint, *(each.fingerprint for each in record.approvals)] if record else []
+    return next((each for each in known if start and each.startswith(start)), start)
 
 
 def _lacking(active: Iterable[_Active]) -> dict[str, Skill | None]:

@@ -264,6 +264,9 @@ class RuledCatalog(Catalog):
     async def load(self, offer: Offer, caller: Caller) -> Activation:
         return await self._inner.load(offer, caller)
 
+    async def folder(self, offer: Offer, caller: Caller) -> str | None:
+        return await self._inner.folder(offer, caller)
+
     async def call(
         self, offer: Offer, tool: str, arguments: dict[str, Any], caller: Caller, progress: Progress | None = None
     ) -> dict[str, Any]:

@@ -94,6 +94,10 @@ class Catalog(ABC):
     async def load(self, offer: Offer, caller: Caller) -> Activation:
         """Load a skill for a model."""
 
+    async def folder(self, offer: Offer, caller: Caller) -> str | None:
+        """Where the client's machine has the skill's files, if it has."""
+        return None
+
     async def call(
         self, offer: Offer, tool: str, arguments: dict[str, Any], caller: Caller, progress: Progress | None = None
     ) -> dict[str, Any]:

@@ -13,8 +13,9 @@ import msgspec
 from skillward.check.rules import finding
 from skillward.skill.entry import Entry
 from skillward.skill.findings import Finding
+from skillward.skill.rules import DECLARATION_KEY
 from skillward.trust.records import Toolset
-from skillward.trust.tools import DECLARATION_KEY, declared
+from skillward.trust.tools import declared
 
 _MOST_NAMES = 200  # Each is compared with every tool, and a real skill has a few dozen.
 _NAME = re.compile(r"(?<![\w./$-])(?:`([A-Za-z][\w-]{2,127})(?:\([^`\n]{0,200}\))?`|([a-z][a-z0-9]*+_\w{1,100}+))")

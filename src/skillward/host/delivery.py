@@ -216,7 +216,7 @@ class Delivery:
         loaded = Loaded(skill, text, files, binding.bound, tuple(withheld), tool_servers=servers)
         if now.entry.dynamic:
             _count(admitted, loaded, skill_file)
-        elif len(text) <= self._state.limits.part_chars:
+        elif len(text) <= self._state.limits.part_bytes:
             if len(self._loads) >= _REMEMBERED_LOADS:
                 del self._loads[next(iter(self._loads))]
             self._loads[now.record.key] = loaded

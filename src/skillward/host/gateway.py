@@ -74,7 +74,6 @@ class ApprovedCatalog(Catalog):
     async def load(self, offer: Offer, caller: Caller) -> Activation:
         try:
             loaded = await self._host.load(await self._skill(offer, caller, "load"), actor=caller.name)
-            folder = await self._host.folder_for_model(loaded.skill, actor=caller.name) if self._folders else None
         except (ApprovalNeeded, SkillUnusable) as error:
             raise _concealed(error) from None
         return Activation(
@@ -84,8 +83,17 @@ class ApprovedCatalog(Catalog):
             tool_servers=loaded.tool_servers,
             grants=loaded.skill.grants,
             withheld=loaded.withheld,
-            folder=str(folder) if folder else None,
+            folder=await self.folder(offer, caller),
         )
+
+    async def folder(self, offer: Offer, caller: Caller) -> str | None:
+        if not self._folders:
+            return None
+        try:
+            folder = await self._host.folder_for_model(await self._skill(offer, caller, "load"), actor=caller.name)
+        except (ApprovalNeeded, SkillUnusable) as error:
+            raise _concealed(error) from None
+        return str(folder) if folder else None
 
     async def call(
         self, offer: Offer, tool: str, arguments: dict[str, Any], caller: Caller, progress: Progress | None = None

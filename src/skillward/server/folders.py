@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from skillward.catalog.catalog import Caller, Catalog
 from skillward.catalog.view import Offer, View
-from skillward.server.media import media_type
+from skillward.skill.media import media_type
 from skillward.skill.uri import SKILL_FILE, UriError, file_uri, path_within
 
 Resource = dict[str, Any]

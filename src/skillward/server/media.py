@@ -1,22 +1,9 @@
-"""A file's media type and its form on the wire."""
+"""A file's form on the wire."""
 
 import base64
-import mimetypes
-from functools import cache
 
 from skillward.skill.inert import as_text
-
-
-@cache
-def _types() -> dict[str, str]:
-    # Python's own table, because the system's differs between replicas.
-    ours = {".md": "text/markdown", ".webp": "image/webp", ".yaml": "application/yaml", ".yml": "application/yaml"}
-    return {suffix[1:]: kind for suffix, kind in (mimetypes.MimeTypes().types_map[True] | ours).items()}
-
-
-def media_type(path: str) -> str | None:
-    _, dot, suffix = path.rpartition(".")
-    return _types().get(suffix.lower()) if dot else None
+from skillward.skill.media import media_type
 
 
 def as_base64(data: bytes) -> str:

@@ -1,7 +1,7 @@
 """What the four tools do, for clients without Skills support. Nothing here imports the SDK.
 
-A result says the same in `content` and `structuredContent`, since a client shows one or the other. A skill's text is
-always under its origin tag. An unknown id, a hidden skill and a dead handle all get the one answer.
+A result tells a model the same in `content` and `structuredContent`, since a client shows one or the other. A skill's
+text is always under its origin tag. An unknown id, a hidden skill and a dead handle all get the one answer.
 """
 
 from collections.abc import Callable
@@ -14,28 +14,22 @@ from skillward.catalog.search.finding import find
 from skillward.catalog.view import Offer
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS
+from skillward.model_tools.arguments import NO_MATCH, Find, Load, checked
+from skillward.model_tools.files import Binary, Image, content_of, folded, folder_listing, no_such_file
+from skillward.model_tools.parts import Part, first_part, part_of, weight
+from skillward.model_tools.results import for_client
 from skillward.rules import Rule
 from skillward.server import handles
-from skillward.server.media import as_base64, media_type
-from skillward.server.tool_definitions import (
-    ARGUMENTS,
-    CALLING_TOOL,
-    READING_TOOLS,
-    CallSkillTool,
-    FindSkills,
-    LoadSkill,
-    ReadSkillFile,
-)
+from skillward.server.media import as_base64
+from skillward.server.tool_definitions import ARGUMENTS, CALLING_TOOL, READING_TOOLS, CallSkillTool, ReadByHandle
 from skillward.skill.entry import digest_of
-from skillward.skill.inert import as_text
 from skillward.skill.origin import tagged
 from skillward.skill.paths import find_file
-from skillward.skill.uri import SKILL_FILE, file_uri
+from skillward.skill.uri import SKILL_FILE
 
 Result = dict[str, Any]
 
 UNAVAILABLE = "That skill or handle is not available. Use find_skills, then load_skill for a new handle."
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def _result(structured: Result, *lines: str) -> Result:
@@ -66,28 +60,26 @@ class Tools:
         """A `CallToolResult` in wire form. Only an unknown tool raises: a model can act on any other failure."""
         if tool not in self.names:
             raise UsageError(f"There is no such tool. The tools are {', '.join(sorted(self.names))}.")
-        # Models often send null for an argument that they mean to leave out.
-        given = {key: value for key, value in (arguments or {}).items() if value is not None}
         try:
-            checked = msgspec.convert(given, ARGUMENTS[tool], strict=False)
-        except msgspec.ValidationError as error:
-            return _failure(f"Wrong arguments for {tool}: {error!s:.300}")
+            given = checked(tool, arguments, ARGUMENTS[tool])
+        except UsageError as error:
+            return _failure(str(error))
         try:
-            match checked:
-                case FindSkills():
-                    return await self._find(checked, caller)
-                case LoadSkill():
-                    return await self._load(checked, caller)
-                case ReadSkillFile():
-                    return await self._read(checked, caller)
+            match given:
+                case Find():
+                    return await self._find(given, caller)
+                case Load():
+                    return await self._load(given, caller)
+                case ReadByHandle():
+                    return await self._read(given, caller)
                 case _:
-                    assert isinstance(checked, CallSkillTool)
-                    return await self._call(checked, caller, progress)
+                    assert isinstance(given, CallSkillTool)
+                    return await self._call(given, caller, progress)
         except SkillwardError as error:
             self.failed(error)
             return _failure(UNAVAILABLE if isinstance(error, UnknownSkill) else str(error))
 
-    async def _find(self, given: FindSkills, caller: Caller) -> Result:
+    async def _find(self, given: Find, caller: Caller) -> Result:
         found = await find(self.catalog, await self.catalog.view(caller), given.query, given.limit)
         skills = [
             {
@@ -98,77 +90,81 @@ class Tools:
             }
             for offer in found.offers
         ]
-        advice = "Pass the id of one that fits to load_skill." if skills else "Try other words, or go on without one."
+        advice = "Pass the id of one that fits to load_skill." if skills else NO_MATCH
         lines = (f"\nid: {skill['id']}\n{skill['description']}" for skill in skills)
         return _result({"skills": skills, "total": found.total}, f"{len(skills)} of {found.total}. {advice}", *lines)
 
-    async def _load(self, given: LoadSkill, caller: Caller) -> Result:
+    async def _load(self, given: Load, caller: Caller) -> Result:
         view = await self.catalog.view(caller)
         offer = view.named(given.id)
         if offer is None:
             raise await self._missed(given.id, caller, "load")
+        return await self.activate(offer, caller)
+
+    async def activate(self, offer: Offer, caller: Caller) -> Result:
+        """The result of loading `offer`. Its text leaves out what only a program has a use for."""
         loaded = await self.catalog.load(offer, caller)
-        handle = handles.issue(self.catalog.secret, offer, caller)
-        position, window = _part(offer, loaded.text, ReadSkillFile(handle, SKILL_FILE), LIMITS.part_chars)
+        handle, files = handles.issue(self.catalog.secret, offer, caller), folded(loaded.files)
+        part = first_part(loaded.text, LIMITS.part_bytes)
+        position = _position(offer, loaded.text, part, ReadByHandle(handle=handle, path=SKILL_FILE))
+        schemas = _json(loaded.tools) if loaded.tools else ""
+        if schemas and weight(schemas) <= LIMITS.part_bytes < weight(schemas + part.text) - LIMITS.file_list_bytes:
+            # A client would cut the two together, and the schemas can be had in no other way.
+            call = _json({"handle": handle, "path": SKILL_FILE})
+            part, position = Part("", 0, 0), {"next": f"For the instructions, call read_skill_file with {call}"}
         structured = {
             "id": offer.id,
             "server": offer.server or self.name,
             "fingerprint": offer.fingerprint,
             "handle": handle,
-            "instructions": self._tagged(offer, loaded.text[window]),
-            "files": list(loaded.files),
+            "instructions": self._tagged(offer, part.text),
+            "files": files,
             "tools": list(loaded.tools),
             "grants": list(loaded.grants),
             "withheld": list(loaded.withheld),
             **({"folder": loaded.folder} if loaded.folder else {}),
-            **position,
+            **(position if "next" in position else {}),
         }
         return _result(
             structured,
-            *(f"{key}: {structured[key]}" for key in ("id", "server", "fingerprint", "handle")),
+            f"handle: {handle}",
             f"folder: {loaded.folder} (the skill's relative paths start here)" if loaded.folder else "",
             f"grants: {', '.join(loaded.grants)}" if loaded.grants else "",
             *(f"withheld: {sentence}" for sentence in loaded.withheld),
             structured["instructions"],
             position.get("next", ""),
-            "Files, for read_skill_file:\n" + self._tagged(offer, "\n".join(loaded.files)) if loaded.files else "",
-            "Tools, for call_skill_tool:\n" + self._tagged(offer, _json(loaded.tools)) if loaded.tools else "",
+            "Files, for read_skill_file:\n" + self._tagged(offer, "\n".join(files)) if files else "",
+            "Tools, for call_skill_tool:\n" + self._tagged(offer, schemas) if schemas else "",
         )
 
-    async def _read(self, given: ReadSkillFile, caller: Caller) -> Result:
+    async def _read(self, given: ReadByHandle, caller: Caller) -> Result:
         offer = await self._redeem(given.handle, caller, "read")
-        if not (found := find_file(offer.entry, given.path)):
+        content: str | Image | Binary | None
+        about: Result = {"id": offer.id, "server": offer.server or self.name}
+        if found := find_file(offer.entry, given.path):
+            data = await self.catalog.read(offer, found[0], caller)
+            content = content_of(found[0], data, LIMITS.image_bytes)
+            about |= {"path": found[0], "size": len(data)}
+        elif not (content := folder_listing(offer.entry, given.path)):
             await self.catalog.missed(f"{offer.entry.root}/{given.path}", caller, rule="file-unlisted")
-            return _failure("This skill has no such file. Use a path that load_skill listed.")
-        path = found[0]
-        data = await self.catalog.read(offer, path, caller)
-        about = {"id": offer.id, "server": offer.server or self.name, "path": path, "size": len(data)}
-        if (text := as_text(data)) is not None:
-            position, window = _part(offer, text, given, LIMITS.part_chars)
-            text = self._tagged(offer, text[window])
-            return _result({**about, **position, "text": text}, text, position.get("next", ""))
+            return _failure(no_such_file(offer.entry, given.path))
 
-        kind = media_type(path) or "application/octet-stream"
-        picture = kind in _IMAGES and len(data) <= LIMITS.image_bytes
-        position, window = _part(offer, data, given, LIMITS.image_bytes if picture else LIMITS.part_chars // 4 * 3)
-        blob = as_base64(data[window])
-        result = _result(
-            # A large picture is of use only as a picture, and would flood a model as text.
-            {**about, **position, "mimeType": kind} | ({"blob": blob} if len(blob) <= LIMITS.part_chars else {}),
-            self._tagged(offer, f"{path}: {kind}, {len(data)} bytes, attached"),
-            position.get("next", ""),
-        )
-        resource = {"uri": file_uri(offer.entry.root, path), "mimeType": kind, "blob": blob}
-        result["content"].append(
-            {"type": "image", "data": blob, "mimeType": kind} if picture else {"type": "resource", "resource": resource}
-        )
-        return result
+        if isinstance(content, Image):  # Without `structuredContent`, which some clients would pass on in its place.
+            caption = {"type": "text", "text": self._tagged(offer, f"{about['path']} is attached.")}
+            picture = {"type": "image", "data": as_base64(content.data), "mimeType": content.media_type}
+            return {"content": [caption, picture]}
+        if isinstance(content, Binary):
+            folder = await self.catalog.folder(offer, caller)
+            about |= {"mimeType": content.media_type, "note": content.described(folder)}
+            return _result(about | ({"folder": folder} if folder else {}), about["note"])
+        _check_version(offer, content, given)
+        part = part_of(content, given.part, LIMITS.part_bytes)
+        position, text = _position(offer, content, part, given), self._tagged(offer, part.text)
+        return _result({**about, **position, "text": text}, text, position.get("next", ""))
 
     async def _call(self, given: CallSkillTool, caller: Caller, progress: Progress | None) -> Result:
         offer = await self._redeem(given.handle, caller, "call")
-        result = await self.catalog.call(offer, given.tool, given.arguments, caller, progress)
-        # The rest is the upstream's envelope, such as its own `serverInfo`.
-        return {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
+        return for_client(await self.catalog.call(offer, given.tool, given.arguments, caller, progress))
 
     async def _redeem(self, handle: str, caller: Caller, event: Event) -> Offer:
         id = handles.skill_id(handle)
@@ -185,22 +181,21 @@ class Tools:
         return tagged(text, server=offer.server or self.name, skill=offer.id)
 
 
-def _part(offer: Offer, whole: str | bytes, given: ReadSkillFile, size: int) -> tuple[Result, slice]:
-    """The fields that place one part in its file, and where to cut it.
+def _version(whole: str) -> str:
+    """The handle ties the parts of a file to one version. A dynamic skill has no version, so there this does."""
+    return digest_of(whole.encode())[-16:]
 
-    The handle ties the parts to one version. A dynamic skill has no version, so there a digest of the file does.
-    """
-    parts = max(1, -(-len(whole) // size))
-    version = ""
-    if offer.entry.dynamic and (parts > 1 or given.part > 1):
-        version = digest_of(whole.encode() if isinstance(whole, str) else whole)[-16:]
-        if given.part > 1 and given.version != version:
-            raise UsageError("This file is generated, and `version` does not match it now. Read again from part 1.")
-    if given.part > parts:
-        raise UsageError(f"There is no part {given.part}: the last is {parts}.")
-    position: Result = {"part": given.part, "parts": parts} | ({"version": version} if version else {})
-    if given.part < parts:
-        following = {"handle": given.handle, "path": given.path, "part": given.part + 1}
-        call = _json(following | ({"version": version} if version else {}))
-        position["next"] = f"This is part {given.part} of {parts}. For the next, call read_skill_file with {call}"
-    return position, slice((given.part - 1) * size, given.part * size)
+
+def _check_version(offer: Offer, whole: str, given: ReadByHandle) -> None:
+    if offer.entry.dynamic and given.part > 1 and given.version != _version(whole):
+        raise UsageError("This file is generated, and `version` does not match it now. Read again from part 1.")
+
+
+def _position(offer: Offer, whole: str, part: Part, given: ReadByHandle) -> Result:
+    """The fields that place one part in its file."""
+    version = {"version": _version(whole)} if offer.entry.dynamic and part.total > 1 else {}
+    position: Result = {"part": part.number, "parts": part.total, **version}
+    if part.number < part.total:
+        call = _json({"handle": given.handle, "path": given.path, "part": part.number + 1, **version})
+        position["next"] = part.sequel(f"For the next, call read_skill_file with {call}")
+    return position

@@ -11,6 +11,8 @@ NAME_CHARS = 64
 DESCRIPTION_CHARS = 1024
 COMPATIBILITY_CHARS = 500
 NAME_GRAMMAR = f"1-{NAME_CHARS} characters of a-z, 0-9 and single inner hyphens"
+DECLARATION_KEY = "skillward-tools"
+"""The key of `metadata` under which a skill names its tools."""
 
 _NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from skillward.skill.entry import Entry, digest_json
 from skillward.skill.json_pointer import Mismatch
+from skillward.skill.rules import DECLARATION_KEY
 from skillward.trust.records import Tool, ToolChoice, Toolset
 
-DECLARATION_KEY = "skillward-tools"
 # A Skillward upstream offers these. Bound, they would hand a model that server's skills past our approvals.
 _NEVER_BOUND = frozenset({"find_skills", "load_skill", "read_skill_file", "call_skill_tool"})
 _WORD = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_./-]*[A-Za-z0-9_])?")

@@ -44,7 +44,7 @@ async def try_task(
     context = [_SYSTEM, "Follow this skill.", loaded.text]
     for path in loaded.files:
         text = as_text(await host.read(loaded, path))
-        if text and sum(map(len, context)) + len(text) <= LIMITS.part_chars:
+        if text and sum(map(len, context)) + len(text) <= LIMITS.part_bytes:
             context.append(tagged(f"{path}:\n{text}", server=loaded.skill.server, skill=loaded.skill.id))
     trials = []
     for each in task.requests:
