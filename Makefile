@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NODE_TOOLS := tests/judges/node_modules tests/console/node_modules
 PYTHON_JUDGES := .cache/judges/model-signing/.installed .cache/judges/skill-scanner/.installed
 TEST_TOOLS := a2a-sdk|agent-framework-openai|build|fastmcp|hatchling|hypothesis|import-linter|mypy|openai|playwright
-TEST_TOOLS := $(TEST_TOOLS)|pytest[a-z-]*|ruff|tenacity|typer|types-pyyaml
+TEST_TOOLS := $(TEST_TOOLS)|langchain-openai|pytest[a-z-]*|ruff|tenacity|typer|types-pyyaml
 
 .PHONY: demo test test-clients test-lowest lint bench
 

@@ -1,4 +1,4 @@
-"""Both frameworks behind one face, each in its real loop, with its real OpenAI client, before a scripted model."""
+"""Four frameworks behind one face, each in its real loop, with its real OpenAI client, before a scripted model."""
 
 import inspect
 import json
@@ -7,13 +7,19 @@ import warnings
 from itertools import count
 
 import agent_framework
+import agents
 import httpx2
 import pydantic_ai
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from openai import AsyncOpenAI
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from skillward.agents import pydantic_ai as for_pydantic_ai
+from skillward.agents import langchain as for_langchain, openai_agents as for_openai, pydantic_ai as for_pydantic_ai
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "The opentelemetry._logs module")  # Agent Framework's own import.
@@ -22,6 +28,7 @@ with warnings.catch_warnings():
     from skillward.agents import agent_framework as for_agent_framework
 
 _ids = count()
+agents.set_tracing_disabled(True)
 
 
 class Script:
@@ -72,9 +79,10 @@ class Seen:
         self.definitions = [{t["function"]["name"]: t["function"] for t in r.get("tools", [])} for r in requests]
         self.tools = [set(definitions) for definitions in self.definitions]
         messages = requests[-1]["messages"]
-        new = messages[messages.index({"role": "user", "content": prompt}) :]
+        new = messages[[message.get("content") for message in messages].index(prompt) :]
         answers = {message["tool_call_id"]: message["content"] for message in new if message["role"] == "tool"}
         self.results = [answers[call["id"]] for message in new for call in message.get("tool_calls") or []]
+        self.results = [each if isinstance(each, str) else json.dumps(each) for each in self.results]
 
 
 class Framework:
@@ -137,3 +145,71 @@ class PydanticAI(Framework):
             if not isinstance(result.output, str):
                 waiting = {call.tool_call_id: True for call in result.output.approvals}
                 approvals = pydantic_ai.DeferredToolResults(approvals=waiting)
+
+
+class OpenAIAgents(Framework):
+    CONFIG = agents.RunConfig(tool_not_found_behavior="return_error_to_model")
+
+    def _build(self, host, tools, confirmed, options):
+        return for_openai.SkillsAgent(
+            name="helper",
+            instructions="Help.",
+            model=agents.OpenAIChatCompletionsModel("script", self.script.client),
+            tools=[
+                *map(agents.function_tool, tools),
+                *(agents.function_tool(t, needs_approval=True) for t in confirmed),
+            ],
+            skills=for_openai.Skills(host, **options),
+        )
+
+    async def _run(self, prompt, conversation):
+        given = [*json.loads(conversation.get("history", "[]")), {"role": "user", "content": prompt}]
+        while True:
+            if self.stream:
+                result = agents.Runner.run_streamed(self.agent, given, run_config=self.CONFIG)
+                async for _ in result.stream_events():
+                    pass
+            else:
+                result = await agents.Runner.run(self.agent, given, run_config=self.CONFIG)
+            if not result.interruptions:
+                break
+            given = await for_openai.restore_state(self.agent, json.loads(result.to_state().to_string()))
+            for waiting in given.get_interruptions():
+                given.approve(waiting)
+        conversation["history"] = json.dumps(result.to_input_list())
+
+
+class LangChain(Framework):
+    def _build(self, host, tools, confirmed, options):
+        client = self.script.client
+        model = ChatOpenAI(
+            model="script",
+            api_key="none",
+            client=object(),
+            async_client=client.chat.completions,
+            root_async_client=client,
+        )
+        pausing = [HumanInTheLoopMiddleware({tool.__name__: True for tool in confirmed})] if confirmed else []
+        for tool in tools:
+            tool.__doc__ = tool.__doc__ or "A tool."
+        middleware = [for_langchain.Skills(host, **options), *pausing]
+        return lambda saver: create_agent(
+            model, [*tools, *confirmed], system_prompt="Help.", middleware=middleware, checkpointer=saver
+        )
+
+    async def _run(self, prompt, conversation):
+        graph = self.agent(conversation.setdefault("saver", InMemorySaver()))
+        given, thread = {"messages": [("user", prompt)]}, {"configurable": {"thread_id": "1"}}
+        while given:
+            if self.stream:
+                async for _ in graph.astream(given, thread, stream_mode="messages"):
+                    pass
+            else:
+                await graph.ainvoke(given, thread)
+            state = await graph.aget_state(thread)
+            waiting = [each for pause in state.interrupts for each in pause.value["action_requests"]]
+            given = waiting and Command(resume={"decisions": [{"type": "approve"}] * len(waiting)})
+        conversation["history"] = str(state.values["messages"])
+
+
+FRAMEWORKS = [AgentFramework, PydanticAI, OpenAIAgents, LangChain]

@@ -156,6 +156,10 @@ class Run:
         except SkillwardError as error:
             return Reply(str(error), failed=True)
 
+    def executes_code(self, name: str) -> bool:
+        """Whether `code_execution` names this tool, so that its calls must go through `guard`."""
+        return name in self._executing
+
     @asynccontextmanager
     async def guard(self, name: str, arguments: Mapping[str, Any]) -> AsyncIterator[Reply | None]:
         """Around each call of the agent's own tools. If it gives a refusal, send that and do not run the tool."""
