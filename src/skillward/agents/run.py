@@ -139,7 +139,7 @@ class Run:
             server, tool = key = self._keys[name]
             if server:
                 # With no approval left in force, the host is still asked: it gives the reason, and records it.
-                holders = [each for each in self._loaded.values() if each.skill.server == server and tool in each.tools]
+                holders = [each for each in self._loaded.values() if key in _keys(each)]
                 loaded = dict(self._bound()).get(key) or next(iter(holders), None)
                 if not loaded:
                     raise ToolRefused(f"{name} no longer belongs to a loaded skill.")
@@ -232,7 +232,8 @@ class Run:
         skill, keys = loaded.skill, _keys(loaded)
         text, rest = self._opening(loaded)
         renamed = [f"{key[1]} is {name}." for key in sorted(keys) if (name := self._name(key)) != "_".join(key)]
-        naming = " ".join([f"Its tools have the prefix {skill.server}_.", *renamed]) if keys else ""
+        prefixes = " or ".join(sorted({f"{server}_" for server, _ in keys}))
+        naming = " ".join([f"Its tools have the prefix {prefixes}.", *renamed]) if keys else ""
         folder = await self._folder(skill)
         where = f"Its files are in {folder}, where its relative paths start." if folder else ""
         lines = (self._policy.mark(skill, text), rest, where, naming, *loaded.withheld)
@@ -279,7 +280,8 @@ class Run:
             with suppress(SkillwardError):
                 (registry := self._host.last_registry).admit(loaded.skill)
                 withheld = registry.latest(loaded.skill).withheld_tools
-                yield from (((loaded.skill.server, tool), loaded) for tool in loaded.tools if tool not in withheld)
+                names = {key: key[1] if key[0] == loaded.skill.server else ":".join(key) for key in _keys(loaded)}
+                yield from ((key, loaded) for key, name in names.items() if name not in withheld)
 
     def _name(self, key: Key) -> str:
         """A label has no underscore, so `LABEL_TOOL` tells servers apart. A name, once given, means no other tool."""
@@ -295,7 +297,7 @@ class Run:
 
 
 def _keys(loaded: Loaded) -> set[Key]:
-    return {(loaded.skill.server, tool) for tool in loaded.tools}
+    return {(loaded.tool_servers.get(tool, loaded.skill.server), tool) for tool in loaded.tools}
 
 
 def _sequel(part: Part, path: str) -> str:
