@@ -84,7 +84,8 @@ class Limits:
     # What a model gets
     part_bytes: int = 32_000  # Longer text comes in parts. Clients cut a whole result at about 40,000 bytes.
     file_list_bytes: int = 1_500  # About 50 paths. In a longer list, the fullest folders are one line each.
-    instructions_chars: int = 4_000  # With the tool definitions. A larger catalog is searched, not listed.
+    instructions_chars: int = 4_000  # With the tool definitions. A larger catalog is listed in less detail.
+    server_instructions_bytes: int = 2_000  # An MCP server's part of that. Claude Code cuts it at 2 KB.
     image_bytes: int = 3 * MIB  # What model providers accept as one picture.
     searched_body_chars: int = 64 * KIB  # The rest is not indexed. Three times what the format recommends.
     run_tools: int = 128  # In one agent run. OpenAI refuses a request with more.

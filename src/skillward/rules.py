@@ -14,7 +14,7 @@ Rule = Literal[
     "policy-source", "policy-unattended", "policy-inspected", "policy-reviewers", "policy-signature", "team-decides",
     # Names and callers.
     "ambiguous", "unknown-server", "not-served", "access-denied", "access-rules-broken",
-    "handle-expired", "handle-invalid",
+    "handle-expired", "handle-invalid", "manual-only",
     # Tools.
     "tool-unbound", "tool-changed", "too-many-tools", "arguments-invalid", "result-invalid", "schema-invalid",
     # A file against its entry.

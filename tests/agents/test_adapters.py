@@ -186,7 +186,8 @@ async def test_a_large_catalog_is_searched(agent, host, server):
     await host.approve(*await host.list())
     seen = await agent().play([("find_skills", {"query": "pay back"})], [load()])
     assert seen.tools[0] == {"find_skills", "load_skill"}
-    assert "filler" not in str(seen.requests[0])
+    assert "filler-149" in str(seen.requests[0])
+    assert "Takes up a line" not in str(seen.requests[0])
     assert "docs:refunds: Pays back." in seen.results[0]
     assert "docs_forecast" in seen.tools[2]
 

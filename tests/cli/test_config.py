@@ -10,11 +10,14 @@ from mcp import Client, StdioServerParameters
 from skillward.cli.config import CLIENTS, config_command
 from skillward.cli.mcp_json import read_servers
 from skillward.errors import UsageError
+from tests.support.misbehaving import Misbehaving
 from tests.support.processes import skillward
 from tests.support.skills import write_skill
 
 URL = "https://skills.example.com/mcp"
 KEYS = {"claude-code": "mcpServers", "vscode": "servers", "cursor": "mcpServers", "codex": "mcp_servers"}
+KEYS |= {"gemini": "mcpServers", "opencode": "mcp"}
+WHOLE_PARTS = {tool: {"output_token_limit": 10_666} for tool in ("load_skill", "read_skill_file")}
 
 
 def config(*args):
@@ -30,6 +33,8 @@ def test_a_relative_home_with_odd_characters_arrives_absolute_and_intact(client,
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SKILLWARD_HOME", name := 'my "дом" \\ 🏠')
     found = entry(client)
+    if client == "opencode":
+        found = {"env": found["environment"], "command": found["command"][0], "args": found["command"][1:]}
     assert found["env"] == {"SKILLWARD_HOME": str(tmp_path / name)}
     assert os.path.isabs(found["command"])
     assert os.access(found["command"], os.X_OK)
@@ -54,7 +59,17 @@ def test_without_a_script_python_runs_the_package_and_ignores_the_working_folder
         ("claude-code", {"type": "http", "headers": {"Authorization": "Bearer ${TEAM_TOKEN}"}}),
         ("vscode", {"type": "http", "headers": {"Authorization": "Bearer ${env:TEAM_TOKEN}"}}),
         ("cursor", {"type": "http", "headers": {"Authorization": "Bearer ${env:TEAM_TOKEN}"}}),
-        ("codex", {"bearer_token_env_var": "TEAM_TOKEN", "tool_timeout_sec": 300}),
+        ("gemini", {"type": "http", "headers": {"Authorization": "Bearer ${TEAM_TOKEN}"}}),
+        (
+            "opencode",
+            {
+                "type": "remote",
+                "headers": {"Authorization": "Bearer {env:TEAM_TOKEN}"},
+                "oauth": False,
+                "timeout": 300_000,
+            },
+        ),
+        ("codex", {"bearer_token_env_var": "TEAM_TOKEN", "tool_timeout_sec": 300, "tools": WHOLE_PARTS}),
     ],
 )
 def test_a_token_is_named_in_each_clients_own_way(client, expected):
@@ -63,9 +78,21 @@ def test_a_token_is_named_in_each_clients_own_way(client, expected):
 
 def test_the_database_url_and_other_secrets_go_by_name(monkeypatch):
     monkeypatch.setenv("SKILLWARD_DATABASE_URL", "postgresql://me:hunter2@db/skills")
-    assert entry("codex", "--env", "DOCS_TOKEN")["env_vars"] == ["DOCS_TOKEN", "SKILLWARD_DATABASE_URL"]
+    assert entry("codex", "--env", "DOCS_TOKEN")["env_vars"][:2] == ["DOCS_TOKEN", "SKILLWARD_DATABASE_URL"]
     assert entry("vscode")["env"]["SKILLWARD_DATABASE_URL"] == "${env:SKILLWARD_DATABASE_URL}"
     assert not any("hunter2" in config(client).output for client in CLIENTS)
+
+
+def test_a_client_that_filters_variables_is_told_those_of_the_sources(monkeypatch):
+    monkeypatch.setenv("DOCS_TOKEN", "hunter2")
+    with Misbehaving() as server:
+        skillward("add", "docs", server.url, "--token-env", "DOCS_TOKEN")
+    codex, gemini = (skillward("config", client) for client in ("codex", "gemini"))
+    passed = tomllib.loads(codex.stdout)["mcp_servers"]["skillward"]["env_vars"]
+    assert {"DOCS_TOKEN", "SSH_AUTH_SOCK", "HTTPS_PROXY", "https_proxy", "NO_PROXY"} <= set(passed)
+    assert json.loads(gemini.stdout)["mcpServers"]["skillward"]["env"]["DOCS_TOKEN"] == "${DOCS_TOKEN}"
+    assert "skillward install" in gemini.stderr
+    assert "hunter2" not in codex.stdout + gemini.stdout
 
 
 @pytest.mark.parametrize(

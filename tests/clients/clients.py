@@ -16,7 +16,7 @@ def claude_code(machine):
     machine.env |= {"ANTHROPIC_BASE_URL": URL, "ANTHROPIC_API_KEY": KEY}
     machine.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
     program = packaged("@anthropic-ai/claude-code-{platform}/claude")
-    return [program, "--allowedTools", "Bash,Skill", "--permission-mode", "default", "--print"]
+    return [program, "--allowedTools", "Bash,Skill,mcp__skillward", "--permission-mode", "default", "--print"]
 
 
 def codex(machine):
@@ -62,7 +62,7 @@ def opencode(machine):
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{URL}/v1", "apiKey": KEY},
-        "models": {"scripted": {}},
+        "models": {"scripted": {"modalities": {"input": ["text", "image"], "output": ["text"]}}},
     }
     settings = {"provider": {"scripted": provider}, "model": "scripted/scripted"}
     machine.save(machine.folder("XDG_CONFIG_HOME", ".config") / "opencode/opencode.json", json.dumps(settings))

@@ -117,10 +117,10 @@ class Machine:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, "utf-8")
 
-    def converse(self, command):
+    def converse(self, command, prompt=PROMPT):
         """Run a client to its end against the scripted model."""
         log = self.root / "conversation.json"
-        output = self.run(sys.executable, "-I", model.__file__, log, *command, PROMPT)
+        output = self.run(sys.executable, "-I", model.__file__, log, *command, prompt)
         requests = ["\n".join(model.strings(request)) for request in json.loads(log.read_bytes())]
         assert requests, f"the client offered the model no shell:\n{output}"
         return Session(requests, output)

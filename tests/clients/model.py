@@ -1,7 +1,8 @@
 """A scripted model that speaks the four clients' APIs. `python model.py LOG COMMAND…` serves it while COMMAND runs.
 
 It must be started in a new network namespace. If the client lists the skill, the model loads it, runs its script and
-stops. It learns the skill's folder only from what the client sends. The requests of the conversation go to LOG as JSON.
+stops. It learns the skill's folder only from what the client sends. Asked GATEWAY_PROMPT, it does so through the
+gateway's tools, and also reads all of the skill. The requests of the conversation go to LOG as JSON.
 """
 
 import fcntl
@@ -13,6 +14,7 @@ import struct
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
 from threading import Thread
 
@@ -20,6 +22,7 @@ PORT = 8317  # Any port is free in a new namespace.
 URL = f"http://127.0.0.1:{PORT}"
 SKILL = "tide-table"
 SCRIPT = "scripts/tide.sh"
+GATEWAY_PROMPT = "Ask the gateway when high water is."
 
 
 def strings(value):
@@ -42,6 +45,29 @@ def skill_folder(text):
         text = text.replace(f"{alias}/{SKILL}", f"{root}/{SKILL}")
     found = re.search(rf"(?<![\w<])/[\w./-]+/{SKILL}(?![\w-])", text)
     return found[0] if found else "/the-client-named-no-folder"
+
+
+def gateway_steps(api, text):
+    """The calls to make, as far as the conversation so far tells their arguments."""
+    yield "find_skills", {"query": "high water"}
+    yield "load_skill", {"id": SKILL}
+    if handle := re.search(r"[\w:/-]+@[0-9a-f]{7}[\w-]{22}", text):
+        parts = re.search(r"This is part 1 of (\d+)", text)
+        for part in range(2, int(parts[1]) + 1 if parts else 0):
+            yield "read_skill_file", {"handle": handle[0], "path": "SKILL.md", "part": part}
+        for path in ("chart.png", "font.ttf"):
+            yield "read_skill_file", {"handle": handle[0], "path": path}
+    if folder := re.search(r"Use the copy in (/\S+), at the same path", text):
+        yield api.run(shlex.quote(f"{folder[1]}/{SCRIPT}"))
+
+
+def as_offered(call, tools):
+    """The call under the name that the client gave the tool, and with its namespace if it has one."""
+    name, arguments = call
+    for tool in tools:
+        if tool.get("type") == "namespace" and name in strings(tool):
+            return name, arguments, tool["name"]
+    return next((each for each in strings(tools) if re.fullmatch(rf"\w*skillward\w*_{name}", each)), name), arguments
 
 
 class Anthropic:
@@ -81,6 +107,7 @@ class Responses:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
         if call:
             item = {"type": "function_call", "call_id": f"c{number}", "name": call[0], "arguments": json.dumps(call[1])}
+            item |= {"namespace": call[2]} if call[2:] else {}
         yield {"type": "response.created", "response": {"id": f"resp_{number}"}}
         yield {"type": "response.output_item.done", "item": item}
         yield {"type": "response.completed", "response": {"id": f"resp_{number}"}}
@@ -140,7 +167,10 @@ class Handler(BaseHTTPRequestHandler):
         if api.shell in strings(request.get("tools")):
             conversation.append(request)
             text = "\n".join(strings(request))
-            if lists(text, SKILL) and len(conversation) == 1:
+            if GATEWAY_PROMPT in text:
+                call = next(islice(gateway_steps(api, text), len(conversation) - 1, None), None)
+                call = call and as_offered(call, request["tools"])
+            elif lists(text, SKILL) and len(conversation) == 1:
                 call = api.load(skill_folder(text))
             elif SCRIPT in text and len(conversation) == 2:
                 call = api.run(shlex.quote(f"{skill_folder(text)}/{SCRIPT}"))

@@ -3,7 +3,7 @@ import math
 import anyio
 import pytest
 from mcp import Client
-from mcp.shared.subscriptions import ResourcesListChanged, ResourceUpdated
+from mcp.shared.subscriptions import PromptsListChanged, ResourcesListChanged, ResourceUpdated
 
 from skillward.catalog.catalog import Caller
 from skillward.server.changes import follow
@@ -53,7 +53,7 @@ async def test_a_caller_hears_nothing_of_skills_that_it_may_not_have(catalog):
 
     async with anyio.create_task_group() as group:
         group.start_soon(follow, catalog, Caller("guest"), [GUIDE], send)
-        for id, expected in [("docs:s", []), ("docs:open", [ResourcesListChanged()])]:
+        for id, expected in [("docs:s", []), ("docs:open", [ResourcesListChanged(), PromptsListChanged()])]:
             await anyio.wait_all_tasks_blocked()
             catalog.put(id, {"guide.md": "new"})
             await anyio.wait_all_tasks_blocked()

@@ -276,20 +276,21 @@ async def test_cancellation_passes_through(catalog, call, mode):
             await cancelled.wait()
 
 
-@pytest.mark.parametrize(("count", "inline"), [(0, False), (1, True), (8, True), (30, False), (300, False)])
-async def test_instructions_and_definitions_stay_within_their_budget(catalog, rpc, count, inline):
+@pytest.mark.parametrize("word", ["word ", "字"])
+@pytest.mark.parametrize(("count", "inline"), [(0, False), (1, True), (8, True), (100, True), (400, False)])
+async def test_instructions_and_definitions_stay_within_their_budget(catalog, rpc, count, inline, word):
     catalog.drop(ID)
-    ids = [catalog.put(f"docs:s{n}", description="word " * 200 + "end").id for n in range(count)]
+    names = [catalog.put(f"docs:s{n}", description=word * 200 + "end").entry.name for n in range(count)]
     text = (await rpc("server/discover"))["instructions"]
     assert len(text) + len(json.dumps((await rpc("tools/list"))["tools"])) < 4000
+    assert len(text.encode()) <= 2000
     assert text.startswith(instructions.GENERAL)
-    listed = untag(text.partition("by id:\n")[2]).splitlines() if text != instructions.GENERAL else []
-    assert [line.partition(": ")[0] for line in listed] == (ids if inline else [])
+    assert sorted(re.findall(r"\bs\d+", text)) == (sorted(names) if inline else [])
 
 
-async def test_a_handshake_gets_no_list_that_would_go_stale(catalog):
+async def test_a_handshake_lists_the_skills_too(catalog):
     async with http_url(catalog) as url, Client(url, mode="legacy") as client:
-        assert client.instructions == instructions.GENERAL
+        assert f"{ID}: Handles refunds of orders." in client.instructions
 
 
 async def test_discovery_does_not_wait_for_the_first_scan(catalog, rpc):

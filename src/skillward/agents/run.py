@@ -18,10 +18,10 @@ from skillward.agents.run_tools import LOADING, ReadById, RunTool, bound_tool, f
 from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError, ToolRefused, UnknownSkill, UsageError
 from skillward.host.delivery import Loaded
 from skillward.host.host import BaseHost
-from skillward.host.registry import split_id
 from skillward.host.skills import Skill
 from skillward.model_tools.arguments import Find, Load, checked
 from skillward.model_tools.files import Binary, Image, content_of, folded, folder_listing, no_such_file
+from skillward.model_tools.naming import manual_only
 from skillward.model_tools.parts import Part, first_part, fits, part_of
 from skillward.model_tools.results import Reply, reply_of
 from skillward.skill.inert import one_line
@@ -79,7 +79,7 @@ class Run:
     async def summary(self) -> str:
         """For the model's instructions, after a first `tools` has settled their names. Empty with no approved skill."""
         summary = await run_summary.summary(self._host)
-        return summary.text(load=self._name(("", "load_skill")), find=self._name(("", "find_skills")))
+        return run_summary.text(summary, load=self._name(("", "load_skill")), find=self._name(("", "find_skills")))
 
     def notice(self, texts: Iterable[str]) -> None:
         """Take in earlier messages, whoever wrote them. A skill's text there closes the gates, and gives no tool."""
@@ -109,7 +109,7 @@ class Run:
             await self._keep(skill_id)
         summary = await run_summary.summary(self._host)
         wanted = {
-            "find_skills": summary.skills and not summary.listing,
+            "find_skills": summary.skills and not summary.whole,
             "load_skill": summary.skills,
             "read_skill_file": self._repeated or any(self._has_more(loaded) for loaded in self._loaded.values()),
         }
@@ -166,7 +166,7 @@ class Run:
         refusal = None
         if name in self._executing:
             try:
-                await self._policy.execute(name, arguments, self._loading, self._options.get("ask_execution"))
+                await self._policy.execute(name, arguments, await self._coming(), self._options.get("ask_execution"))
             except SkillwardError as error:
                 refusal = Reply(str(error), failed=True)
         token = _calling.set(self._policy)
@@ -175,22 +175,40 @@ class Run:
         finally:
             _calling.reset(token)
 
-    async def _load(self, skill_id: str) -> Reply:
-        label = split_id(skill_id)[0]
+    async def _coming(self) -> list[str]:
+        """The ids that this model turn's loads mean."""
+        ids = []
+        for reference in self._loading:
+            with suppress(UsageError):  # A name that several skills have loads none of them.
+                ids.append(await run_summary.id_meant(self._host, reference))
+        return ids
+
+    async def _load(self, reference: str) -> Reply:
+        skill_id = await run_summary.id_meant(self._host, reference)
+        label = skill_id.partition(":")[0]
+        if await run_summary.is_manual(self._host, skill_id):
+            await self._host.record_refusal(
+                "load", self._host.last_registry.get(skill_id), manual_only(), actor=self._actor
+            )
+            raise manual_only()
         try:
+            if ":" not in skill_id:
+                await self._host.record_refusal("load", skill_id, unknown := UnknownSkill(""), actor=self._actor)
+                raise unknown
             registry = await self._host.registry()
             skill = registry.known(skill_id)
             held = self._loaded.get(skill.id) if skill else None
             again = skill and held and held.skill.fingerprint == skill.fingerprint and skill.approval
             if label in registry.servers and not again:
-                active = self._servers_before if skill_id in self._loading else self._policy.servers()
+                active = self._servers_before if reference in self._loading else self._policy.servers()
                 await self._cross(active, label, skill_id, SKILL_FILE)
             loaded = await self._host.load(skill_id, actor=self._actor)
         except (ApprovalNeeded, SkillUnusable, UnknownSkill) as error:
             if error.rule == "cross-server":
                 raise
             # The host's message has the skill's full path, which is text that nobody has approved.
-            return Reply(f"{skill_id!r:.200} is not available ({error.rule}).", failed=True)
+            advice = await run_summary.suggested(self._host, reference) if isinstance(error, UnknownSkill) else ""
+            return Reply(f"{reference!r:.200} is not available ({error.rule}).{advice}", failed=True)
 
         await self._attach(loaded)
         skill, text = loaded.skill, await self._told(loaded)
@@ -240,7 +258,7 @@ class Run:
         return "\n".join(filter(None, lines))
 
     async def _read(self, given: ReadById) -> Reply:
-        skill = self._host.last_registry.known(given.id)
+        skill = self._host.last_registry.known(await run_summary.id_meant(self._host, given.id))
         if not (loaded := self._loaded.get(skill.id if skill else given.id)):
             raise UsageError(f"{given.id!r:.200} is not loaded. Load it first.")
         skill = loaded.skill

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple, cast
+from typing import cast
 from weakref import WeakKeyDictionary, proxy
 
 from skillward.catalog.catalog import ANYONE
-from skillward.catalog.listing import fitting_listing, listing
 from skillward.catalog.search.finding import find
 from skillward.catalog.view import View
 from skillward.host.gateway import ApprovedCatalog
 from skillward.host.host import BaseHost
 from skillward.model_tools.arguments import CAUTION, NO_MATCH
+from skillward.model_tools.listing import Overview, listing, overview
+from skillward.model_tools.naming import meant, suggestion
 
 _LONGEST_NAME = "x" * 64
 _ADVICE = f"First call {{load}} for each skill that the task needs, in one turn. {CAUTION}"
@@ -20,21 +21,29 @@ _ADVICE = f"First call {{load}} for each skill that the task needs, in one turn.
 _catalogs: WeakKeyDictionary[BaseHost, ApprovedCatalog] = WeakKeyDictionary()
 
 
-class Summary(NamedTuple):
-    skills: int
-    listing: str
-    """Empty if they do not all fit."""
-
-    def text(self, *, load: str, find: str) -> str:
-        """With the run's names for the two tools."""
-        if self.listing:
-            return f"{_ADVICE.format(load=load)} Skills, by id:\n{self.listing}"
-        searching = f"There are {self.skills:,} skills, which {find} searches. {_ADVICE.format(load=load)}"
-        return searching if self.skills else ""
+def text(skills: Overview, *, load: str, find: str) -> str:
+    """With the run's names for the two tools."""
+    return f"{_ADVICE.format(load=load)} {skills.text(find)}" if skills.skills else ""
 
 
-async def summary(host: BaseHost) -> Summary:
+async def summary(host: BaseHost) -> Overview:
     return (await _catalog(host).view(ANYONE)).derived(_summarizer(host.limits.instructions_chars))
+
+
+async def id_meant(host: BaseHost, reference: str) -> str:
+    """The id of the approved skill that a model means, or else `reference`. Raises if several have that name."""
+    catalog = _catalog(host)
+    offer = meant(catalog, await catalog.view(ANYONE), reference)
+    return offer.id if offer else reference
+
+
+async def is_manual(host: BaseHost, skill_id: str) -> bool:
+    offer = (await _catalog(host).view(ANYONE)).by_id.get(skill_id)
+    return offer is not None and offer.manual
+
+
+async def suggested(host: BaseHost, reference: str) -> str:
+    return suggestion(await _catalog(host).view(ANYONE), reference)
 
 
 async def search(host: BaseHost, query: str, limit: int) -> str:
@@ -52,10 +61,10 @@ def _catalog(host: BaseHost) -> ApprovedCatalog:
 
 
 @cache
-def _summarizer(chars: int) -> Callable[[View], Summary]:
+def _summarizer(chars: int) -> Callable[[View], Overview]:
     """One function for each size, since a view remembers a result by the function that gave it."""
 
-    def fits(text: str) -> bool:
-        return len(Summary(0, text).text(load=_LONGEST_NAME, find=_LONGEST_NAME)) <= chars
+    def fits(skills: Overview) -> bool:
+        return len(text(skills, load=_LONGEST_NAME, find=_LONGEST_NAME)) <= chars
 
-    return lambda view: Summary(len(view.offers), fitting_listing(view.offers, fits))
+    return lambda view: overview(view, fits)

@@ -226,6 +226,7 @@ class RuledCatalog(Catalog):
         self._inner, self._first = inner, rules
         self._rules: Rules | None = rules
         self.secret, self.calls_tools, self.team = inner.secret, inner.calls_tools, inner.team
+        self.opening_seconds = inner.opening_seconds
         self._views: OrderedDict[Audience, tuple[int, View]] = OrderedDict()
         self._whole, self._turn = View([]), 0
         self._change = asyncio.Event()
@@ -295,6 +296,9 @@ class RuledCatalog(Catalog):
 
     async def count_waiting(self) -> int | None:
         return await self._inner.count_waiting()
+
+    def id_under_label(self, reference: str) -> str | None:
+        return self._inner.id_under_label(reference)
 
     def search_text(self, offer: Offer) -> str:
         return self._inner.search_text(offer)

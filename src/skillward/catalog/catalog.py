@@ -62,6 +62,8 @@ class Catalog(ABC):
     """Whether a result may depend on the caller."""
     calls_tools: bool = False
     """Whether `call` can succeed, and so whether `call_skill_tool` is offered."""
+    opening_seconds: float = 0.1
+    """How long a new connection waits to hear of the skills. Clients drop a server that starts slowly."""
     secret: bytes
     """Signs handles. Replicas have the same one once `running` is entered."""
     team: TeamService | None = None
@@ -118,6 +120,10 @@ class Catalog(ABC):
 
     async def record_download(self, offer: Offer, caller: Caller) -> None:  # noqa: B027
         """Raises if the offer has ended."""
+
+    def id_under_label(self, reference: str) -> str | None:
+        """The one id that `reference` can mean, whether or not that is on offer. None unless it starts with a label."""
+        return None
 
     def permits(self, caller: Caller) -> Permits:
         return _any_skill

@@ -41,6 +41,10 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """
     root: str = ""
     """The folder that those paths start from, on disk or in a repository."""
+    names: tuple[str, ...] = ()
+    """What else a model may ask for it by. No approval covers these, so they are matched and never shown."""
+    manual: bool = False
+    """Whether its author lets only a person start it."""
 
 
 class Located(NamedTuple):
@@ -63,6 +67,11 @@ class View:
     def generation(self) -> str:
         """Changes with the content, and is the same on every replica that has the same content."""
         return digest_json([(o.id, o.fingerprint, o.approval, o.native, o.listed) for o in self.offers])[-16:]
+
+    @cached_property
+    def for_models(self) -> list[Offer]:
+        """Those that a model may hear of."""
+        return [offer for offer in self.offers if offer.listed and not offer.manual]
 
     def named(self, reference: str) -> Offer | None:
         """By its id, its URI or an alias."""

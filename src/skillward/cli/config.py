@@ -5,17 +5,23 @@ import os
 import shutil
 import sys
 import sysconfig
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
+from msgspec.structs import replace
 
-from skillward.errors import UsageError
+from skillward.cli.terminal import with_host
+from skillward.errors import SkillwardError, UsageError
 from skillward.limits import LIMITS
+from skillward.skill.inert import one_line
 from skillward.source import Source
 from skillward.sources.parsing import check_source
-from skillward.store.home import home_folder
+from skillward.store.home import SQLITE_FILE, home_folder
 from skillward.team.folder import URL_VARIABLE, TeamFolder
 from skillward.team.membership import Membership
+
+if TYPE_CHECKING:
+    from skillward.host.host import BaseHost
 
 ENTRY_NAME = "skillward"
 
@@ -25,14 +31,28 @@ class Client(NamedTuple):
     reference: str | None
     """How its file refers to an environment variable. None where it has keys for that."""
     place: str
+    filters: bool = False
+    """Whether it keeps variables from a server that it starts, unless its entry names them."""
 
 
 CLIENTS = {
     "claude-code": Client("mcpServers", "${%s}", ".mcp.json in your project, or ~/.claude.json for all projects"),
     "vscode": Client("servers", "${env:%s}", ".vscode/mcp.json in your project, or the mcp.json of your profile"),
     "cursor": Client("mcpServers", "${env:%s}", ".cursor/mcp.json in your project, or ~/.cursor/mcp.json for all"),
-    "codex": Client("mcp_servers", None, "~/.codex/config.toml, or .codex/config.toml in a trusted project"),
+    "codex": Client("mcp_servers", None, "~/.codex/config.toml, or .codex/config.toml in a trusted project", True),
+    "gemini": Client("mcpServers", "${%s}", ".gemini/settings.json in your project, or in your home for all", True),
+    "opencode": Client("mcp", "{env:%s}", "opencode.json in your project, or ~/.config/opencode/opencode.json for all"),
 }
+# What git and HTTP clients read to reach a source. Codex leaves out those that are not set.
+_NETWORK_VARIABLES = (
+    *("SSH_AUTH_SOCK", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_CONFIG_GLOBAL", "XDG_CONFIG_HOME"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO"),
+)
+_GEMINI_ADVICE = (
+    "Gemini CLI tells its model to ignore instructions in what MCP tools return, so it may not follow these skills. "
+    "Prefer `skillward install SOURCE --agent gemini`, and keep the gateway for MCP servers' skills."
+)
 
 
 @click.command("config")
@@ -53,6 +73,8 @@ def config_command(client: str, url: str | None, token_env: str | None, env: tup
         membership.read_files()
         env += (URL_VARIABLE,) if team.url_in_environment else ()
         env += tuple(membership.source.variables if membership.source else ())
+    key, reference, place, filters = CLIENTS[client]
+    needed = _needed_variables() if url is None and filters else []
     env = tuple(dict.fromkeys(env))
     if url is None:
         source = Source(kind="stdio", command=(*_program(), "gateway"), env=env)
@@ -60,9 +82,13 @@ def config_command(client: str, url: str | None, token_env: str | None, env: tup
         source = Source(kind="http", location=url, token_env=token_env, env=env)
     check_source(source)
 
-    key, reference, place = CLIENTS[client]
+    env = tuple(dict.fromkeys((*env, *needed)))  # These were checked when their sources were added.
+    source = replace(source, env=env)
     if reference:
-        click.echo(json.dumps({key: {ENTRY_NAME: _json_entry(source, reference)}}, indent=2, ensure_ascii=False))
+        entry = _opencode_entry(source, reference) if client == "opencode" else _json_entry(source, reference)
+        if client == "claude-code" and url is None:
+            entry["alwaysLoad"] = True  # Or its first request would go out before the gateway has named its skills.
+        click.echo(json.dumps({key: {ENTRY_NAME: entry}}, indent=2, ensure_ascii=False))
     else:
         click.echo(f"[{key}.{ENTRY_NAME}]")
         for name, value in _codex_entry(source).items():
@@ -71,6 +97,28 @@ def config_command(client: str, url: str | None, token_env: str | None, env: tup
     click.echo(f"Merge this into {place}.", err=True)
     if names := token_env or ", ".join(env):
         click.echo(f"Set {names} in the environment that the client starts from.", err=True)
+    if url is None and filters:
+        click.echo("Run this again after you add a source that needs a variable.", err=True)
+    if client == "gemini":
+        click.echo(_GEMINI_ADVICE, err=True)
+
+
+def _needed_variables() -> list[str]:
+    """Those that the registered sources read. The rest of the entry is of use without them."""
+    if not os.environ.get("SKILLWARD_DATABASE_URL") and not (home_folder() / SQLITE_FILE).exists():
+        return []
+    try:
+        return _source_variables()
+    except SkillwardError as error:
+        click.echo(
+            f"Name your sources' variables with --env, since they could not be read: {one_line(str(error))}", err=True
+        )
+        return []
+
+
+@with_host
+async def _source_variables(host: "BaseHost") -> list[str]:
+    return [name for server in host.servers() if not server.team for name in server.source.variables]
 
 
 def _program() -> list[str]:
@@ -101,13 +149,28 @@ def _json_entry(source: Source, reference: str) -> dict[str, Any]:
     return {name: value for name, value in entry.items() if value}
 
 
+def _opencode_entry(source: Source, reference: str) -> dict[str, Any]:
+    usual, patience = _json_entry(source, reference), {"timeout": int(LIMITS.tool_call_seconds * 1000)}
+    if source.kind == "http":
+        # With a token, a refusal is no reason to open a browser.
+        signed = {"headers": usual["headers"], "oauth": False} if source.token_env else {}
+        return {"type": "remote", "url": source.location, **signed, **patience}
+    return {"type": "local", "command": source.command, "environment": usual.get("env", {}), **patience}
+
+
 def _codex_entry(source: Source) -> dict[str, Any]:
     # Codex would give up on a tool call after a minute, well before the gateway does.
-    patience = {"tool_timeout_sec": LIMITS.tool_call_seconds}
+    patience: dict[str, Any] = {"tool_timeout_sec": LIMITS.tool_call_seconds}
+    # For a model that it does not know, it would cut a result at 12,000 bytes. It counts four bytes as a token.
+    limit = {"output_token_limit": LIMITS.part_bytes // 3}
+    patience["tools"] = {"load_skill": limit, "read_skill_file": limit}
     if source.kind == "http":
         return {"url": source.location, "bearer_token_env_var": source.token_env, **patience}
     program, *args = source.command
-    return {"command": program, "args": args, "env": _settings(), "env_vars": source.env, **patience}
+    # Codex's first request waits only briefly for a server that is not required, and then goes out without its skills.
+    awaited = {"required": True, "startup_timeout_sec": LIMITS.connect_seconds}
+    variables = list(dict.fromkeys((*source.env, *_NETWORK_VARIABLES)))
+    return {"command": program, "args": args, "env": _settings(), "env_vars": variables, **awaited, **patience}
 
 
 def _toml(value: object) -> str:

@@ -14,6 +14,7 @@ from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.host.team_delivery import TeamDelivery
 from skillward.skill.entry import File
+from skillward.skill.invocation import CODEX_FILES
 from skillward.skill.uri import file_uri
 from skillward.trust import verify
 from skillward.trust.changes import refuses_us
@@ -68,14 +69,15 @@ class Contents:
             await asyncio.to_thread(self._state.store.hold, [(skill.standing.record, files)])
 
     async def learn(self, skill: Skill, files: Sequence[Verified]) -> None:
-        """Store what files tell, if that bears on a grant or a denial. Every process then has to catch up."""
+        """Store what files tell, if that bears on a grant, a denial or who starts it. Every process catches up."""
         now = skill.standing
         if not (skill.entry.dynamic or skill.from_team) and (
-            any(file.code for file in files) or now.denials.know_bodies
+            any(file.code or file.path in CODEX_FILES for file in files) or now.denials.know_bodies
         ):
             version = examined(now.version, files)
             alike = (len(now.denials.resembled_by(skill.server, each)) for each in (version, now.version))
-            if version.traits.code != now.version.traits.code or (not now.approval and len(set(alike)) > 1):
+            told = (version.traits.code, version.traits.manual) != (now.version.traits.code, now.version.traits.manual)
+            if told or (not now.approval and len(set(alike)) > 1):
                 await asyncio.to_thread(record_traits, self._state, [(now.record, version)])
 
     async def held(self, skill: Skill, file: File) -> bytes | None:

@@ -20,6 +20,7 @@ from skillward.host.skills import Skill
 from skillward.limits import LIMITS
 from skillward.rules import Rule
 from skillward.skill.entry import Entry, File
+from skillward.skill.invocation import is_manual_only, other_names
 from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
 from skillward.trust.admission import Admitted, is_whole
 from skillward.trust.copies import check_installable
@@ -31,6 +32,7 @@ class ApprovedCatalog(Catalog):
     """While `running`, it follows the host's servers. Otherwise each `view` reads the decisions afresh."""
 
     calls_tools = True
+    opening_seconds = 3  # After a quiet time, the first view waits up to a second for the sources.
 
     def __init__(self, host: BaseHost, *, owned: bool = False, folders: bool = False) -> None:
         """An `owned` host is closed when `running` ends. Working `folders` are for a client on this machine."""
@@ -125,6 +127,12 @@ class ApprovedCatalog(Catalog):
             "download", "delivered", [(self._installable(offer), {"from": "site"})], caller.name
         )
 
+    def id_under_label(self, reference: str) -> str | None:
+        registry, (label, colon, _) = self._host.last_registry, reference.partition(":")
+        if not colon or label not in registry.servers:
+            return None
+        return skill.id if (skill := registry.known(reference)) else reference
+
     async def count_waiting(self) -> int:
         registry = self._host.last_registry
         return await asyncio.to_thread(lambda: len(registry.waiting))
@@ -179,6 +187,7 @@ def names_of(skill: Skill) -> Names:
 def _offer(admitted: Admitted, names: Names) -> Offer:
     skill = admitted.standing
     assert skill.approval
+    traits = skill.version.traits
     root, entry = f"skill://{skill.server.label}/{skill_path(skill.version.uri)}", skill.entry
     files = tuple(File(file_uri(root, path), file.digest, file.size) for path, file in entry.by_path().items())
     return Offer(
@@ -192,6 +201,8 @@ def _offer(admitted: Admitted, names: Names) -> Offer:
         aliases=names.ids[1:],
         paths=tuple(names.paths),
         root=names.root,
+        names=other_names(entry.name, written=traits.author_name, folder=traits.folder, plugin=traits.plugin),
+        manual=traits.manual or is_manual_only(entry.frontmatter),
     )
 
 

@@ -8,6 +8,7 @@ from mcp import MCPError
 from mcp.server import ServerRequestContext
 from mcp.shared.subscriptions import (
     SUBSCRIPTION_ID_META_KEY,
+    PromptsListChanged,
     ResourcesListChanged,
     ResourceUpdated,
     ServerEvent,
@@ -50,6 +51,7 @@ async def follow(
         await send(ResourcesListChanged())
         for event in updated:
             await send(event)
+        await send(PromptsListChanged())
 
 
 async def listening(
@@ -62,7 +64,8 @@ async def listening(
     """Run the SDK's `subscriptions/listen` handler `stream`, and add the catalog's changes to what it sends."""
 
     async def send(event: ServerEvent) -> None:
-        if wanted.resources_list_changed or isinstance(event, ResourceUpdated):
+        asked = wanted.prompts_list_changed if isinstance(event, PromptsListChanged) else wanted.resources_list_changed
+        if asked or isinstance(event, ResourceUpdated):
             notification = event_to_notification(event, {SUBSCRIPTION_ID_META_KEY: ctx.request_id})
             await ctx.session.send_notification(notification, related_request_id=ctx.request_id)
 

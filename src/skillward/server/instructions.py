@@ -1,39 +1,46 @@
 """The server's `instructions`. With the tool definitions they stay within one budget at any catalog size."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 
 import anyio
 
 from skillward.catalog.catalog import Caller
-from skillward.catalog.listing import fitting_listing
-from skillward.catalog.view import Offer
+from skillward.catalog.view import View
 from skillward.errors import SkillwardError
 from skillward.limits import LIMITS
 from skillward.model_tools.arguments import CAUTION
+from skillward.model_tools.listing import Overview, overview
 from skillward.server.tools import Tools
 
-SCAN_WAIT_SECONDS = 0.1  # Enough to scan a catalog that fits inline; clients drop a server that starts slowly.
-
 GENERAL = (
-    "This server offers skills: written instructions for particular tasks. Before you start a task, call find_skills "
-    f"with a few words about it. If a skill fits, call load_skill and follow it. {CAUTION}"
+    "This server offers skills: written instructions for particular tasks. Before you start a task, see if one fits, "
+    f"then call load_skill and follow it. find_skills searches the current ones. {CAUTION}"
 )
-"""All that a handshake revision gets, since there the text can never be refreshed."""
 
 
 async def current(tools: Tools, caller: Caller) -> str:
-    """`GENERAL`, with the caller's skills if they are known soon and all fit."""
-    offers: list[Offer] = []
-    with anyio.move_on_after(SCAN_WAIT_SECONDS):
+    """`GENERAL`, with as much as fits of the caller's skills, if they are known soon."""
+    with anyio.move_on_after(tools.catalog.opening_seconds):
         try:
-            offers = [offer for offer in (await tools.catalog.view(caller)).offers if offer.listed]
+            view = await tools.catalog.view(caller)
         except SkillwardError:
             return GENERAL
+        return view.derived(_writer(tools.name, len(json.dumps(tools.definitions))))
+    return GENERAL
 
-    def text(listing: str) -> str:
-        return f"{GENERAL}\nThe skills now, by id:\n{listing}" if listing else GENERAL
 
-    def fits(listing: str) -> bool:
-        return len(json.dumps([text(listing), tools.definitions])) < LIMITS.instructions_chars
+@cache
+def _writer(origin: str, definitions_chars: int) -> Callable[[View], str]:
+    """One function for each server, since a view remembers a result by the function that gave it."""
 
-    return text(fitting_listing(offers, fits, origin=tools.name))
+    def text(skills: Overview) -> str:
+        return f"{GENERAL}\n{skills.text('find_skills')}".rstrip()
+
+    def fits(skills: Overview) -> bool:
+        whole = text(skills)
+        room = LIMITS.instructions_chars - definitions_chars
+        return len(whole.encode()) <= LIMITS.server_instructions_bytes and len(whole) < room
+
+    return lambda view: text(overview(view, fits, origin=origin))

@@ -45,6 +45,10 @@ def _weights(view: View) -> list[int]:
     return list(accumulate((1 + len(offer.entry.files) for offer in view.listed), initial=0))
 
 
+def _for_models(view: View) -> list[Offer]:
+    return [offer for offer in view.for_models if offer.native]
+
+
 class Resources:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
@@ -64,8 +68,11 @@ class Resources:
         return {"skill": _entry(offer)}
 
     async def list_resources(self, cursor: str | None, caller: Caller) -> Result:
-        """The index and each `SKILL.md`. Supporting files would push skills off the one page that some clients read."""
-        offers, more = page((await self.catalog.view(caller)).listed, _uri, cursor)
+        """The index and each `SKILL.md`. Supporting files would push skills off the one page that some clients read.
+
+        Clients hand this list to their models, so it has no manual-only skill.
+        """
+        offers, more = page((await self.catalog.view(caller)).derived(_for_models), _uri, cursor)
         return {"resources": [*([] if cursor else [_INDEX]), *map(skill_resource, offers)], **more}
 
     async def read(self, uri: str, caller: Caller, *, again: bool = True) -> Result:

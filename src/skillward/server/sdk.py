@@ -8,14 +8,20 @@ from typing import Any
 import mcp_types as types
 import msgspec
 from mcp import MCPError
-from mcp.server import InitializationOptions, NotificationOptions, Server, ServerRequestContext
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ResourceUpdated, ServerEvent
+from mcp.server import CallNext, HandlerResult, InitializationOptions, NotificationOptions, Server, ServerRequestContext
+from mcp.server.subscriptions import (
+    InMemorySubscriptionBus,
+    ListenHandler,
+    PromptsListChanged,
+    ResourceUpdated,
+    ServerEvent,
+)
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from skillward.catalog.catalog import ANYONE, Caller, Catalog
 from skillward.errors import SkillwardError
 from skillward.limits import LIMITS
-from skillward.server import changes, instructions
+from skillward.server import changes, instructions, prompts
 from skillward.server.faults import INVALID_PARAMS, wire_error
 from skillward.server.resources import EXTENSION, Resources, Result
 from skillward.server.tools import Tools
@@ -70,6 +76,13 @@ class Handlers:
             result.pop("structuredContent", None)  # A newer upstream may send any JSON; these revisions take objects.
         return result
 
+    async def list_prompts(self, ctx: Context, params: types.PaginatedRequestParams) -> Result:
+        return await self._cacheable(ctx, prompts.list_prompts(self.tools, params.cursor, self.caller_of(ctx)))
+
+    async def get_prompt(self, ctx: Context, params: types.GetPromptRequestParams) -> Result:
+        result = await self._answer(prompts.get_prompt(self.tools, params.name, params.arguments, self.caller_of(ctx)))
+        return result | ({"resultType": "complete"} if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else {})
+
     def envelope(self, ctx: Context) -> Result:
         modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
         return {"resultType": "complete", **self.resources.cache_hints()} if modern else {}
@@ -112,6 +125,7 @@ class SkillServer(Server[Any]):
         self._subscribed: dict[int, set[str]] = {}
         self.extensions[EXTENSION] = SETTINGS
         self.middleware.clear()  # Tracing only the requests that miss the shortcut would mislead.
+        self.middleware.append(self._introduce)
         bindings: list[tuple[str, Any, Any]] = [
             *((method, params, partial(handler, handlers)) for method, params, handler in EXTENSION_METHODS),
             ("server/discover", types.RequestParams, self._discover),
@@ -121,6 +135,8 @@ class SkillServer(Server[Any]):
             ("resources/subscribe", types.SubscribeRequestParams, self._subscribe),
             ("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe),
             ("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen),
+            ("prompts/list", types.PaginatedRequestParams, handlers.list_prompts),
+            ("prompts/get", types.GetPromptRequestParams, handlers.get_prompt),
             ("tools/list", types.PaginatedRequestParams, self._list_tools),
             ("tools/call", types.CallToolRequestParams, handlers.call_tool),
         ]
@@ -133,8 +149,16 @@ class SkillServer(Server[Any]):
     def create_initialization_options(
         self, notification_options: NotificationOptions | None = None, *args: Any, **kwargs: Any
     ) -> InitializationOptions:
-        options = notification_options or NotificationOptions(resources_changed=not self._stateless)
+        news = not self._stateless
+        options = notification_options or NotificationOptions(prompts_changed=news, resources_changed=news)
         return super().create_initialization_options(options, *args, **kwargs)
+
+    async def _introduce(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """The SDK answers a handshake itself, with instructions that are the same for every caller."""
+        result = await call_next(ctx)
+        if ctx.method != "initialize" or not isinstance(result, dict):
+            return result
+        return result | {"instructions": await instructions.current(self.handlers.tools, self.handlers.caller_of(ctx))}
 
     async def _discover(self, ctx: Context, _: object) -> Result:
         capabilities = self.get_capabilities(protocol_version=ctx.protocol_version)
@@ -163,6 +187,8 @@ class SkillServer(Server[Any]):
         async def send(event: ServerEvent) -> None:
             if isinstance(event, ResourceUpdated):
                 await ctx.session.send_resource_updated(event.uri)
+            elif isinstance(event, PromptsListChanged):
+                await ctx.session.send_prompt_list_changed()
             else:
                 await ctx.session.send_resource_list_changed()
 

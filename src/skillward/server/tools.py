@@ -16,6 +16,7 @@ from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS
 from skillward.model_tools.arguments import NO_MATCH, Find, Load, checked
 from skillward.model_tools.files import Binary, Image, content_of, folded, folder_listing, no_such_file
+from skillward.model_tools.naming import manual_only, meant, suggestion
 from skillward.model_tools.parts import Part, first_part, part_of, weight
 from skillward.model_tools.results import for_client
 from skillward.rules import Rule
@@ -96,9 +97,13 @@ class Tools:
 
     async def _load(self, given: Load, caller: Caller) -> Result:
         view = await self.catalog.view(caller)
-        offer = view.named(given.id)
+        offer = meant(self.catalog, view, given.id)
         if offer is None:
-            raise await self._missed(given.id, caller, "load")
+            self.failed(await self._missed(given.id, caller, "load"))
+            return _failure(UNAVAILABLE + suggestion(view, given.id))
+        if offer.manual:
+            await self.catalog.missed(offer.id, caller, event="load", rule="manual-only")
+            return _failure(str(manual_only()))
         return await self.activate(offer, caller)
 
     async def activate(self, offer: Offer, caller: Caller) -> Result:

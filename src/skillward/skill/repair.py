@@ -82,6 +82,12 @@ def name_for(*texts: str) -> str:
     return next(filter(None, map(slug, texts)), f"skill-{hashed[:8]}")
 
 
+def replaced_name(data: bytes, repaired: Fields) -> str | None:
+    """The name that the author wrote, if `repair` gave the skill another."""
+    written = quote_prose(frontmatter.split(frontmatter.decode(data)).yaml)[1].get("name")
+    return written[: rules.DESCRIPTION_CHARS] if isinstance(written, str) and written != repaired["name"] else None
+
+
 def quote_prose(source: str) -> tuple[str, Fields, list[Fault]]:
     """Parse `source`, quoting each value that stops the parser only because it is unquoted. No line moves."""
     faults: list[Fault] = []

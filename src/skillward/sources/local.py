@@ -212,6 +212,7 @@ def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
             author_head=placed.skill.author_head,
             repaired=placed.skill.files[0].patch is not None,
             author_digest=placed.skill.author_digest,
+            author_name=placed.skill.author_name,
             plugin=scan.marketplace.plugin_of(placed.skill),
             origin=tree.origin(placed.skill.folder),
         )

@@ -57,6 +57,8 @@ class Place(NamedTuple):
     """Whether the served `SKILL.md` differs from the author's bytes."""
     author_digest: str | None = None
     """The digest of the author's `SKILL.md`, if it was repaired."""
+    author_name: str | None = None
+    """The name as its author wrote it, if that had to be replaced."""
     plugin: str | None = None
     """Its plugin in the source's Claude marketplace."""
     origin: str | None = None

@@ -41,6 +41,10 @@ class Traits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     repaired: bool = False
     author_digest: str | None = None
     """The digest of `SKILL.md` as its author wrote it, where it was repaired. A signature covers that one."""
+    author_name: str | None = None
+    """The name as its author wrote it, where that had to be replaced."""
+    manual: bool = False
+    """Whether its file for Codex lets only a person start it, once that has been read."""
     plugin: str | None = None
     origin: str | None = None
     """The commit, or the digest of the archive, in which it was last seen."""

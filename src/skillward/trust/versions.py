@@ -21,6 +21,7 @@ from skillward.skill.entry import (
 )
 from skillward.skill.index import IndexItem
 from skillward.skill.inert import one_line
+from skillward.skill.invocation import CODEX_FILES, codex_forbids_models
 from skillward.skill.uri import SKILL_FILE, file_uri, root_of
 from skillward.trust.grants import is_code
 from skillward.trust.records import SkillRecord, Version
@@ -50,6 +51,8 @@ def examined(version: Version, files: Iterable[Verified]) -> Version:
     for file in files:
         if file.code and not is_code(file.path):
             traits = replace(traits, code=tuple(sorted({*traits.code, file.path})))
+        if file.path in CODEX_FILES and codex_forbids_models(file.data):
+            traits = replace(traits, manual=True)
         if file.path == SKILL_FILE and not traits.body:
             traits = replace(traits, body=body_digest(file.data))
     return version if traits == version.traits else replace(version, traits=traits)
@@ -65,7 +68,8 @@ def with_traits_of(stored: Version, observed: Version) -> Version:
     if stored.traits == observed.traits:
         return stored
     code = tuple(sorted({*stored.traits.code, *observed.traits.code}))
-    return replace(stored, traits=replace(observed.traits, body=observed.traits.body or stored.traits.body, code=code))
+    body, manual = observed.traits.body or stored.traits.body, observed.traits.manual or stored.traits.manual
+    return replace(stored, traits=replace(observed.traits, body=body, code=code, manual=manual))
 
 
 def judge_listing(items: Iterable[Any], *, indexed: bool, known: Mapping[str, Version]) -> dict[str, Version]:

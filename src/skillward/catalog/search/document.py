@@ -11,3 +11,4 @@ class Document(NamedTuple):
     """A function is called only until it has given text for this `version`."""
     version: str = ""
     """Changes whenever the body does. Without one, each index reads the document anew."""
+    other_names: tuple[str, ...] = ()

@@ -78,7 +78,7 @@ class _Searchable:
     """What search keeps on a view."""
 
     def __init__(self, view: View) -> None:
-        self.offers = [offer for offer in view.offers if offer.listed]
+        self.offers = view.for_models
         self.index: Index | None = None
         self.building = anyio.Lock()
 
@@ -88,7 +88,7 @@ _ancestors: WeakKeyDictionary[Catalog, Index] = WeakKeyDictionary()
 
 
 async def find(catalog: Catalog, view: View, query: str, limit: int) -> Found:
-    """The listed offers of `view` that best fit `query`. Skills outside the view have no effect on the ranking."""
+    """The offers for models that best fit `query`. Skills outside the view have no effect on the ranking."""
     _check(query, limit)
     searchable = view.derived(_Searchable)
     offers = searchable.offers
@@ -109,8 +109,10 @@ async def find(catalog: Catalog, view: View, query: str, limit: int) -> Found:
 def _build(catalog: Catalog, offers: list[Offer]) -> Index:
     ancestor = _ancestors.get(catalog) or _ancestors.setdefault(catalog, Index([]))
     documents = [
-        Document(offer.entry.name, offer.entry.description, partial(catalog.search_text, offer), offer.fingerprint)
-        for offer in offers
+        Document(
+            each.entry.name, each.entry.description, partial(catalog.search_text, each), each.fingerprint, each.names
+        )
+        for each in offers
     ]
     return Index(documents, previous=ancestor)
 

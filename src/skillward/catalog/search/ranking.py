@@ -34,7 +34,7 @@ class Gist(NamedTuple):
 class Reading(NamedTuple):
     """All that is costly to work out about one document."""
 
-    name: str
+    names: tuple[str, ...]
     head: Bag
     body: Bag
     gist: Gist | None
@@ -49,7 +49,7 @@ class Reader:
             from skillward.catalog.search.embedding import DEFAULT_MODEL, load_embedder
 
             self.embedder = load_embedder(model or DEFAULT_MODEL)
-        self._known: OrderedDict[tuple[str, str, str], Reading] = OrderedDict()
+        self._known: OrderedDict[tuple[str, ...], Reading] = OrderedDict()
         self._capacity = 0
         self._lock = threading.Lock()
 
@@ -64,12 +64,15 @@ class Reader:
             return readings
 
     def _recall(self, document: "Document", words: TermCounter, pieces: TermCounter) -> Reading:
-        name, description, body, version = document
-        key = name, description, version
+        name, description, body, version, others = document
+        key = name, description, version, *others
         if not (version and (reading := self._known.get(key))):
-            head, embedder = f"{name} {description}", self.embedder
+            head, embedder = (
+                " ".join([name, *(other for other in others if ":" not in other), description]),
+                self.embedder,
+            )
             gist = Gist(embedder.embed(f"{spaced(name)}: {description}"), pieces.bag(head)) if embedder else None
-            reading = Reading(name_key(name), words.bag(head), _NO_TERMS, gist)
+            reading = Reading(tuple({*map(name_key, (name, *others))}), words.bag(head), _NO_TERMS, gist)
         # An empty body is asked for again: a catalog also gives one for a file that it could not read just then.
         if not len(reading.body) and (text := body if isinstance(body, str) else body()):
             reading = reading._replace(body=words.bag(text[: LIMITS.searched_body_chars]))
@@ -107,7 +110,8 @@ class Ranking:
         self._meaning = Meaning(gists, embedder) if embedder and gists else None
         self._named: dict[str, list[int]] = {}
         for position, reading in enumerate(readings):
-            self._named.setdefault(reading.name, []).append(position)
+            for name in reading.names:
+                self._named.setdefault(name, []).append(position)
         self._named.pop("", None)
 
     def best(self, query: str, limit: int) -> tuple[list[int], int]:

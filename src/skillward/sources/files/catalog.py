@@ -304,7 +304,7 @@ def _is_in(view: View, offer: Offer) -> bool:
     known = view.by_id.get(offer.id)
     if known is None or known.fingerprint != offer.fingerprint:
         return False
-    return known.listed == offer.listed and known.paths == offer.paths
+    return (known.listed, known.paths, known.names) == (offer.listed, offer.paths, offer.names)
 
 
 def _outdated(offer: Offer) -> UnknownSkill:

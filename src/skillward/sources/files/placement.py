@@ -16,6 +16,7 @@ from skillward.catalog.view import Offer
 from skillward.limits import LIMITS
 from skillward.skill.entry import Entry, EntryError, File, check_entry, fingerprint
 from skillward.skill.findings import Finding
+from skillward.skill.invocation import is_manual_only, other_names
 from skillward.skill.repair import name_for
 from skillward.skill.uri import SKILL_FILE, encode_path, file_uri
 from skillward.sources.files.aliases import SkillPath, find_aliases
@@ -72,7 +73,8 @@ def make_offer(path: str, entry: Entry, unlisted: Collection[str]) -> Offer:
     """The offer of `entry` at the decoded skill path `path`. Raises `EntryError`."""
     spelled = encode_path(path)
     listed = path not in unlisted and spelled not in unlisted
-    return Offer(id=spelled, entry=check_entry(entry), fingerprint=fingerprint(entry), listed=listed)
+    manual = is_manual_only(entry.frontmatter)
+    return Offer(id=spelled, entry=check_entry(entry), fingerprint=fingerprint(entry), listed=listed, manual=manual)
 
 
 def place(
@@ -153,8 +155,11 @@ def _add_paths(
         if plugin := sources[at.source].marketplace.plugin_of(placed.skill):
             found = found | {f"{plugin}/{placed.skill.name}"}
         known, root = tuple(sorted(found - {"", key})), roots[at.source]
-        if (placed.offer.paths, placed.offer.root) != (known, root):
-            offer = msgspec.structs.replace(placed.offer, paths=known, root=root)
+        offer, skill = placed.offer, placed.skill
+        names = other_names(skill.name, written=skill.author_name, folder=as_unicode(at.folder), plugin=plugin)
+        manual = offer.manual or skill.manual
+        if (offer.paths, offer.root, offer.names, offer.manual) != (known, root, names, manual):
+            offer = msgspec.structs.replace(offer, paths=known, root=root, names=names, manual=manual)
             placement.served[key] = msgspec.structs.replace(placed, offer=offer)
 
 

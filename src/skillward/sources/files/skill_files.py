@@ -10,7 +10,8 @@ from skillward.limits import LIMITS, MIB
 from skillward.skill.entry import digest_of
 from skillward.skill.findings import Finding, Severity
 from skillward.skill.frontmatter import Fields, split
-from skillward.skill.repair import BeyondRepair, Fault, locate, name_for, repair
+from skillward.skill.invocation import CODEX_FILES, codex_forbids_models
+from skillward.skill.repair import BeyondRepair, Fault, locate, name_for, repair, replaced_name
 from skillward.skill.uri import SKILL_FILE, UriError, check_path, decode_path
 from skillward.sources.files.disk import ReadFailed, TooLarge
 from skillward.sources.files.lfs import is_lfs_pointer
@@ -77,6 +78,10 @@ class FoundSkill(msgspec.Struct, frozen=True, gc=False):
     """The author's text before the body, if the only repairs are those that coding agents do not need."""
     author_digest: str | None = None
     """The digest of the author's `SKILL.md`, if it was repaired."""
+    author_name: str | None = None
+    """The name as its author wrote it, if that had to be replaced."""
+    manual: bool = False
+    """Whether its file for Codex lets only a person start it."""
 
     @property
     def name(self) -> str:
@@ -132,6 +137,8 @@ class _Reader:
         self._lfs_problem = ""
         self._author_head: str | None = None
         self._author_digest: str | None = None
+        self._author_name: str | None = None
+        self._manual = False
 
     def read(self, known: dict[str, FoundFile], strict: bool) -> FoundSkill:
         listing = self.found.listing
@@ -152,7 +159,7 @@ class _Reader:
             return self._skill({"name": name_for(folder), "description": "Unknown."}, (pointer,))
         data, fields, faults = repair(raw, folder)
         if faults:
-            self._author_digest = self.tree.digest(raw)
+            self._author_digest, self._author_name = self.tree.digest(raw), replaced_name(raw, fields)
         if faults and all(fault.rule in _TOLERATED for fault in faults):
             self._author_head = "".join(split(raw.decode())._replace(body=""))
         if self.skill_file != SKILL_FILE:
@@ -172,6 +179,8 @@ class _Reader:
             if file := self._file(path, location, known.get(location), room):
                 files.append(file)
                 room -= file.size
+                if path in CODEX_FILES:
+                    self._manual |= codex_forbids_models(file.read(self.tree) or b"")
         if room < 0:
             raise TooLarge
         fields = {sys.intern(key): value for key, value in fields.items()}
@@ -200,6 +209,8 @@ class _Reader:
             self._lfs_problem,
             self._author_head,
             self._author_digest,
+            self._author_name,
+            self._manual,
         )
 
     def _misplaced(self, raw: bytes, name: str, folder: str) -> tuple[Fault, ...]:

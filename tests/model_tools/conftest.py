@@ -1,0 +1,1 @@
+from tests.support.hosts import host, server  # noqa: F401
