@@ -17,7 +17,8 @@ from tests.support.skills import write_skill
 URL = "https://skills.example.com/mcp"
 KEYS = {"claude-code": "mcpServers", "vscode": "servers", "cursor": "mcpServers", "codex": "mcp_servers"}
 KEYS |= {"gemini": "mcpServers", "opencode": "mcp"}
-WHOLE_PARTS = {tool: {"output_token_limit": 10_666} for tool in ("load_skill", "read_skill_file")}
+CODEX = {"tools": {tool: {"output_token_limit": 10_666} for tool in ("load_skill", "read_skill_file")}}
+CODEX |= {"omit_tools_from": ["deferred"]}
 
 
 def config(*args):
@@ -69,7 +70,7 @@ def test_without_a_script_python_runs_the_package_and_ignores_the_working_folder
                 "timeout": 300_000,
             },
         ),
-        ("codex", {"bearer_token_env_var": "TEAM_TOKEN", "tool_timeout_sec": 300, "tools": WHOLE_PARTS}),
+        ("codex", {"bearer_token_env_var": "TEAM_TOKEN", "tool_timeout_sec": 300, **CODEX}),
     ],
 )
 def test_a_token_is_named_in_each_clients_own_way(client, expected):

@@ -30,6 +30,12 @@ HEADER, PIXELS = struct.pack(">2I5B", 8, 8, 8, 0, 0, 0, 0), zlib.compress(bytes(
 PICTURE = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", HEADER) + chunk(b"IDAT", PIXELS) + chunk(b"IEND", b"")
 
 
+def approve(machine, library, *options):
+    machine.skillward("add", "harbour", library)
+    machine.skillward("list")
+    machine.skillward("approve", "--all", "harbour", *options, "--yes")
+
+
 def connect(machine, client):
     machine.env["MCP_CONNECT_TIMEOUT_MS"] = "60000"  # Claude Code's five seconds are too few on a loaded machine.
     printed = machine.skillward("config", client, "--env", "PYTHONPATH").partition("Merge this into")[0]
@@ -53,21 +59,20 @@ def pictures(value):
                 yield from pictures(item)
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_a_model_finds_and_uses_a_whole_skill_through_the_gateway(client, tmp_path):
+# Codex defers tools only for a model that it knows, and cuts results shorter for one that it does not.
+@pytest.mark.parametrize(("client", "options"), [*((client, []) for client in CLIENTS), ("codex", ["--model=gpt-5.5"])])
+def test_a_model_finds_and_uses_a_whole_skill_through_the_gateway(client, options, tmp_path):
     machine, library = Machine(tmp_path / "machine"), tmp_path / "library"
     files = FILES | {"chart.png": PICTURE, "font.ttf": FONT}
     (write_skill(library, SKILL, files, description=DESCRIPTION, body="\n".join(LINES)) / SCRIPT).chmod(0o755)
     write_skill(library, "sluice", description=MANUAL, extra="disable-model-invocation: true\n")
     for name in OTHERS:
         write_skill(library, name, description="Takes up room in the list of skills. " * 10)
-    machine.skillward("add", "harbour", library)
-    machine.skillward("list")
-    machine.skillward("approve", "--all", "harbour", "--grant", "exec", "--yes")
+    approve(machine, library, "--grant", "exec")
     command = CLIENTS[client](machine)
     connect(machine, client)
 
-    session = machine.converse(command, GATEWAY_PROMPT)
+    session = machine.converse([*command, *options], GATEWAY_PROMPT)
 
     first, last = session.requests[0], session.requests[-1].replace('\\"', '"')
     assert [name for name in (SKILL, *OTHERS) if name not in first] == [], session.output
@@ -79,3 +84,14 @@ def test_a_model_finds_and_uses_a_whole_skill_through_the_gateway(client, tmp_pa
     assert "168,004 bytes of font/ttf" in last
     assert "glyphs" * 3 not in last
     assert MANUAL not in last
+
+
+def test_a_person_starts_a_manual_only_skill_with_a_slash_command(tmp_path):
+    machine = Machine(tmp_path / "machine")
+    write_skill(tmp_path / "library", "sluice", body="Turn the wheel.", extra="disable-model-invocation: true\n")
+    approve(machine, tmp_path / "library")
+    command = CLIENTS["claude-code"](machine)
+    connect(machine, "claude-code")
+    [request] = machine.converse(command, "/mcp__skillward__sluice the north gate").requests
+    assert "Turn the wheel." in request
+    assert "the north gate" in request

@@ -38,7 +38,8 @@ async def test_a_hidden_skill_answers_on_every_route_like_one_that_never_was(com
         catalog, label, root = ApprovedCatalog(host), "team:", "skill://team/"
 
     async def overview(token):
-        replies = [await server.rpc(token, method) for method in ("skills/list", "resources/list", "server/discover")]
+        methods = ("skills/list", "resources/list", "prompts/list", "server/discover")
+        replies = [await server.rpc(token, method) for method in methods]
         replies.append(await server.rpc(token, "resources/read", uri="skill://index.json"))
         assert {(reply["cacheScope"], reply["ttlMs"]) for reply in replies} == {("private", 0)}
         if label:
@@ -54,6 +55,7 @@ async def test_a_hidden_skill_answers_on_every_route_like_one_that_never_was(com
             await server.rpc(token, "resources/read", uri=f"{root}{name}/more/notes.md"),
             await server.rpc(token, "resources/directory/read", uri=f"{root}{name}"),
             await server.rpc(token, "resources/directory/read", uri=f"{root}{name}/more"),
+            await server.rpc(token, "prompts/get", name=f"{label}{name}"),
             await server.tool(token, "load_skill", id=f"{label}{name}"),
             await server.tool(token, "load_skill", id=f"{root}{name}/SKILL.md"),
             await server.tool(token, "read_skill_file", handle=held, path="more/notes.md"),
@@ -74,8 +76,10 @@ async def test_a_hidden_skill_answers_on_every_route_like_one_that_never_was(com
             assert (set(seen), found) == ({sees}, total)
         hidden = await answers(outsider, "secret")
         if label:
-            assert [(r["actor"], r["rule"]) for r in host.audit()][-9:] == [("outsider", "access-denied")] * 9
+            assert [(r["actor"], r["rule"]) for r in host.audit()][-10:] == [("outsider", "access-denied")] * 10
         assert hidden == await answers(outsider, "absent")
+        by_name = [await server.tool(outsider, "load_skill", id=name) for name in ("secret", "other:secret", "absent")]
+        assert by_name == [by_name[-1]] * 3
         assert all(old != new for old, new in zip(before[:-1], hidden, strict=False))
 
 

@@ -47,6 +47,11 @@ def test_skills_take_three_model_calls_and_specialists_two_more_each(results):
     assert "not answer quality" in results["skillward"]["note"]
 
 
+def test_skills_take_within_a_tenth_of_the_specialists_tokens(results):
+    ours, theirs = (results[path]["input_tokens"] + results[path]["output_tokens"] for path in ("skillward", "a2a"))
+    assert ours <= 1.1 * theirs
+
+
 def test_the_documented_token_counts_are_the_measured_ones(results):
     rows = [line.replace(",", "").split("|") for line in (ROOT / "docs/comparison.md").read_text("utf-8").splitlines()]
     for path, result in results.items():

@@ -191,7 +191,8 @@ async def test_the_largest_skill_loads_through_the_gateway(forks, server, home, 
             _, target = stack.enter_context(forks.serving("gateway"))
         async with Client(target, mode="auto" if era == "modern" else "legacy") as client:
             loaded = await client.call_tool("load_skill", {"id": ID})
-            assert f"({LIMITS.skill_files - 1} files;" in loaded.structured_content["files"][0]
+            folder = f"references/ ({LIMITS.skill_files - 3} files; read this path to list them)"
+            assert loaded.structured_content["files"] == ["blob.bin", "text.txt", folder]
             for path in scaled([*list(largest)[:20], "text.txt"], largest):
                 (got,) = (await client.read_resource(f"skill://docs/refunds/{path}")).contents
                 same = (base64.b64decode(got.blob) if path == "blob.bin" else got.text.encode()) == largest[path]

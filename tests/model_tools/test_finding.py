@@ -163,7 +163,7 @@ async def test_a_person_starts_a_skill_as_a_prompt(stocked, mode):
 
 @pytest.mark.parametrize(
     ("count", "expected"),
-    [(2, LONG), (12, "... Use when the user has a zebra."), (100, "From docs: s0, s1, "), (900, "There are 900 ")],
+    [(2, LONG), (12, "... When the user has a zebra."), (100, "From docs: s0, s1, "), (900, "There are 900 ")],
 )
 def test_the_budget_is_spent_on_as_much_as_fits(count, expected):
     catalog = MemoryCatalog()

@@ -36,7 +36,7 @@ def request(method, **params):
         "mcp-protocol-version": "2026-07-28",
         "mcp-method": method,
     }
-    if method in ("resources/read", "tools/call"):
+    if method in ("resources/read", "tools/call", "prompts/get"):
         headers["mcp-name"] = params.get("uri") or params.get("name", "")
     return headers, {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"_meta": dict(META), **params}}
 

@@ -160,17 +160,18 @@ def _opencode_entry(source: Source, reference: str) -> dict[str, Any]:
 
 def _codex_entry(source: Source) -> dict[str, Any]:
     # Codex would give up on a tool call after a minute, well before the gateway does.
-    patience: dict[str, Any] = {"tool_timeout_sec": LIMITS.tool_call_seconds}
+    common: dict[str, Any] = {"tool_timeout_sec": LIMITS.tool_call_seconds}
     # For a model that it does not know, it would cut a result at 12,000 bytes. It counts four bytes as a token.
     limit = {"output_token_limit": LIMITS.part_bytes // 3}
-    patience["tools"] = {"load_skill": limit, "read_skill_file": limit}
+    common["tools"] = {"load_skill": limit, "read_skill_file": limit}
+    common["omit_tools_from"] = ["deferred"]  # Of a deferred server's instructions, a model gets 250 characters.
     if source.kind == "http":
-        return {"url": source.location, "bearer_token_env_var": source.token_env, **patience}
+        return {"url": source.location, "bearer_token_env_var": source.token_env, **common}
     program, *args = source.command
     # Codex's first request waits only briefly for a server that is not required, and then goes out without its skills.
     awaited = {"required": True, "startup_timeout_sec": LIMITS.connect_seconds}
     variables = list(dict.fromkeys((*source.env, *_NETWORK_VARIABLES)))
-    return {"command": program, "args": args, "env": _settings(), "env_vars": variables, **awaited, **patience}
+    return {"command": program, "args": args, "env": _settings(), "env_vars": variables, **awaited, **common}
 
 
 def _toml(value: object) -> str:

@@ -13,7 +13,12 @@ from skillward.skill.rules import DESCRIPTION_CHARS
 
 _MOST_INLINE = 2_000  # More names than this fit no budget, so a large catalog is not even formatted.
 _SHORTEST_CHARS = 60  # A shorter piece of a description says little that the name does not.
-_TRIGGER = re.compile(r"(?<=[.!?;] )(?:(?:You should |Always |This skill should be )?used?|trigger\w*|invoke) ", re.I)
+_HALVED_CHARS = 120  # With less room, two halves would each say nothing.
+_TRIGGER = re.compile(r"(?<=[.!?;] )(?:when|use|trigger\w*|invoke) ", re.IGNORECASE)
+_WORDY_WHEN = re.compile(
+    r"\b(?:(?:\w+ should |always )?use (?:this skill |this |it )?|this skill should be used )(?:when(?:ever)?|any time)\b",
+    re.IGNORECASE,
+)
 
 
 class Overview(NamedTuple):
@@ -69,7 +74,8 @@ def _shortened(description: str, chars: int) -> str:
     text = " ".join(description.split())
     if len(text) <= chars:
         return text
-    if trigger := _TRIGGER.search(text, chars // 2):
+    text = _WORDY_WHEN.sub("When", text)
+    if _HALVED_CHARS <= chars < len(text) and (trigger := _TRIGGER.search(text, chars // 2)):
         when = _cut(text[trigger.start() :], chars // 2)
         return f"{_cut(text[: trigger.start() - 1], chars - len(when) - 1)} {when}"
     return _cut(text, chars)
@@ -79,4 +85,4 @@ def _cut(text: str, chars: int) -> str:
     if len(text) <= chars:
         return text
     space = text.rfind(" ", chars * 3 // 4 - 3, chars - 2)
-    return text[: space if space > 0 else chars - 3] + "..."
+    return text[: space if space > 0 else chars - 3].rstrip(".,") + "..."

@@ -46,5 +46,6 @@ async def get_prompt(tools: Tools, name: str, arguments: dict[str, str] | None, 
     except UnknownSkill:
         raise unknown from None
     request = (arguments or {}).get("request", "").strip()
-    lines = (f"Follow this skill. {CAUTION}", loaded, request and f"My request, and its $ARGUMENTS: {request}")
+    # Claude Code sends only the first word of a request, and tells its model the whole in a message of its own.
+    lines = (f"Follow this skill. {CAUTION}", loaded, request and f"My request ($ARGUMENTS) starts with: {request}")
     return {"messages": [{"role": "user", "content": {"type": "text", "text": "\n".join(filter(None, lines))}}]}
