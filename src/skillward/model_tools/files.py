@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from os import PathLike
 from typing import NamedTuple
 
@@ -55,22 +56,22 @@ def content_of(path: str, data: bytes, image_bytes: int) -> str | Image | Binary
 
 def folded(paths: Sequence[str]) -> list[str]:
     """`paths`, with the fullest folders as one line each for as long as the list is too long."""
+    return list(paths if fits("\n".join(paths), LIMITS.file_list_bytes) else _folded(tuple(paths)))
+
+
+@lru_cache(maxsize=64)
+def _folded(paths: tuple[str, ...]) -> list[str]:
     lines = dict.fromkeys(paths, 1)
 
     def shown() -> list[str]:
         return [f"{path} ({n} files; read this path to list them)" if n > 1 else path for path, n in lines.items()]
 
     while not fits("\n".join(shown()), LIMITS.file_list_bytes):
-        children = Counter(posixpath.dirname(path.rstrip("/")) for path in lines)
-        children.pop("", None)
-        if not children:
+        parents = Counter(posixpath.dirname(path.rstrip("/")) for path in lines)
+        tops = Counter(path.partition("/")[0] for path in lines)  # For files of which none lie side by side.
+        full = (folder for counts in (parents, tops) for folder, n in counts.most_common(2) if folder and n > 1)
+        if (folder := next(full, None)) is None:
             return [f"./ ({len(paths)} files; read this path to list them)"]
-        folder, most = children.most_common(1)[0]
-        if most == 1:  # Nothing lies side by side, so only a folder further up can save a line.
-            tops = Counter(path.partition("/")[0] for path in lines)
-            folder, most = tops.most_common(1)[0]
-            if most == 1:
-                return [f"./ ({len(paths)} files; read this path to list them)"]
         inside = [path for path in lines if path.startswith(f"{folder}/")]
         lines[f"{folder}/"] = sum([lines.pop(path) for path in inside])
     return shown()

@@ -16,7 +16,8 @@ _SHORTEST_CHARS = 60  # A shorter piece of a description says little that the na
 _HALVED_CHARS = 120  # With less room, two halves would each say nothing.
 _TRIGGER = re.compile(r"(?<=[.!?;] )(?:when|use|trigger\w*|invoke) ", re.IGNORECASE)
 _WORDY_WHEN = re.compile(
-    r"\b(?:(?:\w+ should |always )?use (?:this skill |this |it )?|this skill should be used )(?:when(?:ever)?|any time)\b",
+    r"\b(?:(?:\w+ should |always )?use (?:this skill |this |it )?|this skill should be used )"
+    r"(?:when(?:ever)?|any time)\b",
     re.IGNORECASE,
 )
 

@@ -1,5 +1,6 @@
 """Long text in parts. Clients cut a result by its bytes, and some do so after writing it as JSON."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -50,6 +51,7 @@ def first_part(skill_text: str, size: int) -> Part:
     return Part(_instructions(skill_text), 1, 1) if fits(skill_text, size) else part_of(skill_text, 1, size)
 
 
+@lru_cache(maxsize=256)  # Parsing YAML would be most of the cost of a load.
 def _instructions(skill_text: str) -> str:
     """`SKILL.md` without the frontmatter that the list of skills and the list of tools have already told."""
     try:
