@@ -346,7 +346,8 @@ class Admission(RuleBasedStateMachine):
         if way == "call":
             assert text == "acted"
         else:
-            assert files[path] == text if way in ("read", "resource") else files[path].strip() in text
+            told = files[path].rpartition("---\n")[2] if way == "load_skill" else files[path]
+            assert told == text if way in ("read", "resource") else told.strip() in text
             approval.delivered.add(path)
         if way == "load_skill":
             self.handles[skill] = text.split("handle: ")[1].split()[0], approval.token
@@ -364,7 +365,7 @@ class Admission(RuleBasedStateMachine):
             case "resource":
                 return self.agent("read_resource", f"skill://{'/'.join(skill)}/{path}")
             case "load_skill":
-                return self.agent("tool", "load_skill", {"id": ":".join(skill)})
+                return self.agent("tool", "load_skill", {"id": skill_id})
             case "handle":
                 return self.agent("tool", "read_skill_file", {"handle": self.handles[skill][0], "path": path})
         arguments = {"handle": self.handles[skill][0], "tool": "act", "arguments": {}}
