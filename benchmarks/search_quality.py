@@ -23,21 +23,33 @@ from skillward.errors import SkillwardError
 NAMINGS = {"LawTool as lawtool": str, "LawTool as law-tool": spaced}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def metatool(about: str) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """From the folder on the command line: the tools' descriptions by name, and each query with its tool."""
+    parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     try:
         tools = json.loads((folder / "tools.json").read_bytes())
         with (folder / "queries.csv").open(encoding="utf-8-sig", newline="") as file:
-            positions = {name: position for position, name in enumerate(tools)}
-            queries = [(row["Query"], positions[row["Tool"]]) for row in csv.DictReader(file)]
+            queries = [(row["Query"], row["Tool"]) for row in csv.DictReader(file)]
+    except (OSError, ValueError, KeyError) as error:
+        parser.error(f"{type(error).__name__}: {error}")
+    if unknown := {name for _, name in queries} - tools.keys():
+        parser.error(f"tools.json has no tool {min(unknown)!r}, which a query names.")
+    return tools, queries
+
+
+def main() -> None:
+    tools, named = metatool(__doc__)
+    positions = {name: position for position, name in enumerate(tools)}
+    queries = [(query, positions[name]) for query, name in named]
+    try:
         indexes = {
             title: Index([Document(re.sub("[^a-z0-9]+", "-", split(name).lower()), tools[name]) for name in tools])
             for title, split in NAMINGS.items()
         }
-    except (OSError, ValueError, KeyError, SkillwardError) as error:
-        parser.error(f"{type(error).__name__}: {error}")
+    except SkillwardError as error:
+        raise SystemExit(f"error: {error}") from None
 
     print(f"{len(tools):,} skills and {len(queries):,} queries from MetaTool (HowieHwong/MetaTool, MIT)\n")
     print("| Search | Names | Queries | First | Top five |\n|---|---|---|---|---|")

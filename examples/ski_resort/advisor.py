@@ -33,7 +33,7 @@ def chat_client(model_url: str) -> OpenAIChatCompletionClient:
 
 
 @asynccontextmanager
-async def advisor(model_url: str, providers: dict[str, str]) -> AsyncIterator[Agent]:
+async def advisor(model_url: str, providers: dict[str, str], *, preload: bool = False) -> AsyncIterator[Agent]:
     with TemporaryDirectory() as home:
         async with Host(home, actor="ski-advisor") as host:
             for label, url in providers.items():
@@ -42,5 +42,7 @@ async def advisor(model_url: str, providers: dict[str, str]) -> AsyncIterator[Ag
             await host.approve(*await host.list(), unattended=True, reason="The example's own providers.")
 
             # Skills that are loaded in one turn need no consent. A later load does; here one resort runs every server.
-            skills = Skills(host, ask_cross_server=lambda read: {*read.active, read.server} <= providers.keys())
+            skills = Skills(
+                host, ask_cross_server=lambda read: {*read.active, read.server} <= providers.keys(), preload=preload
+            )
             yield Agent(chat_client(model_url), INSTRUCTIONS, tools=[research], context_providers=[skills])

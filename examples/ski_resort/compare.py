@@ -1,10 +1,11 @@
-"""Ask the same questions along three paths, each in a fresh conversation, and report what each path costs."""
+"""Ask the same questions along four paths, each in a fresh conversation, and report what each path costs."""
 
 import argparse
 import json
 import sys
 import time
 from contextlib import AsyncExitStack
+from itertools import product
 from statistics import fmean
 
 from advisor import advisor
@@ -49,13 +50,14 @@ async def compare(meter: Meter, questions: list[str], rounds: int) -> Json:
             "a2a": await stack.enter_async_context(a2a_advisor(up.model_url, up.specialists)),
             "stock": await stack.enter_async_context(stock_advisor(up.model_url, up.providers)),
             "skillward": await stack.enter_async_context(advisor(up.model_url, up.providers)),
+            "preload": await stack.enter_async_context(advisor(up.model_url, up.providers, preload=True)),
         }
         if not meter.model:  # Or first-use imports would dwarf all else.
             for agent in agents.values():
                 await converse(agent, meter, QUESTIONS[-1])
         paths, runs = list(agents), {path: [] for path in agents}
         for turn, question in enumerate(questions * rounds):
-            for path in paths[turn % 3 :] + paths[: turn % 3]:  # No path always goes first.
+            for path in paths[turn % len(paths) :] + paths[: turn % len(paths)]:  # No path always goes first.
                 runs[path].append(await converse(agents[path], meter, question))
                 if meter.model:  # Slow or paid for, so an interruption must not lose it.
                     print(json.dumps({"path": path} | runs[path][-1]), file=sys.stderr, flush=True)
@@ -84,9 +86,9 @@ def report(results: Json) -> None:
         for path, value in values.items():
             print(f"{path:10}{'#' * round(50 * value / (max(values.values()) or 1))} {value:,.1f}")
     print()
-    for path in ("a2a", "stock"):
-        if tokens[path]:
-            print(f"Tokens of skillward against {path}: {tokens['skillward'] / tokens[path] - 1:+.1%}")
+    for path, baseline in product(("skillward", "preload"), ("a2a", "stock")):
+        if tokens[baseline]:
+            print(f"Tokens of {path} against {baseline}: {tokens[path] / tokens[baseline] - 1:+.1%}")
 
 
 async def main(options: argparse.Namespace, meter: Meter) -> None:

@@ -15,6 +15,7 @@ from tests.support.processes import skillward
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/ski_resort"
+PATHS = ["a2a", "stock", "skillward", "preload"]
 
 
 def run(script, *arguments, code=0, **options):
@@ -29,10 +30,11 @@ def results():
     return json.loads(run("compare.py", "--json").stdout)
 
 
-def test_every_path_reaches_the_same_answers_with_the_same_number_of_tool_calls(results):
-    assert list(results) == ["a2a", "stock", "skillward"]
+def test_every_path_reaches_the_same_answers_and_only_preloading_saves_tool_calls(results):
+    assert list(results) == PATHS
     for paired in zip(*(result["conversations"] for result in results.values()), strict=True):
-        assert len({(each["question"], each["answer"], each["tool_calls"]) for each in paired}) == 1
+        assert len({(each["question"], each["answer"]) for each in paired}) == 1
+        assert len({each["tool_calls"] for each in paired[:3]}) == 1
         assert "cannot say" not in paired[0]["answer"]
     first, *_, mixed, _ = results["skillward"]["conversations"]
     assert "shortest wait" in first["answer"]
@@ -42,7 +44,9 @@ def test_every_path_reaches_the_same_answers_with_the_same_number_of_tool_calls(
 
 def test_skills_take_three_model_calls_and_specialists_two_more_each(results):
     calls = {path: [each["model_calls"] for each in result["conversations"]] for path, result in results.items()}
-    assert calls == {"a2a": [6, 4, 4, 4, 10], "stock": [3] * 5, "skillward": [3] * 5}
+    assert calls == {"a2a": [6, 4, 4, 4, 10], "stock": [3] * 5, "skillward": [3] * 5, "preload": [2] * 5}
+    tokens = {path: result["input_tokens"] + result["output_tokens"] for path, result in results.items()}
+    assert tokens["preload"] < tokens["a2a"]
     assert results["skillward"]["input_tokens"] < results["stock"]["input_tokens"]
     assert "not answer quality" in results["skillward"]["note"]
 
@@ -66,11 +70,11 @@ def test_a_real_endpoint_gets_every_call_and_its_own_counts_are_charted():
         settings = {"SKILLWARD_MODEL_URL": url, "SKILLWARD_MODEL": "tiny", "SKILLWARD_MODEL_KEY": "sesame"}
         done = run("compare.py", "--real", "--question", "Snow?", env=os.environ | settings)
     shown = done.stdout
-    assert [json.loads(line)["path"] for line in done.stderr.splitlines()] == ["a2a", "stock", "skillward"]
+    assert [json.loads(line)["path"] for line in done.stderr.splitlines()] == PATHS
     assert [(h["authorization"], json.loads(body)["model"]) for _, h, body in requests] == [
         ("Bearer sesame", "tiny")
-    ] * 3
-    assert shown.count(f"{'#' * 50} 77.0") == 3
+    ] * 4
+    assert shown.count(f"{'#' * 50} 77.0") == 4
     assert "scripted" not in shown.lower()
 
 

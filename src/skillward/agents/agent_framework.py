@@ -39,8 +39,10 @@ class Skills(framework.ContextProvider):
         # A run that resumes after a tool approval calls tools before its first model turn.
         run.notice([*state.get("active", ()), *_texts(context.get_messages(include_input=True))])
         run.resume(state.get("latest", ()))
+        run.asked(message.text for message in context.get_messages(include_input=True) if message.role == "user")
         own = [*getattr(agent, "default_options", {}).get("tools", ()), *context.tools]
         context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await run.tools(_names(own))])
+        _save(run, state)
         if summary := await run.summary():
             context.extend_instructions(self.source_id, summary)
         context.extend_middleware(self.source_id, [_Turn(run), _Guard(run, state)])
@@ -93,9 +95,13 @@ class _Guard(framework.FunctionMiddleware):
                 context.result = _contents(refusal)
             else:
                 await call_next()
-        # In the session, since a service may keep the history where no later run can read it.
-        self._state["latest"] = saved = self._run.saved()
-        self._state["active"] = sorted({*self._state.get("active", ()), *saved})
+        _save(self._run, self._state)
+
+
+def _save(run: Run, state: dict[str, Any]) -> None:
+    """In the session, since a service may keep the history where no later run can read it."""
+    state["latest"] = saved = run.saved()
+    state["active"] = sorted({*state.get("active", ()), *saved})
 
 
 def _contents(reply: Reply) -> list[framework.Content]:

@@ -61,7 +61,7 @@ class Skills(AgentMiddleware[_State, Any]):
     ) -> ExtendedModelResponse[Any]:
         state: Mapping[str, Any] = request.state
         run, own = state.get("skillward_run") or self._new_run(state), _names(request.tools)
-        await _take_in(run, request.messages)
+        _take_in(run, request.messages)
         offered = await run.tools(own)
         functions = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in offered)
         request = request.override(tools=[*request.tools, *({"type": "function", "function": f} for f in functions)])
@@ -87,7 +87,7 @@ class Skills(AgentMiddleware[_State, Any]):
         call, state = request.tool_call, request.state
         turn = state.get("skillward_turn") or _Turn(active=[], own=[], offered=[])
         if not (run := state.get("skillward_run")):
-            await _take_in(run := self._new_run(state), state["messages"])
+            _take_in(run := self._new_run(state), state["messages"])
             await run.tools(turn["own"])
             run.begin(_calls(state["messages"]))
         if call["name"] in turn["offered"]:
@@ -101,9 +101,10 @@ class Skills(AgentMiddleware[_State, Any]):
         return run
 
 
-async def _take_in(run: Run, messages: Sequence[BaseMessage]) -> None:
+def _take_in(run: Run, messages: Sequence[BaseMessage]) -> None:
     run.notice(message.text for message in messages)
     run.recall(_results(messages))
+    run.asked(message.text for message in messages if message.type == "human")
 
 
 def _results(messages: Iterable[BaseMessage]) -> Iterator[tuple[str, str]]:

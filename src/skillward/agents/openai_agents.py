@@ -68,7 +68,7 @@ class SkillsAgent(sdk.Agent[Any]):
         run, state = live.run, _restoring.get()
         if state and state["current_agent"]["name"] != self.name:  # We are its sub-agent, with another conversation.
             state = None
-        await _take_in(run, _saved_items(state) if state else run_context.turn_input)
+        _take_in(run, _saved_items(state) if state else run_context.turn_input)
         for tool in own:
             if not isinstance(tool, sdk.FunctionTool) and run.executes_code(tool.name):
                 raise UsageError(
@@ -147,10 +147,11 @@ def _begin(live: _Live, output: Iterable[Mapping[str, Any]]) -> None:
     live.has_calls = True
 
 
-async def _take_in(run: Run, items: Iterable[Any]) -> None:
+def _take_in(run: Run, items: Iterable[Any]) -> None:
     items = [item for item in items if isinstance(item, dict)]
     run.notice(map(_text, items))
     run.recall(_results(items))
+    run.asked(_text(item) for item in items if item.get("role") == "user")
 
 
 def _saved_items(state: Mapping[str, Any]) -> list[Any]:

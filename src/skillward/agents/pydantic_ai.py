@@ -14,7 +14,15 @@ from skillward.agents.run import Run, RunOptions
 from skillward.host.host import BaseHost
 
 try:
-    from pydantic_ai import BinaryContent, ModelMessage, ModelResponse, RunContext, ToolDefinition, ToolReturnPart
+    from pydantic_ai import (
+        BinaryContent,
+        ModelMessage,
+        ModelResponse,
+        RunContext,
+        ToolDefinition,
+        ToolReturnPart,
+        UserPromptPart,
+    )
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.exceptions import ToolFailed
     from pydantic_ai.models import ModelRequestContext
@@ -65,6 +73,7 @@ class _Toolset(WrapperToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         self.run.notice(_texts(ctx.messages))  # A run that resumes deferred calls makes them before any model turn.
         self.run.recall(_results(ctx.messages))
+        self.run.asked([*_asked(ctx.messages), _said(ctx.prompt or "")])
         tools = dict(await self.wrapped.get_tools(ctx))
         for tool in await self.run.tools([*tools, _OUTPUT_TOOL]):
             definition = ToolDefinition(
@@ -98,6 +107,17 @@ def _results(messages: Iterable[ModelMessage]) -> Iterator[tuple[str, str]]:
         for part in message.parts:
             if isinstance(part, ToolReturnPart) and isinstance(part.content, str):
                 yield part.tool_name, part.content
+
+
+def _asked(messages: Iterable[ModelMessage]) -> Iterator[str]:
+    """A tool can add a user's part to the message that has its result."""
+    for message in messages:
+        if not any(isinstance(part, ToolReturnPart) for part in message.parts):
+            yield from (_said(part.content) for part in message.parts if isinstance(part, UserPromptPart))
+
+
+def _said(content: str | Iterable[object]) -> str:
+    return content if isinstance(content, str) else " ".join(each for each in content if isinstance(each, str))
 
 
 def _texts(messages: Iterable[ModelMessage]) -> Iterator[str]:

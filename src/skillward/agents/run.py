@@ -14,6 +14,7 @@ from typing import Any, TypedDict
 from skillward.agents import run_summary
 from skillward.agents.run_history import History
 from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy, opening_tag
+from skillward.agents.run_preload import to_preload
 from skillward.agents.run_tools import LOADING, ReadById, RunTool, bound_tool, free_name, loading_tool
 from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError, ToolRefused, UnknownSkill, UsageError
 from skillward.host.delivery import Loaded
@@ -46,6 +47,8 @@ class RunOptions(TypedDict, total=False):
     ask_cross_server: Ask[CrossServerRead] | None
     """Each asks a person about one call, and allows it by returning True. Without one, the answer is no."""
     actor: str | None
+    preload: bool
+    """Whether to load, before the first model turn, the skills that the user's messages plainly ask for."""
 
 
 class Run:
@@ -64,6 +67,10 @@ class Run:
         self._loaded: dict[str, Loaded] = {}
         self._history = History()
         self._repeated = False
+        self._asked: list[str] = []
+        self._preloads = bool(options.get("preload"))
+        self._preloaded: dict[str, str] = {}
+        self._inherited = self._policy.servers()
         self._own: frozenset[str] = frozenset()
         self._names: dict[Key, str] = {}
         self._keys: dict[str, Key] = {}
@@ -78,8 +85,13 @@ class Run:
 
     async def summary(self) -> str:
         """For the model's instructions, after a first `tools` has settled their names. Empty with no approved skill."""
-        summary = await run_summary.summary(self._host)
-        return run_summary.text(summary, load=self._name(("", "load_skill")), find=self._name(("", "find_skills")))
+        registry, preloaded = await self._host.registry(), {}
+        for skill_id, text in self._preloaded.items():
+            with suppress(SkillwardError):
+                registry.admit(self._loaded[skill_id].skill)
+                preloaded[skill_id] = text
+        load, find = self._name(("", "load_skill")), self._name(("", "find_skills"))
+        return await run_summary.with_preloaded(self._host, preloaded, load=load, find=find)
 
     def notice(self, texts: Iterable[str]) -> None:
         """Take in earlier messages, whoever wrote them. A skill's text there closes the gates, and gives no tool."""
@@ -90,6 +102,10 @@ class Run:
         results = [*results]
         self._policy.notice(text for _, text in results)
         self._history.recall(results)
+
+    def asked(self, messages: Iterable[str]) -> None:
+        """Take in the user's own messages, oldest first, for the `preload` option. Before the first `tools`."""
+        self._asked = [messages] if isinstance(messages, str) else [*messages]
 
     def saved(self) -> list[str]:
         """For the next run's `resume`, where a provider keeps the conversation out of sight."""
@@ -107,6 +123,9 @@ class Run:
         self._unmatched -= self._own
         for skill_id in self._history.take_earlier(self._name(("", "load_skill"))):
             await self._keep(skill_id)
+        if self._preloads:
+            self._preloads = False
+            await self._preload()
         summary = await run_summary.summary(self._host)
         wanted = {
             "find_skills": summary.skills and not summary.whole,
@@ -212,7 +231,10 @@ class Run:
 
         await self._attach(loaded)
         skill, text = loaded.skill, await self._told(loaded)
-        if self._history.is_repeat(skill.id, opening_tag(skill, self._opening(loaded)[0]), text):
+        tag = opening_tag(skill, self._opening(loaded)[0])
+        if self._preloaded.get(skill.id) != text:  # An earlier version's text must not pass as the one admitted now.
+            self._preloaded.pop(skill.id, None)
+        if skill.id in self._preloaded or self._history.is_repeat(skill.id, tag, text):
             self._repeated = True  # A history can be cut short where we cannot see it, so leave a way back.
             read = self._name(("", "read_skill_file"))
             return Reply(f"{skill.id} is already loaded. If you no longer have its text, {read} gives {SKILL_FILE}.")
@@ -228,6 +250,16 @@ class Run:
                 if self._history.has_instructions(skill_id, opening_tag(loaded.skill, text)):
                     await self._attach(loaded)
                     self._policy.mark(loaded.skill, text)
+
+    async def _preload(self) -> None:
+        """No skill has steered these loads, unless this is a sub-agent, whose messages its caller's model wrote."""
+        for skill_id in await to_preload(self._host, self._asked, self._history.preloaded):
+            label, servers = skill_id.partition(":")[0], self._host.last_registry.servers
+            if skill_id not in self._loaded and not crossing(self._inherited, label, servers):
+                with suppress(SkillwardError):  # It stays in the list of skills, for the model to try.
+                    await self._attach(loaded := await self._host.load(skill_id, actor=self._actor))
+                    self._preloaded[skill_id] = await self._told(loaded)
+        self._history.preloaded = [*self._preloaded]
 
     async def _attach(self, loaded: Loaded) -> None:
         skill, keys = loaded.skill, _keys(loaded)

@@ -6,11 +6,12 @@ holds as the load tool's own, and what the program saved. Even then the host adm
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from skillward.agents.run_policy import opening_mark
 
+_PRELOADED = "Preloaded "
 _SAVED = re.compile(r"Loaded ([0-9a-f]{32}) ([0-9a-f]{32}) (.+)", re.DOTALL)
 
 
@@ -27,16 +28,20 @@ class History:
         self._loads: dict[str, _Load] = {}
         self._results: list[tuple[str, str]] = []
         self._earlier: list[str] = []
+        self.preloaded: list[str] = []
+        """The ids whose text the latest run had in its instructions."""
 
     def recall(self, results: Iterable[tuple[str, str]]) -> None:
         self._results += results
 
-    def resume(self, saved: Iterable[str]) -> None:
+    def resume(self, saved: Sequence[str]) -> None:
+        self.preloaded += [line.removeprefix(_PRELOADED) for line in saved if line.startswith(_PRELOADED)]
         found = filter(None, map(_SAVED.fullmatch, saved))
         self._add_earlier({each[3]: _Load(each[1], each[2]) for each in found})
 
     def saved(self) -> list[str]:
-        return [f"Loaded {load.instructions} {load.reply} {skill_id}" for skill_id, load in self._loads.items()]
+        loads = (f"Loaded {load.instructions} {load.reply} {skill_id}" for skill_id, load in self._loads.items())
+        return [*loads, *(_PRELOADED + skill_id for skill_id in self.preloaded)]
 
     def take_earlier(self, load_tool: str) -> list[str]:
         """The ids that earlier runs loaded, each given once."""

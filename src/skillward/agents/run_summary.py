@@ -1,6 +1,6 @@
 """What a run tells a model before any load: approved skills only, under origin tags, within one size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import cast
 from weakref import WeakKeyDictionary, proxy
@@ -27,34 +27,46 @@ def text(skills: Overview, *, load: str, find: str) -> str:
 
 
 async def summary(host: BaseHost) -> Overview:
-    return (await _catalog(host).view(ANYONE)).derived(_summarizer(host.limits.instructions_chars))
+    return (await catalog_of(host).view(ANYONE)).derived(_summarizer(host.limits.instructions_chars))
+
+
+async def with_preloaded(host: BaseHost, preloaded: Mapping[str, str], *, load: str, find: str) -> str:
+    """The summary, and then these skills' texts, which are by id. A whole list need not describe them as well."""
+    skills = await summary(host)
+    if preloaded and skills.whole:
+        others = [offer for offer in (await catalog_of(host).view(ANYONE)).for_models if offer.id not in preloaded]
+        skills = skills._replace(skills=len(others), listing=listing(others))
+    if not preloaded:
+        return text(skills, load=load, find=find)
+    texts = (preloaded[skill_id] for skill_id in sorted(preloaded))
+    return "\n".join([text(skills, load=load, find=find) or CAUTION, "Already loaded:", *texts])
 
 
 async def id_meant(host: BaseHost, reference: str) -> str:
     """The id of the approved skill that a model means, or else `reference`. Raises if several have that name."""
-    catalog = _catalog(host)
+    catalog = catalog_of(host)
     offer = meant(catalog, await catalog.view(ANYONE), reference)
     return offer.id if offer else reference
 
 
 async def is_manual(host: BaseHost, skill_id: str) -> bool:
-    offer = (await _catalog(host).view(ANYONE)).by_id.get(skill_id)
+    offer = (await catalog_of(host).view(ANYONE)).by_id.get(skill_id)
     return offer is not None and offer.manual
 
 
 async def suggested(host: BaseHost, reference: str) -> str:
-    return suggestion(await _catalog(host).view(ANYONE), reference)
+    return suggestion(await catalog_of(host).view(ANYONE), reference)
 
 
 async def search(host: BaseHost, query: str, limit: int) -> str:
-    catalog = _catalog(host)
+    catalog = catalog_of(host)
     found = await find(catalog, await catalog.view(ANYONE), query, limit)
     if not found.offers:
         return NO_MATCH
     return f"{len(found.offers)} of {found.total}, by id:\n{listing(found.offers)}"
 
 
-def _catalog(host: BaseHost) -> ApprovedCatalog:
+def catalog_of(host: BaseHost) -> ApprovedCatalog:
     if host not in _catalogs:
         _catalogs[host] = ApprovedCatalog(cast(BaseHost, proxy(host)))
     return _catalogs[host]

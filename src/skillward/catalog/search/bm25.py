@@ -71,6 +71,14 @@ class Field:
             if holders := end - start:
                 postings = self._postings[start:end].view(np.int64)
                 positions, counts = postings >> _COUNT_BITS & _MAX_POSITION, postings & _MAX_COUNT
-                rarity = math.log(1 + (self._size - holders + 0.5) / (holders + 0.5))
-                scores[positions] += rarity * counts / (counts + self._damping[positions])
+                scores[positions] += self.rarity(holders) * counts / (counts + self._damping[positions])
         return scores
+
+    def rarity(self, holders: int) -> float:
+        """The weight of a term that so many documents have."""
+        return math.log(1 + (self._size - holders + 0.5) / (holders + 0.5))
+
+
+def shared_terms(query: Bag, text: Bag) -> NDArray[np.bool_]:
+    """For each of the query's terms, whether the text has it."""
+    return np.isin(query | _LOW, text | _LOW)

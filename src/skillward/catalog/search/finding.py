@@ -19,7 +19,7 @@ from skillward.catalog.view import Offer, View
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 
-__all__ = ["Document", "Found", "Index", "Ranked", "configured_model", "find"]
+__all__ = ["Document", "Found", "Index", "Ranked", "asked_for", "configured_model", "find"]
 
 
 class Ranked(NamedTuple):
@@ -73,6 +73,10 @@ class Index:
             return Ranked(list(range(min(limit, self._size))), self._size)
         return Ranked(*self._ranking.best(query, limit))
 
+    def confident(self, message: str) -> list[int]:
+        """The documents that `message` plainly asks for. In a long one, too many words would match by chance."""
+        return self._ranking.confident(message) if len(message) <= LIMITS.query_chars else []
+
 
 class _Searchable:
     """What search keeps on a view."""
@@ -94,16 +98,26 @@ async def find(catalog: Catalog, view: View, query: str, limit: int) -> Found:
     offers = searchable.offers
     if not query.strip():
         return Found(offers[:limit], len(offers))
-    if searchable.index is None:
-        async with searchable.building:
-            if searchable.index is None:
-                searchable.index = await anyio.to_thread.run_sync(_build, catalog, offers)
-    index = searchable.index
+    index = await _index(catalog, searchable)
     # Ranking by words takes less time than a hop to a thread and back. Running a model does not.
     ranked = (
         await anyio.to_thread.run_sync(index.search, query, limit) if index.semantic else index.search(query, limit)
     )
     return Found([offers[position] for position in ranked.positions], ranked.total)
+
+
+async def asked_for(catalog: Catalog, view: View, message: str) -> list[Offer]:
+    """Those of the offers that `find` searches which a person's message plainly asks for. Often there are none."""
+    searchable = view.derived(_Searchable)
+    return [searchable.offers[position] for position in (await _index(catalog, searchable)).confident(message)]
+
+
+async def _index(catalog: Catalog, searchable: _Searchable) -> Index:
+    if searchable.index is None:
+        async with searchable.building:
+            if searchable.index is None:
+                searchable.index = await anyio.to_thread.run_sync(_build, catalog, searchable.offers)
+    return searchable.index
 
 
 def _build(catalog: Catalog, offers: list[Offer]) -> Index:

@@ -3,12 +3,14 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skillward.catalog.search.bm25 import Bag, Field, TermCounter
+from skillward.catalog.search.confidence import leaders, needed_lead
 from skillward.catalog.search.document import Document
 from skillward.catalog.search.words import fragments, name_key, spaced, terms
 from skillward.limits import LIMITS
@@ -104,7 +106,8 @@ class Meaning:
 
 class Ranking:
     def __init__(self, readings: Sequence[Reading], embedder: "Embedder | None") -> None:
-        self._heads = Field([reading.head for reading in readings])
+        self._head_bags = [reading.head for reading in readings]
+        self._heads = Field(self._head_bags)
         self._bodies = Field([reading.body for reading in readings])
         gists = [reading.gist for reading in readings if reading.gist]
         self._meaning = Meaning(gists, embedder) if embedder and gists else None
@@ -127,6 +130,12 @@ class Ranking:
         if total > limit:
             matches = matches[scores[matches] >= np.partition(scores[matches], -limit)[-limit]]
         return matches[np.argsort(-scores[matches], kind="stable")[:limit]].tolist(), total
+
+    def confident(self, message: str) -> list[int]:
+        """The positions of the skills that `message` plainly asks for, best first."""
+        found = islice(leaders(self._heads, self._head_bags, message), LIMITS.preloaded_skills)
+        needed = needed_lead(len(self._head_bags))
+        return [position for position, _ in takewhile(lambda each: each[1] >= needed, found)]
 
 
 def _mostly_ascii(text: str) -> bool:
