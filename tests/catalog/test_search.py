@@ -120,7 +120,9 @@ def test_a_query_that_matches_nothing_finds_nothing(query):
 
 
 texts = st.lists(st.sampled_from(["tax", "taxes", "file", "счёт", "发票", "the"]) | st.text(max_size=5)).map(" ".join)
-corpora = st.lists(st.builds(Document, texts, texts, texts), max_size=8)
+# A version changes whenever the body does.
+versioned = st.builds(Document, texts, texts, texts).map(lambda each: each._replace(version=each.version and each.body))
+corpora = st.lists(versioned, max_size=8)
 
 
 @given(corpora, corpora, texts, st.integers(1, 5))
