@@ -59,6 +59,11 @@ class Copier:
         admitted = self._state.registry().admit_copy(skill)
         return {file.path: bytes_for_copy(admitted, file) for file in await self._verified(skill, only)}
 
+    async def fetch_ahead(self, skills: Iterable[Skill]) -> None:
+        """Download a team's skills side by side, for `files` to find. A failure shows when that is called."""
+        downloads = (self._contents.team.download(skill) for skill in skills if skill.from_team)
+        await asyncio.gather(*downloads, return_exceptions=True)
+
     async def served_files(self, skill: Skill) -> dict[str, bytes]:
         """`files`, with `SKILL.md` as the manifest has it. For a joined machine, which verifies each."""
         admitted = self._state.registry().admit_copy(skill)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from skillward.errors import SkillwardError, StoreError, UsageError
+from skillward.host.concurrency import AT_ONCE
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.install.places import Scope
@@ -210,8 +211,11 @@ class Reconciler:
     async def _write(self, progress: Progress | None, before_writing: Callable[[], None]) -> None:
         """Stage every copy, record them all, tell the receipt, and only then let agents see any."""
         writer, staged = self._writer, list[tuple[str, str, Action, str]]()
+        skills = [self._versions[skill_id][0] for skill_id in self._to_write]
         for number, (skill_id, places) in enumerate(self._to_write.items(), 1):
             skill, written = self._versions[skill_id]
+            if writer and number % AT_ONCE == 1:
+                await self._host.copier.fetch_ahead(skills[number - 1 : number - 1 + AT_ONCE])
             if not writer:
                 for folder, action in places:
                     self._note(action, written, folder)
