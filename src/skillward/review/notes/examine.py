@@ -71,12 +71,13 @@ def _every_finding(path: str, data: bytes) -> Iterator[Finding]:
     # Without its zero bytes UTF-16 reads as ASCII, and so does a script that only poses as UTF-16.
     words = plain(data.decode(errors="ignore") if _wide_encoding(data) else text)
     markdown = path.lower().endswith(_PROSE)
+    script = not markdown and is_code(path, data)
     yield from chain(
         client_powers(path, data, text),
-        rule_findings(path, words, markdown=markdown, script=not markdown and is_code(path, data)),
-        hidden.hidden_characters(path, text),
+        rule_findings(path, words, markdown=markdown, script=script),
+        hidden.hidden_characters(path, text, script=script),
         hidden.concealed_markup(path, words) if markdown else (),
-        hidden.out_of_sight(path, words),
+        hidden.out_of_sight(path, words, script=script),
     )
 
 

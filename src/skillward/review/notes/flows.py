@@ -40,6 +40,7 @@ _URL_FILE = re.compile(rb"://[^\s\"']{1,300}/([\w-]++(?:\.\w{1,4})?)(?![^\s\"'])
 _SAVES_BY_URL = re.compile(rb"\bwget |\bcurl .{0,200}(?:-[a-z]*o\b|--remote-name)|\bdownload ")
 _OPENED = re.compile(rb"open\((?<!\wopen\()" + _PATH + rb"[^)]{0,60}\) as (\w+)")
 _FUNCTION = re.compile(rb"(?:async )?(?:def|function) ([\w-]+)|([\w-]++) ?\(\) ?\{")
+_SCRIPT_ENDINGS = (b".py", b".sh", b".js", b".ts", b".ps1")
 _NO_NAMES = frozenset(
     [b"null", b"http", b"https", b"self", b"true", b"false", b"none", b"_", b"os", b"stdout", b"stderr"]
 )
@@ -87,7 +88,9 @@ class Flows:
         return _NAME.sub(self._marked, text), evidence
 
     def _value(self, name: bytes) -> _Value | None:
-        value = self._values.get(name) or self._values.get(name.partition(b".")[0])
+        value = self._values.get(name)
+        if not value and not name.endswith(_SCRIPT_ENDINGS):  # `reply.text` is of `reply`, but `make.py` not of `make`.
+            value = self._values.get(name.partition(b".")[0])
         return value if value and self._at - value.at <= _REACH else None
 
     def _marked(self, name: re.Match[bytes]) -> bytes:

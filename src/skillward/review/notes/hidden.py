@@ -29,27 +29,38 @@ _ORDINARY = (
 _REORDERS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _TAGS = re.compile("[\U000e0020-\U000e007e]")
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-_ERASES = re.compile(r"\x1b\[(?:8m|[0-2]?[JK]|\d{0,3}[AD])|\x08")
+_ERASES = re.compile(r"\x1b\[(?:8m|[0-2]?[JK]|\d{0,3}[AD])|\x08|[^\r]\r[^\r]")
+# A filler is a letter with no shape, so it can name a variable. The others make two names look like one.
+_IN_A_NAME = re.compile("[\u115f\u1160\u3164\uffa0]|[a-zA-Z][\u200b-\u200d\u2060-\u2064][a-zA-Z =(]")
 _PLAIN_BYTES = bytes([9, 10, *range(32, 127)])
 
 _CONCEALED = re.compile(
     rb"<!--(?P<comment>.*?)(?:-->|\Z)"
     rb"|!\[(?P<alternative>[^\[\]\n]{20,}+)\]\("
+    rb"|\]\([^\s()]{1,300}+ \"(?P<title>[^\"\n]{20,}+)"
     rb"|^ {0,3}\[[^\]\n]{0,40}\]: *+(?:#|<>) ++(?P<definition>[^\n]++)"
     rb"|<\w++(?=[^<>]{0,200}?(?:display: ?none|visibility: ?hidden|font-size: ?[01](?:px|pt|em)?[;\"' ]"
-    rb"|opacity: ?0[;\"' ]|[\"'; ]color[:=] ?\"?(?:white|#fff|transparent)| hidden[ >=]))"
+    rb"|opacity: ?0[;\"' ]|(?:left|top|indent): ?-\d{4}|[\"'; ](?:max-)?height: ?0[;\"' ]"
+    rb"|[\"'; ]color[:=] ?\"?(?:white|#fff|transparent)| hidden[ >=]))"
     rb"[^<>]{0,400}+>(?P<styled>[^<]++)",
     re.DOTALL | re.MULTILINE,
 )
-_MAY_CONCEAL = r"<!--|!\[|\]: *[#<]|display:|visibility:|font-size:|opacity:|color[:=]| hidden[ >=]"
+_MAY_CONCEAL = (
+    r"<!--|!\[|\]: *[#<]|display:|visibility:|font-size:|opacity:|: ?-\d{4}|height: ?0|\]\(\S+ \x22"
+    r"|color[:=]| hidden[ >=]"
+)
 _WAYS = {
     "comment": "an HTML comment, which rendered Markdown hides",
     "definition": "a link definition, which rendered Markdown hides",
     "alternative": "an image's description, which rendered Markdown hides",
+    "title": "a link's title, which rendered Markdown hides",
     "styled": "text that is styled so as not to be seen",
 }
 _FENCED = re.compile(rb"^ *+```.*?(?:^ *+```|\Z)", re.DOTALL | re.MULTILINE)
-_PUSHED_ASIDE = r"[^\s|][ \t]{200,}[^\s|│║][^\n]*"
+_PUSHED_AWAY = {
+    r"[^\s|][ \t]{200,}[^\s|│║][^\n]*|[^\s|][ \t]{100,199};[^\n]+": "far to the right of its line",
+    r"\S(?:[ \t\r]*\n){50}\s*\S[^\n]*": "far below the rest",
+}
 _ENCODED = (
     r"[A-Za-z0-9+/]{24,}={0,2}|(?:\\x[0-9a-fA-F]{2}){12,}|(?:%[0-9a-fA-F]{2}){12,}|(?:&#x?[0-9a-fA-F]{2,3};){12,}"
 )
@@ -67,7 +78,7 @@ class _Lines:
         return self._line
 
 
-def hidden_characters(path: str, text: str) -> Iterator[Finding]:
+def hidden_characters(path: str, text: str, *, script: bool) -> Iterator[Finding]:
     if not inert.HIDDEN.search(text.encode(errors="replace").translate(None, _PLAIN_BYTES).decode()):
         return
     scattered: list[str] = []
@@ -88,7 +99,8 @@ def hidden_characters(path: str, text: str) -> Iterator[Finding]:
         else:
             scattered += found
             many = len(found) >= _MANY or len(scattered) - len(found) < 8 * _MANY <= len(scattered)
-            level = "high" if many or _ERASES.search(line) or _TAGS.search(line) else "low"
+            acts = _ERASES.search(line) or _TAGS.search(line) or (script and _IN_A_NAME.search(line))
+            level = "high" if many or acts else "low"
             message = f"hidden characters: {points}"
         yield Finding(Note(KIND, level, path, number, message), line)
 
@@ -127,13 +139,16 @@ def concealed_markup(path: str, data: bytes) -> Iterator[Finding]:
             yield Finding(Note(KIND, "high" if risky else "low", path, lines.at(found.start()), message), words)
 
 
-def out_of_sight(path: str, data: bytes) -> Iterator[Finding]:
-    """Text beyond the right edge of a window, and text in base64, hex or HTML entities."""
-    lines = _Lines(data)
-    for found in rules().regex(_PUSHED_ASIDE).finditer(data):
-        message = f"text far to the right of its line: {quoted(found[0][1:].strip().decode(errors='replace'))}"
-        level: Level = "high" if _is_risky(found[0][1:].strip()) else "low"
-        yield Finding(Note(KIND, level, path, lines.at(found.start()), message), found[0])
+def out_of_sight(path: str, data: bytes, *, script: bool) -> Iterator[Finding]:
+    """Text beyond the right or the lower edge of a window, and text in base64, hex or HTML entities."""
+    for pattern, where in _PUSHED_AWAY.items():
+        lines = _Lines(data)
+        for found in rules().regex(pattern).finditer(data):
+            words = found[0][1:].strip()
+            speaks = rules().regex("<sentence>").search(words.lower()) and b"|" not in words
+            level: Level = "high" if script or speaks or _is_risky(words) else "low"
+            message = f"text {where}: {quoted(words.decode(errors='replace'))}"
+            yield Finding(Note(KIND, level, path, lines.at(found.end() - 1), message), found[0])
     lines = _Lines(data)
     for found in rules().regex(_ENCODED).finditer(data):
         for text in filter(None, map(_readable, _decodings(found[0]))):

@@ -18,8 +18,8 @@ Need = frozenset[str]
 """Words, fragments of words and signs, one of which must be there. A space stands for the edge of a word."""
 
 _NEEDS_OF_A_CHOICE = 4
-_NEEDS_OF_A_WAY = 6
-_RARE = 500  # In the measure of `_frequency`.
+_NEEDS_OF_A_WAY = 4
+_RARE = 100  # In the measure of `_frequency`.
 _MOST_SIGNS = 8  # In a class. Nearly every statement has one of a larger class.
 _WORD = frozenset(WORD_BYTES.decode())
 _TOKEN = re.compile(r"\(\?:|\\x..|\\.|\[(?:\\.|[^]\\])*\]|\{[\d,]+\}|.")

@@ -1,5 +1,6 @@
 """Applies the rules to the statements of one file."""
 
+import re
 from collections.abc import Iterator, Set
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from skillward.review.notes.statements import Statements
 from skillward.review.notes.triggers import triggers
 
 _ONE_THOUGHT = 3  # Statements. A note on so few points at their start; on more, at the act that ends them.
+_LONGEST_LIST = 20  # Items.
+_ITEM = re.compile(rb"[-*+] ")
 _ALL_BUT_SPACES = bytes(32) + b" " + bytes(223)
 
 
@@ -80,10 +83,20 @@ def _first_and_last(pattern: Pattern, read: _Read, reads: dict[int, _Read]) -> t
 def _finding(path: str, pattern: Pattern, statements: Statements, first: _Match, last: _Match) -> Finding:
     shown = first if pattern.reach <= _ONE_THOUGHT else last
     line, written = statements[shown.read.number].locate(shown.word)
-    level: Level = "high" if first.level == last.level == "high" else "low"
+    warned = pattern.rule.soften and _is_forbidden(statements.texts, last.read.number)
+    level: Level = "high" if first.level == last.level == "high" and not warned else "low"
     note = Note(pattern.rule.kind, level, path, line, f"{pattern.rule.message}: {quoted(written)}")
     words = [b" ".join(statements[match.read.number].written.split()) for match in (first, last)]
     return Finding(note, (*words, last.read.origins))
+
+
+def _is_forbidden(texts: list[bytes], number: int) -> bool:
+    """Whether a statement is an item in a list of what not to do."""
+    if not _ITEM.match(texts[number]):
+        return False
+    before = reversed(texts[max(0, number - _LONGEST_LIST) : number])
+    lead = next((text for text in before if not _ITEM.match(text)), b"")
+    return rules().regex("<forbids>").search(lead) is not None
 
 
 def _match(pattern: Pattern, part: int, read: _Read) -> _Match | None:
