@@ -14,7 +14,16 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from skillward import errors
-from skillward.console import audit_page, deciding, queue_page, request_checks, servers_page, skill_page, workbench_page
+from skillward.console import (
+    audit_page,
+    change_page,
+    deciding,
+    queue_page,
+    request_checks,
+    servers_page,
+    skill_page,
+    workbench_page,
+)
 from skillward.console.page_request import PageRequest
 from skillward.console.request_checks import Fields, Refused
 from skillward.console.sessions import Session, Sessions, same_secret
@@ -26,7 +35,7 @@ from skillward.server.address import Address
 COOKIE = "skillward"
 _WANTED_COOKIE = "skillward-wanted"  # The one-time URL comes from the terminal, and so cannot name the wanted page.
 _WANTED_SECONDS = 600
-_PAGES = ("/", "/skill", "/servers", "/audit", "/workbench")
+_PAGES = ("/", "/skill", "/change", "/servers", "/audit", "/workbench")
 _SIGN_IN_BYTES = 64 * KIB
 _BASE = re.compile(r"(/s/[\w-]+)?(.*)", re.DOTALL)
 _ASSETS = {
@@ -56,6 +65,7 @@ ROUTES = {
     ("GET", "/"): Route(queue_page.show),
     ("GET", "/skill"): Route(skill_page.show),
     ("GET", "/skill/image"): Route(skill_page.image),
+    ("GET", "/change"): Route(change_page.show),
     ("POST", "/decide"): Route(deciding.decide, reviewers_only=True),
     ("GET", "/servers"): Route(servers_page.show),
     ("POST", "/servers/refresh"): Route(servers_page.refresh, reviewers_only=True),
@@ -87,7 +97,8 @@ class Console:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = PageRequest(self.state)
         try:
-            response = await self._answer(Request(scope, receive), request)
+            with self.state.notes.paused():
+                response = await self._answer(Request(scope, receive), request)
         except ClientDisconnect:
             return
         except errors.SkillwardError as error:

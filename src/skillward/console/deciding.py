@@ -2,16 +2,21 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
+from urllib.parse import quote
 
 from starlette.responses import Response
 
+from skillward.console import outcomes
 from skillward.console.displayed_version import displayed_version, parse_displayed
 from skillward.console.page_request import PageRequest
 from skillward.console.queue_filter import QueueFilter
+from skillward.console.refusals import REFUSALS
 from skillward.console.state import state_of
 from skillward.errors import ApprovalNeeded, UsageError
 from skillward.host.skills import Skill
 from skillward.limits import LIMITS
+from skillward.trust.grants import GRANTS
 from skillward.trust.seen import Seen
 
 
@@ -40,15 +45,24 @@ async def decide(request: PageRequest) -> Response:
                 submission.outcome = await _carry_out(request, action, grant, versions)
             except ApprovalNeeded as error:
                 if error.rule != "moved":
-                    raise UsageError(f"Nothing was decided. {error}") from None
+                    raise UsageError(f"Nothing was decided. {_why(error, ids)}") from None
                 return await _stale(request, versions, action, back)
             submission.left = await state()
     return request.done(submission.outcome, back, decided=ids)
 
 
+def _why(error: ApprovalNeeded, ids: Sequence[str]) -> str:
+    """The host's own message names the skill, and then gives commands, which are of no use here."""
+    if refusal := REFUSALS.get(error.rule):
+        words = {word.rstrip(".,`") for word in str(error).split()}
+        subject = next((each for each in ids if each in words), ids[0] if len(ids) == 1 else "One of the skills")
+        return f"{subject} was refused. {refusal.sentence}"
+    return str(error)
+
+
 def _back(request: PageRequest, versions: Sequence[Seen]) -> str:
     form, chosen = request.form, QueueFilter.given_in(request.form)
-    if form.get("from") == "queue" or len(versions) != 1:
+    if "from" in form or len(versions) != 1:
         return request.url("/", **chosen.query, page=form.get("page"))
     return request.url("/skill", id=versions[0].id, **chosen.query, next=form.get("next"))
 
@@ -60,22 +74,27 @@ async def _carry_out(request: PageRequest, action: str, grant: str, versions: li
     if action == "deny":
         # Allow denying a changed skill; otherwise a server could evade denial.
         targets = (seen.id if "regardless" in form else seen for seen in versions)
-        return f"Denied {_named(await host.deny(*targets, reason=reason, actor=actor))}."
+        return f"Denied {outcomes.named(await host.deny(*targets, reason=reason, actor=actor))}."
     if action == "revoke":
-        return f"Took {grant} from {_named(await host.revoke(*versions, grants=[grant], reason=reason, actor=actor))}."
+        revoked = await host.revoke(*versions, grants=[grant], reason=reason, actor=actor)
+        return f"Took {grant} from {outcomes.named(revoked)}."
     if action == "grant":
-        return f"Granted {grant} to {_named(await host.grant(*versions, grants=[grant], reason=reason, actor=actor))}."
-    bulk = form.get("from") == "queue" or len(versions) > 1
+        return outcomes.of_grant(grant, await host.grant(*versions, grants=[grant], reason=reason, actor=actor))
+    bulk = "from" in form or len(versions) > 1
     if not bulk and versions[0].denied and "overturn" not in form:
         raise UsageError(f"Nothing was decided. {versions[0].id} is denied: tick “Overturn the denial” to approve it.")
-    chosen = form.getlist("tool")
-    tools = None if set(chosen) == set(form.getlist("bound")) else chosen
-    skills = await host.approve(
-        *versions, grants=form.getlist("grant"), tools=tools, reason=reason, bulk=bulk, actor=actor
-    )
-    withheld = await asyncio.to_thread(lambda: [skill for skill in skills if skill.withheld_tools])
-    remark = f" Tools stay withheld until you review them on the page of {_named(withheld)}." if withheld else ""
-    return f"Approved {_named(skills)}.{remark}"
+    before = await _as_they_are(request, versions)
+    if form.get("from") == "change":
+        terms, ticked = replace(host.terms(actor, reason), bulk=True), set(form.getlist("grant_to"))
+        grants = ([grant for grant in GRANTS if f"{grant} {quote(seen.id)}" in ticked] for seen in versions)
+        skills = await host.approve_each([(seen, replace(terms, grants=next(grants))) for seen in versions])
+    else:
+        chosen = form.getlist("tool")
+        tools = None if set(chosen) == set(form.getlist("bound")) else chosen
+        skills = await host.approve(
+            *versions, grants=form.getlist("grant"), tools=tools, reason=reason, bulk=bulk, actor=actor
+        )
+    return await asyncio.to_thread(outcomes.of_approval, versions, before, skills, actor)
 
 
 async def _warn_of_reach(request: PageRequest, ids: list[str], back: str) -> Response | None:
@@ -86,11 +105,6 @@ async def _warn_of_reach(request: PageRequest, ids: list[str], back: str) -> Res
     return await request.page(
         "denial_reaches", denied=ids, stopped=stopped, displayed_version=displayed_version, back=back
     )
-
-
-def _named(skills: Sequence[Skill]) -> str:
-    ids = ", ".join(skill.id for skill in skills)
-    return ids if len(skills) == 1 else f"{len(skills)} skills: {ids}"
 
 
 async def _as_they_are(request: PageRequest, versions: Sequence[Seen]) -> list[Skill | None]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -12,6 +13,7 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from skillward.console import text
+from skillward.console.refusals import REFUSALS
 from skillward.console.request_checks import Fields
 from skillward.console.sessions import Notice, Session
 from skillward.console.state import ConsoleState
@@ -40,6 +42,8 @@ templates.filters |= {
     "when": lambda time: time[:19].replace("T", " "),
     "count": _count,
 }
+templates.tests["contains"] = operator.contains
+templates.globals["refusals"] = REFUSALS
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,24 @@ from starlette.responses import Response
 
 from skillward.console.displayed_version import displayed_version
 from skillward.console.page_request import PageRequest
-from skillward.console.queue_filter import SKILLS_A_PAGE, QueueFilter
-from skillward.console.state import standing
+from skillward.console.queue_filter import RISKS, SKILLS_A_PAGE, QueueFilter, rows_of
+from skillward.console.skill_queue import standing
+from skillward.host.foresight import rule_against
 
 
 async def show(request: PageRequest) -> Response:
     queue, chosen = await request.console.queue(), QueueFilter.given_in(request.query)
-    skills, counts = chosen.tabs(queue)
+    skills, counts = await chosen.tabs(request.console.host, queue)
+    part, policy = request.part(rows_of(skills, queue), SKILLS_A_PAGE), queue.registry.snapshot.policy
+    unread = [skill for skill in queue.waiting if queue.assessed[skill.id].risk is None]
     return await request.page(
         "queue",
-        part=request.part(skills, SKILLS_A_PAGE),
+        part=part,
+        policy=policy,
+        against={row[0].id: rule_against(row[0], policy, bulk=True) for row in part.items},
+        risks=RISKS,
+        unread=sum(chosen.server in ("", skill.server) for skill in unread),
+        is_reading=request.console.notes.is_reading,
         chosen=chosen,
         counts=counts,
         servers=await asyncio.to_thread(request.console.host.servers),

@@ -10,11 +10,12 @@ from starlette.responses import Response
 
 from skillward.console import lines, text
 from skillward.console.displayed_version import displayed_version
-from skillward.console.page_request import PageRequest
+from skillward.console.page_request import PageRequest, Part
 from skillward.console.queue_filter import QueueFilter
 from skillward.console.request_checks import Fields, Refused
-from skillward.console.state import standing
+from skillward.console.skill_queue import standing
 from skillward.errors import UnknownSkill, UsageError
+from skillward.host.foresight import rule_against
 from skillward.host.inspection import Review
 from skillward.limits import LIMITS
 from skillward.review import diff
@@ -41,7 +42,9 @@ class Difference(NamedTuple):
 async def show(request: PageRequest) -> Response:
     console, shown_before = request.console, request.query.get("v")
     skill_id, wait = request.query.get("id", ""), "wait" in request.query
+    queue = await console.queue()  # Before reading the skill gives it a risk, and so another place.
     review = await console.review(skill_id, request.person.actor, reuse=bool(shown_before), wait=wait)
+    policy, change = console.host.last_registry.snapshot.policy, review.assessment.change
     skill, chosen = review.skill, QueueFilter.given_in(request.query)
     further = {name: value for name, value in request.query.items() if name != "wait"}
     request.query = Fields({**further, "v": _version(review)})  # For the links to further pages.
@@ -62,7 +65,10 @@ async def show(request: PageRequest) -> Response:
         loaders=loaders[:_LOADERS_A_PAGE],
         earlier_loaders=skipped + _LOADERS_A_PAGE if len(loaders) > _LOADERS_A_PAGE else None,
         chosen=chosen,
-        place=chosen.place(await console.queue(), skill.id, follower=request.query.get("next")),
+        place=await chosen.place(console.host, queue, skill.id, follower=request.query.get("next")),
+        policy=policy,
+        against=rule_against(review, policy, bulk=False),
+        sharing=sum(each == change for each in queue.shared.values()) - 1 if skill.id in queue.shared else 0,
         uncounted=(await asyncio.to_thread(console.host.audit_tally.size)).backlog,
         **await asyncio.to_thread(_contents, request, review),
     )
@@ -83,19 +89,29 @@ def _version(review: Review) -> str:
     return digest_json(replace(review.skill.seen, inspected=False, denied=False, named=False))[-24:]
 
 
-def _contents(request: PageRequest, review: Review) -> dict[str, Any]:
+def changes_part(request: PageRequest, review: Review) -> Part[tuple[Difference, lines.Pair | None]]:
+    """The page of the diff that was asked for."""
+    _check_length(review, *(each for each in review.files if each.change != "same"))
+    rows = [(each, pair) for each in _differences(review, _by_path(review)) for pair in each.pairs or _NO_LINES]
+    return request.part(rows, lines.ROWS_A_PAGE)
+
+
+def _by_path(review: Review) -> dict[str, list[Note]]:
     notes = defaultdict(list)
     for note in review.notes:
         notes[note.path].append(note)
+    return notes
+
+
+def _contents(request: PageRequest, review: Review) -> dict[str, Any]:
+    notes = _by_path(review)
     changes = sum(each.change != "same" for each in review.files) + sum(t.change != "same" for t in review.tools)
     values: dict[str, Any] = {"notes": notes, "changes": changes, "file": None, "tree": list(_tree(review))}
     values["paths"] = {each.path for each in review.files}
     if not review.files:
         return {**values, "view": None}
     if changes and "file" not in request.query:
-        _check_length(review, *(each for each in review.files if each.change != "same"))
-        rows = [(each, pair) for each in _differences(review, notes) for pair in each.pairs or _NO_LINES]
-        return {**values, "view": "changes", "part": request.part(rows, lines.ROWS_A_PAGE)}
+        return {**values, "view": "changes", "part": changes_part(request, review)}
     file = _file(review, request.query.get("file", SKILL_FILE))
     _check_length(review, file)
     renders = file.text is not None and file.path.lower().endswith(".md") and file.size <= LIMITS.rendered_bytes

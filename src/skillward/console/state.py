@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
+from skillward.console.background_notes import BackgroundNotes
+from skillward.console.skill_queue import SkillQueue
 from skillward.demand import until_beat
 from skillward.errors import SkillwardError, StoreError
 from skillward.host.host import BaseHost
@@ -24,23 +26,6 @@ _log = logging.getLogger("skillward.console")
 
 _RETRY_SECONDS = 30
 _KEPT_REVIEWS = 8  # Each may hold two versions of a 16 MiB skill.
-_ORDER = ("changed", "update", "withdrawn", "tools", "pending", "unusable", "denied", "approved")
-
-
-def standing(skill: Skill) -> str:
-    """Its status or, where it is approved, what waits."""
-    if skill.approval and skill.waiting and (skill.update or skill.withdrawn):
-        return "update" if skill.update else "withdrawn"
-    return "tools" if skill.withheld_tools else skill.status
-
-
-class SkillQueue(NamedTuple):
-    """Every skill at one revision, the most urgent first."""
-
-    registry: Registry
-    skills: list[Skill]
-    waiting: list[Skill]
-    names: dict[str, list[str]]
 
 
 class Checked(NamedTuple):
@@ -59,12 +44,14 @@ class ConsoleState:
         self.unrecorded: dict[str, Any] | None = None
         """The last verification, if the audit could not take it. An earlier "intact" must not stand in for it."""
         self.patience = LIMITS.console_patience_seconds
+        self.notes = BackgroundNotes(host)
         self._settling: asyncio.Task[None] | None = None
         self._settled: tuple[list[str], float] = [], 0
         """For which toolsets that was last begun, and when to try again."""
         self._queue: SkillQueue | None = None
         self._queueing = asyncio.Lock()
-        self._reviews: OrderedDict[tuple[str, str], Review] = OrderedDict()
+        self._reviews: OrderedDict[tuple[str, str], tuple[Review, object]] = OrderedDict()
+        """Each with the policy and the scans that it was made under."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -73,27 +60,36 @@ class ConsoleState:
             try:
                 yield
             finally:
-                for chore in filter(None, [tally, self._settling]):
+                for chore in (chores := [*filter(None, [tally, self._settling, self.notes.task])]):
                     chore.cancel()
-                await asyncio.gather(*filter(None, [tally, self._settling, self.verifying]), return_exceptions=True)
+                await asyncio.gather(*filter(None, [*chores, self.verifying]), return_exceptions=True)
 
     async def queue(self) -> SkillQueue:
         """As the store has it now. Sources rest while nobody looks, so they are woken first."""
         await self.host.wake_sources()
         await self._settle_tools(await self.host.registry())
+        queue = await self._ranked()
+        return await self._ranked() if await self.notes.start(queue.without_notes, self.patience / 10) else queue
+
+    async def _ranked(self) -> SkillQueue:
         async with self._queueing:
-            registry = self.host.last_registry
-            if not self._queue or self._queue.registry.snapshot is not registry.snapshot:
-                self._queue = await asyncio.to_thread(_queue_of, registry)
-            return self._queue
+            revision, registry, last = await self.host.notes.revision(), self.host.last_registry, self._queue
+            if not last or last.registry.snapshot is not registry.snapshot or last.notes_revision != revision:
+                last = self._queue = await SkillQueue.of(self.host, registry, revision)
+            return last
 
     async def review(self, skill_id: str, actor: str, *, reuse: bool, wait: bool = False) -> Review:
         """With `reuse`, moving between the files of one version does not read and record all of them again.
 
         Unless the person chose to `wait`, a source that is slow to answer counts as down.
         """
-        known, kept = (await self.queue()).registry.find(skill_id), self._reviews.get((actor, skill_id))
-        if reuse and not wait and known and kept and state_of(known) == state_of(kept.in_service or kept.skill):
+        registry = (await self.queue()).registry
+        known, (kept, kept_under) = registry.find(skill_id), self._reviews.get((actor, skill_id), (None, None))
+        under = registry.snapshot.policy, known and self.host.notes.scans_of(known)
+        is_current = (
+            known and kept and under == kept_under and state_of(known) == state_of(kept.in_service or kept.skill)
+        )
+        if reuse and not wait and kept and is_current:
             return kept
         # To ask a folder or repository about one skill is to scan all of it, which the watch does anyway.
         watched = known if known and not (await asyncio.to_thread(self.host.server, known.server)).mcp else None
@@ -106,7 +102,7 @@ class ConsoleState:
             await self._forget_queue()
         self._reviews.pop((actor, skill_id), None)
         if not review.failure:
-            self._reviews[actor, skill_id] = review
+            self._reviews[actor, skill_id] = review, under
             if len(self._reviews) > _KEPT_REVIEWS:
                 self._reviews.popitem(last=False)
         return review
@@ -172,8 +168,3 @@ def state_of(skill: Skill) -> object:
         skill.decision_stamp,
         skill.approval,
     )
-
-
-def _queue_of(registry: Registry) -> SkillQueue:
-    skills = sorted(registry.skills(), key=lambda skill: _ORDER.index(standing(skill)))
-    return SkillQueue(registry, skills, [skill for skill in skills if skill.waiting], registry.ids_by_name)

@@ -141,7 +141,7 @@ class BaseHost(ConnectedHost):
         if isinstance(tools, str) and tools not in ("all", "default"):
             raise UsageError("`tools` is a list of names, 'all' or 'default'.")
         terms = replace(
-            self._terms(actor, reason),
+            self.terms(actor, reason),
             grants=accept.grant_names(grants),
             tools=tools if tools is None or tools in ("all", "default") else tuple(sorted(set(tools))),
             unattended=unattended,
@@ -159,7 +159,7 @@ class BaseHost(ConnectedHost):
         self, *skills: Skill | Seen, grants: Collection[str], reason: str = "", actor: str | None = None
     ) -> builtins.list[Skill]:
         """Give grants to versions that are in service. It approves no version and no tool that waits."""
-        terms = replace(self._terms(actor, reason), grants=accept.grant_names(grants), amends_only=True)
+        terms = replace(self.terms(actor, reason), grants=accept.grant_names(grants), amends_only=True)
         return await self.approve_each([(seen, terms) for seen in await self._as_seen(skills, terms.actor)])
 
     async def deny(
@@ -169,7 +169,7 @@ class BaseHost(ConnectedHost):
 
         Given a `Seen`, nothing is denied unless that view still tells the truth. Contacts no server.
         """
-        denied = await self._decider.deny(accept.targets(skills), self._terms(actor, reason))
+        denied = await self._decider.deny(accept.targets(skills), self.terms(actor, reason))
         await self.remove_stopped_copies()
         return denied
 
@@ -177,7 +177,7 @@ class BaseHost(ConnectedHost):
         self, *skills: Skill | Seen | str, grants: Collection[str], reason: str = "", actor: str | None = None
     ) -> builtins.list[Skill]:
         """Take grants back from every approved version of these skills, at once. Contacts no server."""
-        terms = replace(self._terms(actor, reason), revoke=accept.grant_names(grants))
+        terms = replace(self.terms(actor, reason), revoke=accept.grant_names(grants))
         revoked = await self._decider.revoke(accept.targets(skills), terms)
         await self.remove_stopped_copies()
         return revoked
@@ -186,7 +186,7 @@ class BaseHost(ConnectedHost):
         self, kept: Mapping[Skill, str | None], *, reason: str = "", actor: str | None = None
     ) -> builtins.list[str]:
         """End these skills' approvals, each but for one fingerprint, and deny nothing. Returns the ids affected."""
-        ended = await self._decider.withdraw(kept, self._terms(actor, reason))
+        ended = await self._decider.withdraw(kept, self.terms(actor, reason))
         await self.remove_stopped_copies()
         return ended
 
@@ -261,7 +261,8 @@ class BaseHost(ConnectedHost):
         by_id = iter(await self.shown_versions(*(each for each in given if isinstance(each, str)), actor=actor))
         return [next(by_id) if isinstance(each, str) else each for each in given]
 
-    def _terms(self, actor: str | None, reason: str) -> Terms:
+    def terms(self, actor: str | None, reason: str) -> Terms:
+        """For `approve_each`. Not a public interface."""
         if len(reason) > (most := self.limits.reason_chars):
             raise UsageError(f"The reason has {len(reason):,} characters; the limit is {most:,}.")
         return Terms(actor=self._name(actor), reason=one_line(reason))

@@ -4,9 +4,11 @@ A folder's or repository's files are read for this in bulk. An MCP server's get 
 """
 
 import asyncio
-from collections import defaultdict
+import threading
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
@@ -32,35 +34,71 @@ _decode_notes = msgspec.json.Decoder(list[Note]).decode
 _decode_kinds = msgspec.json.Decoder(tuple[str, ...]).decode
 
 
+_UNREAD = Assessment()
+Pause = Callable[[], object]
+
+
+class _Summary(NamedTuple):
+    stamp: int
+    scanner: str
+    basis: str
+    assessment: Assessment
+
+
 class Notes:
     """`Host.notes`. Each skill stands for its version that waits, which is the update where it has one."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._stamp: object = None
-        self._stored: dict[tuple[str, str], list[tuple[str, str, Assessment]]] = {}
+        self._stamps, self._catching_up = Counter[int](), threading.Lock()
+        self._stored: dict[tuple[str, str], list[_Summary]] = {}
+
+    async def revision(self) -> object:
+        """Differs once any process has stored or dropped notes."""
+        return await asyncio.to_thread(self._catch_up)
+
+    def scans_of(self, skill: Skill) -> object:
+        """Differs between two revisions if this skill was scanned. Not a public interface."""
+        return {each.stamp for each in self._stored.get(_which(skill.candidate), ()) if each.scanner}
+
+    @staticmethod
+    def can_make(skill: Skill) -> bool:
+        """Whether `make` would read it."""
+        standing = skill.candidate.standing
+        server = standing.server
+        return server.on_change != "revoke" and not (server.team or server.barred or standing.version.rule)
+
+    async def missing(self, skills: Iterable[Skill]) -> list[Skill]:
+        """Those that `make` has yet to read."""
+        await self.revision()
+        return [each for each in skills if self.can_make(each) and not self._own(each.candidate)]
 
     async def assessments(self, skills: Iterable[Skill]) -> dict[str, Assessment]:
         """By id, as far as notes have been made. Contacts no source."""
         return await asyncio.to_thread(self._assessments, skills)
 
     async def make(
-        self, skills: Iterable[Skill], progress: Callable[[int, int], None] | None = None, *, down: Collection[str] = ()
+        self,
+        skills: Iterable[Skill],
+        progress: Callable[[int, int], None] | None = None,
+        *,
+        down: Collection[str] = (),
+        pause: Pause | None = None,
     ) -> None:
         """Make the notes that are missing, but for MCP servers' skills. One that cannot be read now is left without.
 
-        Of the sources whose labels are `down`, only held bytes are read.
+        Of the sources whose labels are `down`, only held bytes are read. `pause` is called in a worker thread
+        before each skill, and may block while other work is more urgent.
         """
-        readable = [each for each in skills if _is_read_in_bulk(each.candidate)]
-        await self.assessments(())
-        missing, by_label = [each.candidate for each in readable if not self._own(each.candidate)], defaultdict(list)
+        missing, by_label = [each.candidate for each in await self.missing(skills)], defaultdict(list)
         for skill in missing:
             by_label[skill.server].append(skill)
         done = 0
         for label, group in by_label.items():
             is_reachable = label not in down
             for start in range(0, len(group), _AT_ONCE):
-                is_reachable = await self._make(some := group[start : start + _AT_ONCE], is_reachable)
+                is_reachable = await self._make(some := group[start : start + _AT_ONCE], is_reachable, pause)
                 done += len(some)
                 if progress:
                     progress(done, len(missing))
@@ -108,8 +146,8 @@ class Notes:
 
     async def is_scanned(self, skill: Skill, command: str) -> bool:
         """Whether this command has given a result for this version."""
-        await self.assessments(())
-        return any(basis == command for _, basis, _ in self._stored.get(_which(skill.candidate), ()))
+        await self.revision()
+        return any(each.basis == command for each in self._stored.get(_which(skill.candidate), ()))
 
     async def keep_scan(
         self, version: Skill, found: Sequence[Note], *, program: str, scanner: str | None, command: str, actor: str
@@ -141,29 +179,41 @@ class Notes:
 
         return await asyncio.to_thread(store)
 
-    def _assessments(self, skills: Iterable[Skill]) -> dict[str, Assessment]:
-        with self._state.store.database.reading() as connection:
+    def _catch_up(self) -> object:
+        """Only the rows that are new are read, since a long run of `make` changes some all the time. Blocks."""
+        with self._catching_up, self._state.store.database.reading() as connection:
             if (stamp := notes.stamp(connection)) != self._stamp:
-                stored = defaultdict(list)
-                for row in notes.summaries(connection):
+                stamps = notes.stamps(connection)
+                changed = {each for each, _ in stamps.items() ^ self._stamps.items()}
+                stored = dict(self._stored)
+                if not changed.isdisjoint(self._stamps):
+                    kept = ((which, [s for s in rows if s.stamp not in changed]) for which, rows in stored.items())
+                    stored = {which: rows for which, rows in kept if rows}
+                for each, row in notes.summaries(connection, changed):
                     assessment = Assessment(row.risk, _decode_kinds(row.summary), row.change)  # type: ignore[arg-type]
-                    stored[row.skill_key, row.fingerprint].append((row.scanner, row.basis, assessment))
-                self._stored, self._stamp = stored, stamp
+                    which = row.skill_key, row.fingerprint
+                    stored[which] = [*stored.get(which, ()), _Summary(each, row.scanner, row.basis, assessment)]
+                # The sum of what was read, which another process may have changed since the first query.
+                self._stored, self._stamps, self._stamp = stored, stamps, sum(stamps.elements()) or None
+                return self._stamp
+            return stamp
+
+    def _assessments(self, skills: Iterable[Skill]) -> dict[str, Assessment]:
+        self._catch_up()
         found = {}
         for skill in skills:
-            whole = self._own(version := skill.candidate) or Assessment()
-            for scanner, _, assessment in self._stored.get(_which(version), ()):
-                whole = whole.with_scanner(assessment) if scanner else whole
+            whole, version = _UNREAD, skill.candidate
+            if rows := self._stored.get(_which(version)):
+                whole = _ours(rows, version) or whole
+                for row in rows:
+                    whole = whole.with_scanner(row.assessment) if row.scanner else whole
             found[skill.id] = whole
         return found
 
     def _own(self, version: Skill) -> Assessment | None:
-        for scanner, basis, assessment in self._stored.get(_which(version), ()):
-            if not scanner and basis == _basis(version):
-                return assessment
-        return None
+        return _ours(self._stored.get(_which(version), ()), version)
 
-    async def _make(self, skills: list[Skill], is_reachable: bool) -> bool:
+    async def _make(self, skills: list[Skill], is_reachable: bool, pause: Pause | None) -> bool:
         """Of one source. Returns whether that can still be read."""
         by_uri, rows = {skill.uri: skill for skill in skills}, []
         offered = [skill for skill in skills if is_reachable and not skill.standing.superseded]
@@ -175,17 +225,19 @@ class Notes:
                     for v, files in batch
                     if len(files) == len(v.digests())
                 ]
-                rows += await asyncio.to_thread(self._rows, whole)
+                rows += await asyncio.to_thread(self._rows, whole, pause)
         except SERVER_FAILURES:
             is_reachable = False
-        rows += await asyncio.to_thread(self._rows, [(skill, {}) for skill in by_uri.values()])
+        rows += await asyncio.to_thread(self._rows, [(skill, {}) for skill in by_uri.values()], pause)
         await asyncio.to_thread(self._put, rows)
         return is_reachable
 
-    def _rows(self, read: Iterable[tuple[Skill, Mapping[str, bytes]]]) -> list[Row]:
+    def _rows(self, read: Iterable[tuple[Skill, Mapping[str, bytes]]], pause: Pause | None) -> list[Row]:
         """Files that were not read are looked for among the held ones. Blocks."""
         rows = []
         for skill, contents in read:
+            if pause:
+                pause()
             key, new, earlier = skill.standing.record.key, skill.entry.by_path(), skill.earlier_approval
             old, files = earlier.version.entry.by_path() if earlier and earlier.version.entry else new, []
             for path in old | new:
@@ -216,9 +268,11 @@ class Notes:
         }
 
 
-def _is_read_in_bulk(version: Skill) -> bool:
-    server = version.standing.server
-    return server.on_change != "revoke" and not (server.team or server.barred or version.standing.version.rule)
+def _ours(rows: Iterable[_Summary], version: Skill) -> Assessment | None:
+    for row in rows:
+        if not row.scanner and row.basis == _basis(version):
+            return row.assessment
+    return None
 
 
 def _which(version: Skill) -> tuple[str, str]:

@@ -10,7 +10,8 @@ from skillward.skill.inert import as_text
 from skillward.skill.uri import SKILL_FILE, id_path, root_of
 from skillward.trust import seen as views
 from skillward.trust.grants import asked, carried_over
-from skillward.trust.records import Approval, Denial, Grant, ToolChoice
+from skillward.trust.policy import people
+from skillward.trust.records import Approval, Approver, Denial, Grant, ToolChoice
 from skillward.trust.seen import Seen
 from skillward.trust.standing import Standing, Status
 from skillward.trust.tools import depends_on_text
@@ -128,6 +129,11 @@ class Skill:
     def votes(self) -> list[Approval]:
         """People's approvals of this version, or of more for it, that wait for as many reviewers as the policy asks."""
         return self.standing.votes
+
+    def vote_of(self, actor: str) -> Approval | None:
+        """That of `votes` which this person gave, under any of their names."""
+        person = people([Approver(by=actor, at="")])
+        return next((vote for vote in self.votes if people(vote.approvers) == person), None)
 
     @property
     def update(self) -> str | None:

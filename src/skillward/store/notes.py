@@ -4,6 +4,7 @@ A row is what our own rules, or one scanner, found in one version. Every functio
 """
 
 import secrets
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -33,9 +34,18 @@ def stamp(connection: sa.Connection) -> object:
     return connection.scalar(sa.select(sa.func.sum(notes.c.stamp)))
 
 
-def summaries(connection: sa.Connection) -> Iterator[Row]:
-    """Without `notes` and `body`."""
-    return (Row(*row) for row in connection.execute(sa.select(*notes.c[Row._fields[:-2]])).all())
+def stamps(connection: sa.Connection) -> Counter[int]:
+    """How many rows have each. A row gets a new one whenever it is written."""
+    joined = connection.scalar(sa.select(sa.func.aggregate_strings(sa.cast(notes.c.stamp, sa.Text), " ")))
+    return Counter(map(int, (joined or "").split()))  # One value, since each row that is fetched costs far more.
+
+
+def summaries(connection: sa.Connection, wanted: Collection[int]) -> Iterator[tuple[int, Row]]:
+    """The rows with these stamps, without `notes` and `body`."""
+    query, ordered = sa.select(notes.c.stamp, *notes.c[Row._fields[:-2]]), sorted(wanted)
+    for start in range(0, len(ordered), 500):
+        rows = connection.execute(query.where(notes.c.stamp.in_(ordered[start : start + 500]))).all()
+        yield from ((row[0], Row(*row[1:])) for row in rows)
 
 
 def of_skill(connection: sa.Connection, key: str) -> list[Row]:

@@ -43,6 +43,7 @@ function followSelection() {
   const boxes = all("[data-row] input[type=checkbox]");
   const elsewhere = one("[data-elsewhere]");
   let versions = {};
+  let refused = []; // The ids among them that the queue cannot approve.
 
   const show = () => {
     for (const box of boxes) {
@@ -59,14 +60,21 @@ function followSelection() {
     every.indeterminate = here > 0 && here < boxes.length;
     one("[data-selected]").textContent = ids.length ? `${ids.length} selected` : `Select all ${boxes.length}`;
     for (const button of all("[data-needs-selection]")) button.disabled = !ids.length;
+    refused = ids.filter((id) => boxes.find((box) => box.dataset.id === id)?.hasAttribute("data-refused") ?? refused.includes(id));
+    for (const button of all("[data-approves]")) button.disabled ||= refused.length > 0;
+    for (const line of all("[data-deny-only]")) {
+      line.hidden = !refused.length;
+      line.textContent = `These cannot be approved from the queue, and their pages say why: ${refused.join(", ")}`;
+    }
   };
   const save = () => {
     show();
-    store("selection", { list: form.dataset.selection, versions });
+    store("selection", { list: form.dataset.selection, versions, refused });
   };
   const restore = () => {
     const selection = stored("selection");
     versions = selection.list === form.dataset.selection ? selection.versions : {};
+    refused = selection.refused ?? [];
     show();
   };
 

@@ -1,0 +1,43 @@
+"""Updates that make the same change: one diff, what is new in each skill, and one decision."""
+
+import asyncio
+
+from starlette.responses import RedirectResponse, Response
+
+from skillward.console.displayed_version import displayed_version
+from skillward.console.page_request import PageRequest
+from skillward.console.queue_filter import QueueFilter
+from skillward.console.request_checks import Fields
+from skillward.console.skill_page import changes_part
+from skillward.host.foresight import rule_against
+from skillward.limits import LIMITS
+from skillward.skill.entry import digest_json
+
+
+async def show(request: PageRequest) -> Response:
+    """The `id` is that of any one of them. The others are those that the queue shows under the same filter."""
+    console, actor, chosen = request.console, request.person.actor, QueueFilter.given_in(request.query)
+    first = await console.review(request.query.get("id", ""), actor, reuse=False)
+    queue = await console.queue()
+    listed, _ = await chosen.tabs(console.host, queue)
+    others = [s for s in listed if queue.shared.get(s.id) == first.assessment.change and s.id != first.skill.id]
+    among = others[: LIMITS.console_selection - 1]
+    reviews = [first, *await console.host.same_change(first, among=among, actor=actor)]
+    if len(reviews) == 1:
+        return RedirectResponse(request.url("/skill", id=first.skill.id, **chosen.query), 303)
+    versions = {each.skill.id: displayed_version(each.skill) for each in reviews}
+    version, shown_before = digest_json(versions)[-24:], request.query.get("v")
+    request.query = Fields({**request.query, "v": version})  # For the links to further pages of the diff.
+    policy = queue.registry.snapshot.policy
+    return await request.page(
+        "change",
+        reviews=reviews,
+        versions=versions,
+        version=version,
+        moved=shown_before not in (None, version),
+        left_out=len(others) + 1 - len(reviews),
+        against={each.skill.id: rule_against(each, policy, bulk=True) for each in reviews},
+        policy=policy,
+        chosen=chosen,
+        part=await asyncio.to_thread(changes_part, request, first),
+    )

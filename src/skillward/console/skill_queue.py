@@ -1,0 +1,77 @@
+"""Every skill at one revision of the decisions and of the notes, in the order in which to review them."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from skillward.host.foresight import rule_against
+from skillward.host.host import BaseHost
+from skillward.host.registry import Registry
+from skillward.host.skills import Skill
+from skillward.review.assessment import Assessment
+
+_ORDER = ("changed", "update", "withdrawn", "tools", "pending", "unusable", "denied", "approved")
+_ONE_BY_ONE = ("denied", "resembles-denied")
+
+
+def standing(skill: Skill) -> str:
+    """Its status or, where it is approved, what waits."""
+    if skill.approval and skill.waiting and (skill.update or skill.withdrawn):
+        return "update" if skill.update else "withdrawn"
+    return "tools" if skill.withheld_tools else skill.status
+
+
+@dataclass
+class SkillQueue:
+    registry: Registry
+    notes_revision: object
+    skills: list[Skill]
+    """Those that wait come first. Then the risk orders them, and then the status."""
+    waiting: list[Skill]
+    assessed: dict[str, Assessment]
+    names: dict[str, list[str]]
+    without_notes: list[Skill]
+    """Those that can be read without anyone opening them."""
+    shared: dict[str, str]
+    """By id, the change of each waiting update that makes the same one as another."""
+    searched: tuple[str, list[Skill]] = field(default_factory=lambda: ("", []))
+    """The latest search, which a person takes along from page to page."""
+
+    @classmethod
+    async def of(cls, host: BaseHost, registry: Registry, notes_revision: object) -> "SkillQueue":
+        def ranked() -> "SkillQueue":
+            waiting = {skill.id for skill in skills if skill.waiting}
+            skills.sort(key=lambda s: (s.id not in waiting, assessed[s.id].rank, _ORDER.index(standing(s))))
+            first = skills[: len(waiting)]
+            shared = _shared_changes(first, assessed, registry)
+            unread = [skill for skill in skills if assessed[skill.id].risk is None and host.notes.can_make(skill)]
+            return cls(registry, notes_revision, skills, first, assessed, registry.ids_by_name, unread, shared)
+
+        skills = await asyncio.to_thread(list, registry.skills())
+        assessed = await host.notes.assessments(skills)
+        return await asyncio.to_thread(ranked)
+
+    def kinds_in(self, skills: list[Skill]) -> list[str]:
+        """Of their high notes."""
+        return [*dict.fromkeys(kind for skill in skills for kind in self.assessed[skill.id].kinds)]
+
+    async def search(self, host: BaseHost, text: str) -> list[Skill]:
+        if not text.strip():
+            return self.skills
+        if self.searched[0] != text:
+            self.searched = text, await host.notes.matching(self.skills, text.split())
+        return self.searched[1]
+
+
+def _shared_changes(waiting: list[Skill], assessed: dict[str, Assessment], registry: Registry) -> dict[str, str]:
+    by_change, policy = defaultdict(list), registry.snapshot.policy
+    for skill in waiting:
+        if change := assessed[skill.id].change:
+            by_change[change].append(skill)
+    return {
+        skill.id: change
+        for change, skills in by_change.items()
+        if len(skills) > 1
+        for skill in skills
+        if not skill.candidate.rule and rule_against(skill, policy, bulk=True) not in _ONE_BY_ONE
+    }
