@@ -194,6 +194,7 @@ def test_an_update_is_offered_a_grant_only_while_what_asks_for_it_is_unchanged()
     for changed in files | {"run.sh": b"two"}, files | {"new.py": b""}, {"moved.sh": b"one"}:
         assert offered(changed, **fields) == ("allowed-tools",)
     assert offered(files, **{"allowed-tools": "Bash"}) == ("exec",)
+    assert grants.carried_over(earlier, values.BROKEN) == grants.GRANTS
     assert grants.carried_over(values.approval(earlier.version), earlier.version) == ()
     assert grants.carried_over(values.approval(values.V1, grants=("exec",)), earlier.version) == ()
 

@@ -95,6 +95,7 @@ def test_a_pattern_allows(pattern, source):
         ("-*", COMMAND),
         ("-- /bin/uvx *", COMMAND),
         ("-- *", ACME),
+        ("/srv/[a-z]?", folder("/srv/ab")),
     ],
 )
 def test_a_pattern_does_not_allow(pattern, source):
@@ -105,7 +106,7 @@ def test_a_pattern_that_would_mislead_has_a_fault():
     faults = {"": "empty", " a/b": "spaces", "./a": "relative", "~/a": "relative", "/a/../b": "relative"}
     for pattern, words in (faults | {"a/b@v1": "ref", "a.example/x?y": "query", "a/b#c": "fragment"}).items():
         assert words in fault(pattern)
-    assert not any(map(fault, ["*", "-- npx a@1 ../b", "git@github.com:a/*", "a.example/@scope/*"]))
+    assert not any(map(fault, ["*", "-- npx a@1 ./b/../c#d", "git@github.com:a/*", "a.example/@scope/*"]))
 
 
 def test_no_list_of_sources_allows_all_and_an_empty_one_none():

@@ -102,6 +102,7 @@ def test_a_shared_denial_finds_the_same_files_and_tells_nothing_of_them():
         text, denials = msgspec.json.encode(told).lower(), Denials([told])
         assert b"secret" not in text
         assert (b"pay" in text, b"docs" in text, bool(denials.of_id("docs", bad))) == (may_know_id,) * 3
+        assert told.version.traits.folder == ("Pay" if may_know_id else None)
         assert denials.of_content(bad) == denials.of_fingerprint(bad.fingerprint) == [told]
         assert not denials.of_content(version("Secret.", "hr/pay", {"secret.md": b"y"}, license="Secret"))
         assert denials.resembled_by("other", read(version("Secret.", "b")))

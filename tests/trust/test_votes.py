@@ -133,3 +133,38 @@ def test_nothing_is_in_force_that_only_one_person_gave(steps):
         for approval in ledger.record.valid_approvals:
             for what in ("version", *approval.grants):
                 assert sum((each, approval.fingerprint, what) in gave for each in "abc") >= 2
+
+
+def test_a_grant_in_force_stays_while_one_person_amends():
+    ledger = two(tools=[A]).approve(grants=["exec"]).approve(actor="bob", grants=["exec"])
+    assert ledger.approve(actor="cy", tools=("a",)).now.grants == ("exec",)
+
+
+def test_a_choice_that_waits_is_not_taken_on_by_whoever_did_not_see_it():
+    def waiting():
+        return two(tools=[A]).approve().approve(actor="bob").approve(actor="cy", tools=("a",))
+
+    ledger = waiting()
+    assert ledger.approve(as_listed(ledger.now)).now.approval.tools == "default"
+    assert waiting().approve(amends_only=True).now.approval.tools == "default"
+    assert waiting().approve().now.approval.tools == ("a",)
+
+
+def test_a_word_is_no_list_of_its_letters():
+    ledger = two(tools=[A, tool("l")]).approve(tools=("a", "l")).approve(actor="bob")
+    assert ledger.approve(actor="cy", tools="all").now.approval.tools == ("a", "l")
+
+
+def test_after_a_denial_nothing_of_the_ended_approval_counts():
+    ledger = two().approve(grants=["exec"]).approve(actor="bob", grants=["exec"]).deny().approve(grants=["exec"])
+    assert voters(ledger.revoke("allowed-tools")) == ["ann"]
+    assert voters(ledger.offer(V2)) == []
+
+
+def test_a_refusal_names_only_the_remedy_that_applies():
+    for ledger in Ledger(), Ledger().deny():
+        assert str(ledger.now.refusal()).endswith(". A reviewer can start with `skillward show docs:a`.")
+
+
+def test_a_person_who_amends_without_a_reason_keeps_theirs():
+    assert Ledger().approve(reason="Why.").approve(grants=["exec"]).now.approval.approvers[0].reason == "Why."

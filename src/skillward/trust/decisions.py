@@ -145,7 +145,7 @@ def deny(now: Standing, terms: Terms, moment: Moment) -> Decision:
     record, label = now.record, now.server.label
     approved = (approval.version for approval in record.approvals if approval.state != "ended")
     versions = {_identity(version): version for version in (*approved, record.offered)}
-    if now.server.team and not record.approvals:  # The team has denied it already, and has told none of its files.
+    if not record.approvals:  # A team's skill is then denied already, and we know none of its files.
         check_ours(now.server, now.id)
     denials = tuple(
         Denial(id=moment.new_id(), label=label, version=version, by=terms.actor, at=moment.at, reason=terms.reason)

@@ -1,6 +1,7 @@
 """Which sources a pattern in a policy stands for. `*` is any text, but in a host's name it never reaches the path."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -10,7 +11,7 @@ _REMOTE = re.compile(
     r"(?:(?P<scheme>[a-z]+)://)?(?:[^/@]*@)?(?P<host>\[[^/]*\]|[^/:]*)(?P<port>:[\d*]+(?=/|$))?[:/]?(?P<path>.*)",
     re.DOTALL | re.IGNORECASE,
 )
-_KIND = re.compile(r"(?:git|mcp|site|archive)\+")
+_KIND = re.compile(r"^(?:git|mcp|site|archive)\+")
 _LOCAL = re.compile(r"/|[A-Za-z]:[/\\]|\\\\")
 _FORGES = ("github.com", "gitlab.com")  # They ignore case.
 _USUAL_PORTS = {"ssh": ":22", "http": ":80", "https": ":443", "git": ":9418"}
@@ -28,7 +29,7 @@ def fault(pattern: str) -> str | None:
     """Why a pattern could not mean what it seems to, to follow it in a sentence."""
     if not pattern or pattern != pattern.strip():
         return "is empty or has spaces around it"
-    if pattern == "*" or pattern.startswith("-- "):
+    if pattern.startswith("-- "):
         return None
     if pattern.startswith((".", "~")) or _climbs(_place(pattern).path):
         return "is a relative path; give a folder by its whole path"
@@ -41,32 +42,33 @@ def matches(pattern: str, source: Source) -> bool:
     """A pattern covers a repository at every ref. A source without encryption needs a pattern that spells that out."""
     if pattern == "*":
         return True
-    if source.kind == "stdio" or pattern.startswith("-- "):
-        return source.kind == "stdio" and pattern.startswith("-- ") and _fits(pattern, source.address)
+    if source.kind == "stdio":
+        return pattern.startswith("-- ") and _fits(pattern, source.address)
     wanted, place = _place(pattern), _place(source.location, shorthand=False)
     path = re.split("[?#]", place.path)[0] if place.host else place.path
     if bool(wanted.host) != bool(place.host) or (place.is_plain_text and not wanted.is_plain_text):
         return False
-    paths = [path, f"{path}/{source.subdirectory}"] if source.subdirectory else [path]
+    paths = [path, "/".join(filter(None, [path, source.subdirectory]))]
     if not _fits(wanted.host, place.host) or _climbs(paths[-1]):
         return False
     return any(not wanted.path or _fits(wanted.path, each) or _fits(wanted.path, f"{each}/") for each in paths)
 
 
 def _place(text: str, *, shorthand: bool = True) -> _Place:
-    text = _KIND.sub("", text, 1) if _KIND.match(text) else text
+    text = _KIND.sub("", text)
     if text.startswith("file://"):
         text = "/" + unquote(text).removeprefix("file://").partition("/")[2]
     if _LOCAL.match(text):
-        return _Place("", _bare(text.replace("\\", "/")) or "/*")
+        return _Place("", _bare(text.replace("\\", "/")))
     found = _REMOTE.fullmatch(text)
     assert found
-    scheme, host, port, path = (found["scheme"] or "").lower(), found["host"].lower(), found["port"], found["path"]
+    scheme, host, port, path = found.groups("")
+    scheme, host = scheme.lower(), host.lower()
     if shorthand and re.fullmatch(r"[\w-]+/[^:]*", text) and host != "localhost":
         host, path = "github.com", text
     if host.removeprefix("www.") in _FORGES:
         host, path = host.removeprefix("www."), path.lower()
-    port = "" if port == _USUAL_PORTS.get(scheme) else port or ""
+    port = "" if port == _USUAL_PORTS.get(scheme) else port
     return _Place(host + port, _bare(path.lstrip("/")), scheme in ("http", "git"))
 
 
@@ -80,10 +82,4 @@ def _climbs(path: str) -> bool:
 
 
 def _fits(pattern: str, text: str) -> bool:
-    first, *rest = pattern.split("*")
-    if not rest:
-        return text == first
-    start = len(first) if text.startswith(first) else -1
-    for part in rest[:-1]:
-        start = found + len(part) if start >= 0 and (found := text.find(part, start)) >= 0 else -1
-    return start >= 0 and text[start:].endswith(rest[-1])
+    return fnmatchcase(text, re.sub(r"[?[]", r"[\g<0>]", pattern))

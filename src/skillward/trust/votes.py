@@ -50,8 +50,9 @@ def agreed(
     }
     pinned = dict(sorted(pinned.items()))
     voters = [each.approvers[0] for each in votes]
-    earlier = (each for each in (in_force.approvers if in_force else ()) if not people([each]) & people(voters))
-    approvers = in_force.approvers if in_force and len(votes) < needed else (*earlier, *voters)
+    before_them = in_force.approvers if in_force else ()
+    earlier = (each for each in before_them if not people([each]) & people(voters))
+    approvers = before_them if len(votes) < needed else (*earlier, *voters)
     return replace(last, approvers=approvers, grants=grants, tools=tools, toolset=digest_json(pinned)), pinned
 
 
