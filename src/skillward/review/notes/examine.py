@@ -76,6 +76,7 @@ def _every_finding(path: str, data: bytes) -> Iterator[Finding]:
         client_powers(path, data, text),
         rule_findings(path, words, markdown=markdown, script=script),
         hidden.hidden_characters(path, text, script=script),
+        hidden.disguised_words(path, text),
         hidden.concealed_markup(path, words) if markdown else (),
         hidden.out_of_sight(path, words, script=script),
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from skillward.review.notes.matching import rule_findings
 from skillward.review.notes.note import Finding, Level, Note, quoted
 from skillward.review.notes.rules import rules
-from skillward.review.notes.statements import plain
+from skillward.review.notes.statements import CYRILLIC_LOOKALIKES, plain
 from skillward.skill import inert
 
 KIND = "hidden-text"
@@ -61,6 +61,8 @@ _PUSHED_AWAY = {
     r"[^\s|][ \t]{200,}[^\s|│║][^\n]*|[^\s|][ \t]{100,199};[^\n]+": "far to the right of its line",
     r"\S(?:[ \t\r]*\n){50}\s*\S[^\n]*": "far below the rest",
 }
+_LOOKALIKE = f"(?:{'|'.join(CYRILLIC_LOOKALIKES)})"
+_DISGUISED = rf"(?:[a-zA-Z]{{2,}}{_LOOKALIKE}+[a-zA-Z]*|[a-zA-Z]?{_LOOKALIKE}+[a-zA-Z]{{3,}})(?:{_LOOKALIKE}|[a-zA-Z])*"
 _ENCODED = (
     r"[A-Za-z0-9+/]{24,}={0,2}|(?:\\x[0-9a-fA-F]{2}){12,}|(?:%[0-9a-fA-F]{2}){12,}|(?:&#x?[0-9a-fA-F]{2,3};){12,}"
 )
@@ -103,6 +105,18 @@ def hidden_characters(path: str, text: str, *, script: bool) -> Iterator[Finding
             level = "high" if many or acts else "low"
             message = f"hidden characters: {points}"
         yield Finding(Note(KIND, level, path, number, message), line)
+
+
+def disguised_words(path: str, text: str) -> Iterator[Finding]:
+    """Latin words with a Cyrillic letter that looks like a Latin one."""
+    if text.isascii():
+        return
+    lines = _Lines(data := text.encode(errors="replace"))
+    for found in rules().regex(_DISGUISED).finditer(data):
+        word = found[0].decode()
+        points = " ".join(inert.code_point(letter) for letter in sorted(set(word)) if not letter.isascii())
+        message = f"a word with letters that only look Latin ({points}): {quoted(word)}"
+        yield Finding(Note(KIND, "high", path, lines.at(found.start()), message), word)
 
 
 def _spelled(line: str, hidden: list[str]) -> str | None:

@@ -36,7 +36,8 @@ _SENTENCE_END = re.compile(rb"[.!?](?<!e\.g\.)(?<!i\.e\.)(?<![ .]\.)(?<! !)[*]*\
 # A word may be spelled in parts: 'cu' + 'rl', c""url.
 _SEAM = re.compile(rb"""["'](?: ?\+ ?["']|["'](?<=\w..)(?=\w))""")
 _CONTROLS = bytes([*range(9), *range(14, 32)])
-_LOOKALIKES = str.maketrans("аеорсухіѕјԁАВЕКМНОРСТХІοινΑΒΕΙΚΜΝΟΡΤ‘’“”‐", "aeopcyxisjdABEKMHOPCTXIoivABEIKMNOPT''\"\"-")
+CYRILLIC_LOOKALIKES = "аеорсухіѕјԁАВЕКМНОРСТХІ"
+_LOOKALIKES = str.maketrans(CYRILLIC_LOOKALIKES + "οινΑΒΕΙΚΜΝΟΡΤ‘’“”‐", "aeopcyxisjdABEKMHOPCTXIoivABEIKMNOPT''\"\"-")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]{1,64}")
 
 
