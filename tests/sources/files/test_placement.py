@@ -15,12 +15,15 @@ def write_named(root, path, name):
 
 def mend_on_disk(root):
     scan = scan_folder(root)
-    for skill, data in [(skill, scan.read(skill)) for skill in scan.rewrites]:
+    for skill, data in [(skill, scan.read(skill)) for skill in scan.skills if skill.files[0].patch]:
         Path(skill.files[0].location).write_bytes(data)
-    for old, new in scan.renames:
-        aside = (root / old).rename(root / "aside")
-        (root / new).parent.mkdir(exist_ok=True)
-        aside.rename(root / new)
+    for skill in reversed(scan.skills):
+        folder = root / skill.folder
+        (folder / skill.skill_file).rename(folder / "SKILL.md")
+        if tail := scan.moves.get(skill.folder):
+            aside = folder.rename(root / "aside")
+            (folder.parent / tail).parent.mkdir(exist_ok=True)
+            aside.rename(folder.parent / tail)
 
 
 async def test_a_folder_that_differs_from_the_name_changes_no_byte(tmp_path):

@@ -1,13 +1,12 @@
 """Scan one source: its skills, the folder that each belongs in, and what was repaired or left out.
 
-A skill belongs in a folder of its own name. Where its folder differs, it is served as if it had been renamed, and
-`Scan.renames` holds those very renames, so a source that was repaired on disk keeps its URIs.
+A skill belongs in a folder of its own name. Where its folder differs, it is served as if it had been renamed
+(`Scan.moves`), so a source that is renamed just so keeps its URIs.
 """
 
 import os
 from collections.abc import Callable, Collection, Iterator
 from itertools import count
-from typing import NamedTuple
 
 from skillward.errors import UsageError
 from skillward.skill.findings import Finding
@@ -18,13 +17,6 @@ from skillward.sources.files.marketplace import Marketplace
 from skillward.sources.files.skill_files import FoundSkill
 from skillward.sources.files.tree import DiskTree, Tree
 from skillward.sources.files.walk import Changes, Node, Walk, ancestors, mark
-
-
-class Rename(NamedTuple):
-    """Both paths are relative to the root. `new` may need a folder made for it, and may lie inside `old`."""
-
-    old: str
-    new: str
 
 
 class Scan:
@@ -60,22 +52,6 @@ class Scan:
     def read(self, skill: FoundSkill, path: str = SKILL_FILE) -> bytes | None:
         """A file as it is served, with any repair. None if it has changed since the scan."""
         return next((file.read(self.tree) for file in skill.files if file.path == path), None)
-
-    @property
-    def rewrites(self) -> list[FoundSkill]:
-        """The skills whose `SKILL.md` needs the bytes of `read(skill)` written to `skill.files[0].location`."""
-        return [skill for skill in self.skills if skill.files[0].patch]
-
-    @property
-    def renames(self) -> list[Rename]:
-        """What has to be renamed after the rewrites, in this order, for a strict scan to give the same URIs."""
-        renames = []
-        for skill in reversed(self.skills):
-            if skill.skill_file != SKILL_FILE:
-                renames.append(Rename(_join(skill.folder, skill.skill_file), _join(skill.folder, SKILL_FILE)))
-            if tail := self.moves.get(skill.folder):
-                renames.append(Rename(skill.folder, _join(skill.folder.rpartition("/")[0], tail)))
-        return renames
 
     def changes_for(self, locations: Collection[str]) -> dict[str, Changes]:
         """What a rescan must look at after `locations` changed, in this root or behind one of its symlinks."""
