@@ -20,9 +20,12 @@ READS, DECIDES = {"reviewer", "auditor"}, {"reviewer"}
 ALLOWED = {
     ("GET", "/"): READS,
     ("GET", "/skill"): READS,
+    ("GET", "/change"): READS,
     ("GET", "/skill/image"): READS,
     ("POST", "/decide"): DECIDES,
     ("GET", "/servers"): READS,
+    ("GET", "/machines"): READS,
+    ("GET", "/policy"): READS,
     ("POST", "/servers/refresh"): DECIDES,
     ("POST", "/servers/check"): DECIDES,
     ("GET", "/audit"): READS,

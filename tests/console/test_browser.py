@@ -10,6 +10,7 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import expect
 
+from skillward.catalog.team import Report
 from tests.console.browsers import launched_chromium
 from tests.console.consoles import PNG
 from tests.support.hosts import ID, approved, statuses
@@ -235,7 +236,17 @@ async def test_axe_finds_nothing_serious_and_no_page_scrolls_sideways(host, serv
     server.add("refunds", {"scripts/run.sh": "echo\n", "a.png": PNG}, body=body)
     await host.refresh()
     skill = f"/skill?id={ID}"
-    for path in ("/", "/?q=none", "/nowhere", f"{skill}&file=SKILL.md", f"{skill}&file=SKILL.md&view=rendered", skill):
+    await host.team.note_report(Report("0" * 32, "laptop", "", [(ID, "sha256:0")]), "maria")
+    for path in (
+        "/machines",
+        "/policy",
+        "/",
+        "/?q=none",
+        "/nowhere",
+        f"{skill}&file=SKILL.md",
+        f"{skill}&file=SKILL.md&view=rendered",
+        skill,
+    ):
         await page.goto(page.base + path)
         await examine()
     await host.deny(ID)

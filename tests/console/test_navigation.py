@@ -9,6 +9,7 @@ from tests.console import browsers
 from tests.console.consoles import running, until
 from tests.support.hosts import ID, approved, statuses
 from tests.support.nginx import running_example
+from tests.support.skills import write_skill
 
 GUIDE = Path(__file__).parents[2] / "docs" / "console.md"
 APPROVE, STATUS, NOTES = "[value=approve]", "[role=status]", ".tree a[href*=notes]"
@@ -164,3 +165,26 @@ async def test_deciding_behind_the_guides_nginx_on_another_port(host, new_tab, t
             await tab.follow("[value=deny]")
             assert await tab.evaluate("location.port") == str(port)
     assert await statuses(host) == {ID: "denied"}
+
+
+async def test_choices_on_a_shared_change_outlast_a_look_at_one_skill_and_a_double_click(host, tab, tmp_path):
+    def write(licence):
+        for name in "abc":
+            write_skill(tmp_path, f"folder/{name}", {"run.sh": "echo\n", "LICENSE": licence}, body=f"Do {name}.\n")
+
+    write("2025\n")
+    await host.add("own", tmp_path / "folder")
+    await host.approve(*await host.list("own"), grants=["exec"])
+    write("2026\n")
+    await host.refresh()
+    await tab.goto(f"{tab.base}/")
+    await tab.follow(row("/change"))
+    await tab.click('[aria-label="Grant exec to own:a"]')
+    await tab.click('[aria-label="Include own:c"]')
+    await tab.follow(".covered a")
+    await tab.back()
+    await tab.follow(APPROVE, times=2)
+    assert await tab.text(STATUS) == "Approved 2 skills: own:a, own:b."
+    found = [(skill.status, skill.grants) for skill in await host.list("own", refresh=False)]
+    assert found == [("approved", ()), ("approved", ("exec",)), ("changed", ())]
+    assert len(decided(host)) == 3 + 2

@@ -86,7 +86,7 @@ async def test_a_note_is_at_its_line_with_its_level(folder, reviewer):
 async def test_a_scan_in_another_process_shows_at_once(folder, reviewer, home):
     again = link(await reviewer.page("/skill", id="own:a-plain"), "Source")
     async with Host(home) as other:
-        failure = Note("scanner-failed", "high", "", None, "The scanner hung, so this skill was not scanned.")
+        failure = Note("scan-failed", "high", "", None, "The scanner hung, so this skill was not scanned.")
         skill = await other.skill("own:a-plain")
         await other.notes.keep_scan(skill, [failure], program="scanner", scanner=None, command="scanner", actor="ci")
     assert listed(await reviewer.page("/", risk="high")) == ["own:a-plain", "own:z-risky"]

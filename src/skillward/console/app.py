@@ -22,6 +22,7 @@ from skillward.console import (
     request_checks,
     servers_page,
     skill_page,
+    team_pages,
     workbench_page,
 )
 from skillward.console.page_request import PageRequest
@@ -35,7 +36,7 @@ from skillward.server.address import Address
 COOKIE = "skillward"
 _WANTED_COOKIE = "skillward-wanted"  # The one-time URL comes from the terminal, and so cannot name the wanted page.
 _WANTED_SECONDS = 600
-_PAGES = ("/", "/skill", "/change", "/servers", "/audit", "/workbench")
+_PAGES = ("/", "/skill", "/change", "/servers", "/machines", "/policy", "/audit", "/workbench")
 _SIGN_IN_BYTES = 64 * KIB
 _BASE = re.compile(r"(/s/[\w-]+)?(.*)", re.DOTALL)
 _ASSETS = {
@@ -70,6 +71,8 @@ ROUTES = {
     ("GET", "/servers"): Route(servers_page.show),
     ("POST", "/servers/refresh"): Route(servers_page.refresh, reviewers_only=True),
     ("POST", "/servers/check"): Route(servers_page.check, reviewers_only=True),
+    ("GET", "/machines"): Route(team_pages.machines),
+    ("GET", "/policy"): Route(team_pages.policy),
     ("GET", "/audit"): Route(audit_page.show),
     ("GET", "/audit.jsonl"): Route(audit_page.export_lines),
     ("GET", "/audit.csv"): Route(audit_page.export_csv),

@@ -13,6 +13,7 @@ from starlette.responses import Response, StreamingResponse
 
 from skillward.console.chart import chart
 from skillward.console.page_request import PageRequest
+from skillward.console.team_pages import policy_changes
 from skillward.errors import UsageError
 from skillward.host.host import BaseHost
 from skillward.skill.inert import one_line
@@ -24,8 +25,10 @@ _VERIFY_SECONDS = 0.15  # A short chain is verified by the time that the page is
 # Where a cell starts, which for a spreadsheet in many locales is after each semicolon too.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])""")
 # Offered even before they have a record. So is every other event that has one.
-_EVENTS = "add approve call deny inspect install offer remove revoke token tools uninstall verify withdraw"
-_OUTCOMES = "allowed approved broken delivered denied installed lapsed refused removed revoked sent unusable update"
+_EVENTS = """add approve call deny download inspect install join leave offer policy prune remove revoke scan token
+tools uninstall verify withdraw"""
+_OUTCOMES = """allowed approved archived broken delivered denied done failed forgotten installed joined lapsed left
+refused removed revoked sent set unusable update waiting"""
 _encode = msgspec.json.Encoder()
 
 
@@ -57,7 +60,7 @@ async def show(request: PageRequest) -> Response:
         }
 
     values = {"chosen": chosen, "filtered": chosen != Filter(), "detailed": detailed, "verifying": verifying}
-    return await request.page("audit", **values, **await asyncio.to_thread(read))
+    return await request.page("audit", policy_changes=policy_changes, **values, **await asyncio.to_thread(read))
 
 
 async def verify(request: PageRequest) -> Response:

@@ -36,7 +36,7 @@ async def show(request: PageRequest) -> Response:
         version=version,
         moved=shown_before not in (None, version),
         left_out=len(others) + 1 - len(reviews),
-        against={each.skill.id: rule_against(each, policy, bulk=True) for each in reviews},
+        against={each.skill.id: rule_against(console.host, each, bulk=True) for each in reviews},
         policy=policy,
         chosen=chosen,
         part=await asyncio.to_thread(changes_part, request, first),

@@ -20,7 +20,7 @@ async def show(request: PageRequest) -> Response:
         "queue",
         part=part,
         policy=policy,
-        against={row[0].id: rule_against(row[0], policy, bulk=True) for row in part.items},
+        against={row[0].id: rule_against(request.console.host, row[0], bulk=True) for row in part.items},
         risks=RISKS,
         unread=sum(chosen.server in ("", skill.server) for skill in unread),
         is_reading=request.console.notes.is_reading,

@@ -17,6 +17,9 @@ REFUSALS = {
         "needs a signature", "The policy asks for a valid signature under one of its roots. Ask the publisher for one."
     ),
     "policy-source": Refusal("source not allowed", "The policy does not allow its source."),
+    "policy-reviewers": Refusal(
+        "needs your team", "The policy asks for several reviewers. Ask your team to add its source."
+    ),
     "team-decides": Refusal("your team's", "Your team decides on it. Ask one of its reviewers."),
     "resembles-denied": Refusal("like a denied skill", "It resembles a denied skill. Open it, and approve it there."),
 }

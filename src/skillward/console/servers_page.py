@@ -17,7 +17,8 @@ async def show(request: PageRequest) -> Response:
     for skill in (await request.console.queue()).skills:
         counts[skill.server][skill.status] += 1
     servers = await asyncio.to_thread(request.console.host.servers)
-    return await request.page("servers", servers=servers, counts=counts, checks=request.console.checks)
+    barred = [label for label, server in request.console.host.last_registry.servers.items() if server.barred]
+    return await request.page("servers", barred=barred, servers=servers, counts=counts, checks=request.console.checks)
 
 
 async def refresh(request: PageRequest) -> Response:

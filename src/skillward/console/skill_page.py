@@ -65,9 +65,15 @@ async def show(request: PageRequest) -> Response:
         loaders=loaders[:_LOADERS_A_PAGE],
         earlier_loaders=skipped + _LOADERS_A_PAGE if len(loaders) > _LOADERS_A_PAGE else None,
         chosen=chosen,
+        installed=[
+            (machine, copy)
+            for machine in await console.host.team.machines(skill.id)
+            for copy in machine.copies
+            if copy.id == skill.id
+        ],
         place=await chosen.place(console.host, queue, skill.id, follower=request.query.get("next")),
         policy=policy,
-        against=rule_against(review, policy, bulk=False),
+        against=rule_against(console.host, review, bulk=False),
         sharing=sum(each == change for each in queue.shared.values()) - 1 if skill.id in queue.shared else 0,
         uncounted=(await asyncio.to_thread(console.host.audit_tally.size)).backlog,
         **await asyncio.to_thread(_contents, request, review),

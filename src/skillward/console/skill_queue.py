@@ -4,14 +4,12 @@ import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from skillward.host.foresight import rule_against
 from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.review.assessment import Assessment
 
 _ORDER = ("changed", "update", "withdrawn", "tools", "pending", "unusable", "denied", "approved")
-_ONE_BY_ONE = ("denied", "resembles-denied")
 
 
 def standing(skill: Skill) -> str:
@@ -40,10 +38,13 @@ class SkillQueue:
     @classmethod
     async def of(cls, host: BaseHost, registry: Registry, notes_revision: object) -> "SkillQueue":
         def ranked() -> "SkillQueue":
-            waiting = {skill.id for skill in skills if skill.waiting}
-            skills.sort(key=lambda s: (s.id not in waiting, assessed[s.id].rank, _ORDER.index(standing(s))))
-            first = skills[: len(waiting)]
-            shared = _shared_changes(first, assessed, registry)
+            first, rest = list[Skill](), list[Skill]()
+            for skill in skills:
+                (first if skill.waiting else rest).append(skill)
+            first.sort(key=lambda skill: (assessed[skill.id].rank, _ORDER.index(standing(skill))))
+            rest.sort(key=lambda skill: (assessed[skill.id].rank, _ORDER.index(skill.status)))
+            skills[:] = first + rest
+            shared = _shared_changes(first, assessed)
             unread = [skill for skill in skills if assessed[skill.id].risk is None and host.notes.can_make(skill)]
             return cls(registry, notes_revision, skills, first, assessed, registry.ids_by_name, unread, shared)
 
@@ -63,8 +64,8 @@ class SkillQueue:
         return self.searched[1]
 
 
-def _shared_changes(waiting: list[Skill], assessed: dict[str, Assessment], registry: Registry) -> dict[str, str]:
-    by_change, policy = defaultdict(list), registry.snapshot.policy
+def _shared_changes(waiting: list[Skill], assessed: dict[str, Assessment]) -> dict[str, str]:
+    by_change = defaultdict(list)
     for skill in waiting:
         if change := assessed[skill.id].change:
             by_change[change].append(skill)
@@ -73,5 +74,5 @@ def _shared_changes(waiting: list[Skill], assessed: dict[str, Assessment], regis
         for change, skills in by_change.items()
         if len(skills) > 1
         for skill in skills
-        if not skill.candidate.rule and rule_against(skill, policy, bulk=True) not in _ONE_BY_ONE
+        if not skill.candidate.rule and not skill.candidate.needs_own_decision
     }

@@ -85,6 +85,8 @@ class ConsoleState:
         """
         registry = (await self.queue()).registry
         known, (kept, kept_under) = registry.find(skill_id), self._reviews.get((actor, skill_id), (None, None))
+        if known and (known.standing.server.barred or (known.from_team and not known.approval)):
+            return Review(known, None, [], [], {}, {}, [], None)  # Nobody would send its files.
         under = registry.snapshot.policy, known and self.host.notes.scans_of(known)
         is_current = (
             known and kept and under == kept_under and state_of(known) == state_of(kept.in_service or kept.skill)

@@ -35,7 +35,7 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     copies: list[InstalledCopy]
 
 
-def every(database: Database, registry: Registry) -> list[Machine]:
+def every(database: Database, registry: Registry, skill_id: str | None = None) -> list[Machine]:
     """Those that are behind come first. Blocks."""
 
     @cache
@@ -47,7 +47,7 @@ def every(database: Database, registry: Registry) -> list[Machine]:
 
     latest, found = max((denial.at for denial in registry.snapshot.denials.by_id.values()), default=""), []
     with database.reading() as connection:
-        rows = list(machines.read(connection))
+        rows = list(machines.read(connection, skill_id))
     for row, reported in rows:
         copies = [judged(*copy) for copy in reported]
         behind = row.knows_of < latest or any(copy.stopped for copy in copies)

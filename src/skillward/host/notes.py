@@ -35,6 +35,7 @@ _decode_kinds = msgspec.json.Decoder(tuple[str, ...]).decode
 
 
 _UNREAD = Assessment()
+_PLAIN_BASIS = f"{RULES_DIGEST[-16:]}  "  # That of nearly every version.
 Pause = Callable[[], object]
 
 
@@ -109,13 +110,12 @@ class Notes:
         def search() -> list[Skill]:
             found = [*skills]
             with self._state.store.database.reading() as connection:
-                for word in {word.casefold().replace("\0", "") for word in words}:
-                    bodies = notes.containing(connection, word) if found else ()
-                    found = [
-                        each
-                        for each in found
-                        if _which(each.candidate) in bodies or word in f"{each.id} {each.description}".casefold()
-                    ]
+                # The longest first, as it likely leaves few skills for the others to be looked for in.
+                for word in sorted({word.casefold().replace("\0", "") for word in words}, key=len, reverse=True):
+                    rest = {each for each in found if word not in f"{each.id} {each.description}".casefold()}
+                    keys = [each.standing.record.key for each in rest] if len(rest) <= notes.KEYS_AT_ONCE else None
+                    bodies = notes.containing(connection, word, keys) if rest else ()
+                    found = [each for each in found if each not in rest or _which(each.candidate) in bodies]
             return found
 
         return await asyncio.to_thread(search)
@@ -281,7 +281,9 @@ def _which(version: Skill) -> tuple[str, str]:
 
 def _basis(version: Skill) -> str:
     """All that notes rest on besides the version's own files."""
-    earlier, server = version.earlier_approval, version.standing.server
+    earlier, server = version.standing.earlier_approval, version.standing.server
+    if not earlier and not server.tools:
+        return _PLAIN_BASIS
     tools = f"{server.toolset} {version.tool_choice}" if server.tools else ""
     return f"{RULES_DIGEST[-16:]} {earlier.fingerprint[-32:] if earlier else ''} {tools}"
 

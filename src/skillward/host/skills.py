@@ -1,7 +1,6 @@
 """A skill as people and programs see it: one version, where it stands, and why."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 from skillward.errors import SkillUnusable, SkillwardError
 from skillward.rules import Rule
@@ -9,6 +8,7 @@ from skillward.skill.entry import Entry, File
 from skillward.skill.inert import as_text
 from skillward.skill.uri import SKILL_FILE, id_path, root_of
 from skillward.trust import seen as views
+from skillward.trust.decisions import kept_from_bulk
 from skillward.trust.grants import asked, carried_over
 from skillward.trust.policy import people
 from skillward.trust.records import Approval, Approver, Denial, Grant, ToolChoice
@@ -39,6 +39,7 @@ class Skill:
         """The one in force."""
         self._held, self._inspected = held, inspected
         self._withheld: list[str] | None = None
+        self._update: Skill | None = None
 
     def __repr__(self) -> str:
         return f"<Skill {self.id!r} {self.status}>"
@@ -130,6 +131,11 @@ class Skill:
         """People's approvals of this version, or of more for it, that wait for as many reviewers as the policy asks."""
         return self.standing.votes
 
+    @property
+    def needs_own_decision(self) -> bool:
+        """Whether no approval of several skills at once would take it."""
+        return kept_from_bulk(self.standing) is not None
+
     def vote_of(self, actor: str) -> Approval | None:
         """That of `votes` which this person gave, under any of their names."""
         person = people([Approver(by=actor, at="")])
@@ -145,10 +151,13 @@ class Skill:
         """Whether it stays in service although its source offers nothing usable in its place."""
         return bool(self.approval) and self.standing.superseded and not self.standing.has_update
 
-    @cached_property
+    @property
     def candidate(self) -> "Skill":
         """The version for a reviewer to decide on: the update if there is one, else this."""
-        return Skill(self.standing.candidate(), self._held) if self.standing.has_update else self
+        if self.fingerprint == self.standing.record.offered.fingerprint or not self.standing.has_update:
+            return self
+        self._update = self._update or Skill(self.standing.candidate(), self._held)
+        return self._update
 
     @property
     def waiting(self) -> bool:

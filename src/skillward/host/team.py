@@ -100,9 +100,12 @@ class Team:
 
         return await asyncio.to_thread(store)
 
-    async def machines(self) -> list[Machine]:
-        """The machines that have joined this team, with what each has installed. Those that are behind come first."""
-        return await asyncio.to_thread(machines.every, self._state.store.database, await self._state.sync())
+    async def machines(self, skill_id: str | None = None) -> list[Machine]:
+        """The machines that have joined this team, with what each has installed. Those that are behind come first.
+
+        With a full `skill_id`, only those that have that skill.
+        """
+        return await asyncio.to_thread(machines.every, self._state.store.database, await self._state.sync(), skill_id)
 
     async def forget(self, caller: str, *, actor: str | None = None) -> int:
         """Drop a caller's machines from that list, and return how many. A live one returns with its next change."""

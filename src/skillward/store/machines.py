@@ -31,5 +31,10 @@ def forget(connection: sa.Connection, caller: str) -> int:
     return connection.execute(machines.delete().where(machines.c.caller == caller)).rowcount
 
 
-def read(connection: sa.Connection) -> Iterator[tuple[sa.Row[tuple[str, ...]], Copies]]:
-    return ((row, _decode(row.copies)) for row in connection.execute(sa.select(machines)).all())
+def read(connection: sa.Connection, skill_id: str | None = None) -> Iterator[tuple[sa.Row[tuple[str, ...]], Copies]]:
+    """With a `skill_id`, only the machines that have a copy of it."""
+    query = sa.select(machines)
+    if skill_id is not None:
+        query = query.where(machines.c.copies.contains(to_json(skill_id), autoescape=True))
+    found = ((row, _decode(row.copies)) for row in connection.execute(query).all())
+    return (each for each in found if skill_id is None or any(copy[0] == skill_id for copy in each[1]))

@@ -23,7 +23,7 @@ class Denials:
 
     def of_id(self, label: str, offered: Version) -> list[Denial]:
         """Those that refuse this skill, under any of its paths, whatever its content has become."""
-        return self._find(("id", label, uri) for uri in _uris(offered))
+        return self._find([("id", label, uri) for uri in _uris(offered)])
 
     def of_fingerprint(self, fingerprint: str) -> list[Denial]:
         return self._find([("fingerprint", fingerprint)])
@@ -65,17 +65,22 @@ class Denials:
             folders = _folders(denial)
             if any(unquote(file.uri).startswith(folders) for file in entry.files):
                 return denial
-        own = set(_skill_file(version))  # A copy of its own `SKILL.md` adds nothing to what is decided about that.
-        for file in (file for file in entry.files if ("skill file", file.digest) not in own):
-            for denial in self._marked.get(("skill file", file.digest), ()):
+        for file in entry.files:
+            mark = "skill file", file.digest
+            # A copy of its own `SKILL.md` adds nothing to what is decided about that.
+            if mark not in self._marked or mark in _skill_file(version):
+                continue
+            for denial in self._marked[mark]:
                 if denial.binds_id or _has_files_beside(version, file.uri, denial.version):
                     return denial
         return None
 
     def _find(self, marks: Iterable[Mark]) -> list[Denial]:
-        if not self.by_id:
-            return []
-        return [*{denial.id: denial for mark in marks for denial in self._marked.get(mark, ())}.values()]
+        found = {}
+        for mark in marks if self.by_id else ():  # Plain loops, since this runs for every skill after each decision.
+            for denial in self._marked.get(mark, ()):
+                found[denial.id] = denial
+        return [*found.values()]
 
 
 def content_digest(version: Version) -> str:
@@ -114,9 +119,9 @@ def _has_files_beside(outer: Version, uri: str, denied: Version) -> bool:
     return wanted.items() <= outer.digests().items()
 
 
-def _skill_file(version: Version) -> Iterator[Mark]:
+def _skill_file(version: Version) -> list[Mark]:
     files = version.entry.files if version.entry else ()
-    return (("skill file", file.digest) for file in files if file.uri == version.uri)
+    return [("skill file", file.digest) for file in files if file.uri == version.uri]
 
 
 def _likenesses(label: str, version: Version) -> Iterator[Mark]:

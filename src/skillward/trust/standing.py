@@ -71,7 +71,7 @@ class Standing:
     @property
     def waiting(self) -> bool:
         """Leaving tools aside, which may depend on the text of `SKILL.md`."""
-        if self.votes and self.status != "unusable":
+        if self.record.votes and self.votes and self.status != "unusable":
             return True
         if self.approval:
             return self.superseded and not self.record.absence_accepted
