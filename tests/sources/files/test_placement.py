@@ -106,4 +106,5 @@ async def test_every_skill_gets_a_uri_of_its_own_and_keeps_it_once_mended(tmp_pa
     assert {id_: files["SKILL.md"] for id_, files in after.items()} == {
         id_: files["SKILL.md"] for id_, files in before.items()
     }
-    assert (scan_folder(root).rewrites, scan_folder(root).renames) == ([], [])
+    assert not (scan := scan_folder(root)).moves
+    assert all(skill.skill_file == "SKILL.md" and not skill.files[0].patch for skill in scan.skills)
