@@ -168,7 +168,8 @@ class Inspector:
             return []
         others = [each for each in among if each.waiting and each.id != review.skill.id]
         assessed = await self._notes.assessments(others)
-        reviews = [await self.review(each, actor, []) for each in others if assessed[each.id].change == change]
+        alike = [each for each in others if assessed[each.id].change == change]
+        reviews = await map_concurrently(lambda each: self.review(each, actor, []), alike)  # Records share commits.
         same = (each for each in reviews if each.assessment.change == change and not (each.failure or each.skill.rule))
         return [each for each in same if not kept_from_bulk(each.skill.standing)]
 
