@@ -16,7 +16,16 @@ from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.skill.findings import Finding
 
-_SIZE = re.compile(r"\d[\d,]*+(?= (?:characters|tokens|lines|files|skills?|UTF-16)\b)")
+_SIZE = re.compile(r"\d[\d,]*+(?= (?:characters|tokens|lines|files|bytes|skills?|UTF-16)\b)")
+_ASIDE = re.compile(
+    r", but it has ['\"].*|; the nearest is .*|(?<= has no )m..imum(?: and no maximum)?$| has the digest .*"
+)
+# Their messages sum up several faults, or give the first as an example, and so change when one of those is mended.
+_SUMMARIES = re.compile(
+    "metadata-value|key-unknown|hidden-.*|body-size|description-.*|listing-budget|name-(?:illegal|collision|shared)"
+    "|yaml-comment|signature-.*|get-mismatch|frontmatter-mismatch|directory-mismatch|cache-hints"
+)
+_OF_A_SERVER = re.compile(r"(?!https?:|file:|git\+)[\w+.-]+://.*|(?:skills|tools|resources)/(?:list|get|call)")
 _Key = tuple[str, str, str]
 
 
@@ -32,28 +41,31 @@ class _Baseline(msgspec.Struct):
     findings: list[_Entry]
 
 
-def write_baseline(path: str, findings: Iterable[Finding]) -> None:
+def write_baseline(path: str, findings: Iterable[Finding], places: Iterable[str], *, of_server: bool = False) -> int:
+    """Replace the entries of the `places` that were checked, and return how many others stay. Raises `UsageError`."""
     counts = Counter(_key(found, path) for found in findings)
+    files, starts = {file for file, _, _ in counts}, [_file(place, path).rstrip("/") for place in places]
+    kept = _read(path) if os.path.exists(path) and os.path.getsize(path) else Counter[_Key]()
+    for key in list(kept):
+        file = key[0]
+        if (
+            file in files
+            or any(_holds(start, file) for start in starts)
+            or (of_server and _OF_A_SERVER.fullmatch(file))
+        ):
+            del kept[key]
+    counts += kept
     entries = [json.dumps(msgspec.structs.asdict(_Entry(*key, counts[key]))) for key in sorted(counts)]
     # One entry a line, which merges well.
-    with open(draft := f"{path}.{os.getpid()}.tmp", "x", encoding="ascii", newline="\n") as file:
-        file.write('{"version": 1, "findings": [\n' + ",\n".join(entries) + "\n]}\n")
+    with open(draft := f"{path}.{os.getpid()}.tmp", "x", encoding="ascii", newline="\n") as written:
+        written.write('{"version": 1, "findings": [\n' + ",\n".join(entries) + "\n]}\n")
     os.replace(draft, path)
+    return kept.total()
 
 
 def beyond_baseline(path: str, findings: Sequence[Finding]) -> list[Finding]:
     """Raises `UsageError`."""
-    try:
-        with open(path, "rb") as file:
-            document = json.loads(file.read(LIMITS.document_bytes))
-        entries = msgspec.convert(document, _Baseline).findings
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise UsageError(f"Cannot use the baseline {path}: {cause}. Write it with --write-baseline.") from None
-    left = Counter[_Key]()
-    for entry in entries:
-        left[entry.file, entry.rule, entry.message] += entry.count
-    new = []
+    left, new = _read(path), []
     for found in findings:
         left[key := _key(found, path)] -= 1
         if left[key] < 0:
@@ -61,8 +73,38 @@ def beyond_baseline(path: str, findings: Sequence[Finding]) -> list[Finding]:
     return new
 
 
+def _read(path: str) -> Counter[_Key]:
+    try:
+        with open(path, "rb") as file:
+            document = json.loads(file.read(LIMITS.document_bytes))
+        entries = msgspec.convert(document, _Baseline).findings
+    except OSError as error:
+        raise UsageError(f"Cannot use the baseline {path}: {error.strerror}. Write it with --write-baseline.") from None
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        advice = "Correct it, or remove it and use --write-baseline."
+        raise UsageError(f"Cannot use the baseline {path}: {error}. {advice}") from None
+    counts = Counter[_Key]()
+    for entry in entries:
+        counts[entry.file, entry.rule, _lasting(entry.rule, entry.message)] += entry.count
+    return counts
+
+
+def _holds(start: str, file: str) -> bool:
+    if set(start.split("/")) <= {".", ".."}:  # The baseline's own folder, or one above it.
+        return "://" not in file and file.split("/").count("..") <= start.split("/").count("..")
+    return f"{file}/".startswith(f"{start}/")
+
+
 def _key(found: Finding, baseline: str) -> _Key:
-    file = found.file
-    if "://" not in file and os.path.lexists(file):
-        file = os.path.relpath(file, os.path.dirname(os.path.abspath(baseline))).replace(os.sep, "/")
-    return file, found.rule, _SIZE.sub("N", found.message)
+    return _file(found.file, baseline), found.rule, _lasting(found.rule, found.message)
+
+
+def _file(file: str, baseline: str) -> str:
+    if "://" in file or not os.path.lexists(file):
+        return file
+    return os.path.relpath(file, os.path.dirname(os.path.abspath(baseline))).replace(os.sep, "/")
+
+
+def _lasting(rule: str, message: str) -> str:
+    """The part of a message that stays the same while its file gets better."""
+    return "" if _SUMMARIES.fullmatch(rule) else _SIZE.sub("N", _ASIDE.sub("", message))

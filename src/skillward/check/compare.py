@@ -23,6 +23,7 @@ _ABSENT: Any = object()
 _MOST_PLACES = 3
 _META = {"_meta": "_meta"}
 _OF_RESULTS = _META | dict.fromkeys(CACHE_HINTS, "cache hints")
+_OF_ANY_RESULT = {key: what for key, what in _OF_RESULTS.items() if key != "resultType"}  # It may ask for input.
 # For each wrapper, the keys that mean nothing and what a remark calls them.
 _MEANINGLESS = {
     "envelope": dict.fromkeys(("jsonrpc", "id"), "the JSON-RPC envelope"),
@@ -121,7 +122,9 @@ class _Comparer:
         (left, old), (right, new) = a.offering(), b.offering()
         place = _Place(pointer=a.at if a.at == b.at else "")
         if not (_is_catalog(left) and _is_catalog(right)):
-            return self._walk(a.value, b.value, place, "schema" if a.kind == b.kind == "schema" else "data")
+            are_results = all(side.kind == "call" or side.at == "/result" for side in (a, b))
+            was, now = self._meaningful(a.value, b.value, place, _OF_ANY_RESULT if are_results else {})
+            return self._walk(was, now, place, "schema" if a.kind == b.kind == "schema" else "data")
         if a.kind != b.kind:
             self.ignore(f"that A is {NAMES[a.kind]} and B {NAMES[b.kind]}")
         of_index = {"$schema": "what only an index has"} if left.indexed != right.indexed else {}

@@ -92,6 +92,13 @@ def content_findings(schema: Any, content: Any, file: str, at: str) -> Iterator[
     yield from value_findings("result-invalid", schema, content, file, at)
 
 
+def envelope_findings(message: dict[str, Any], file: str) -> Iterator[Finding]:
+    if (version := message.get("jsonrpc", "2.0")) != "2.0":
+        yield finding(
+            "result-malformed", f"jsonrpc is {version!r:.40}", file, pointer="/jsonrpc", fix="set it to '2.0'"
+        )
+
+
 def error_finding(error: Any, file: str, at: str) -> Finding:
     return finding("result-malformed", f"the reply is an error: {error!r:.200}", file, pointer=at)
 

@@ -24,6 +24,10 @@ _HINTS: dict[str, Callable[[Any], bool]] = {
     "ttlMs": lambda value: type(value) in (int, float) and value >= 0,
     "cacheScope": lambda value: value in ("public", "private"),
 }
+_FIELD_FIXES = {
+    "size": "give the file's size in bytes, as a whole number from 0",
+    "digest": "give 'sha256:' and the file's 64 hexadecimal digits, in lower case",
+}
 _RESOURCE_URI = re.compile(r"(?!https?:)[a-z][a-z0-9+.-]*:", re.IGNORECASE)
 
 
@@ -122,7 +126,12 @@ def _with_malformed(malformed: dict[str, str], faults: list[Finding], file: str,
     for fault in faults:
         if malformed.keys().isdisjoint(outwards(inner := fault.pointer or "")):
             found.append(msgspec.structs.replace(fault, pointer=at + inner))
-    return found
+    return [_with_field_fix(fault) if fault.rule == "entry-malformed" else fault for fault in found]
+
+
+def _with_field_fix(fault: Finding) -> Finding:
+    field = (fault.pointer or "").rpartition("/")[2]
+    return msgspec.structs.replace(fault, fix=_FIELD_FIXES.get(field, fault.fix))
 
 
 def check_listing(items: list[Any], file: str, at: str = "") -> tuple[list[Entry], list[Finding]]:

@@ -22,7 +22,8 @@ def check_document(data: bytes, *, name: str = "", schema: bytes | None = None, 
         return [error.finding(name)]
     kind, value, at = document = recognise(parsed.value, name)
     say(f"{name or 'The document'} was checked as {NAMES[kind]}.")
-    found = jsontext.located(parsed, name, _contract_findings(document, name))
+    envelope = contracts.envelope_findings(parsed.value, name) if at else ()
+    found = jsontext.located(parsed, name, [*envelope, *_contract_findings(document, name)])
     if kind == "read":
         found += jsontext.located_within(parsed, at + INDEX_TEXT, _check_served_index(value["contents"][0], name))
     return sorted(found, key=lambda each: (each.line, each.column))

@@ -4,18 +4,16 @@ By default nothing moves and no meaning changes. A rename is made only on reques
 path is a Markdown link that can follow it.
 """
 
-import difflib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from skillward.check.fixable import Fixable
-from skillward.check.references import Reference, references, relinked, repository_of
+from skillward.check.patch import patch_lines
+from skillward.check.references import Naming, Reference, references, relinked, repository_of
 from skillward.check.renames import Rename, wanted_renames
 from skillward.check.respell import RESPELLED, respell
 from skillward.check.rules import counted
 from skillward.check.transaction import Changes, Move, Rewrite
-from skillward.review.diff import lines
-from skillward.skill.inert import one_line
 from skillward.sources.files.disk import TooLarge, real_path
 from skillward.sources.files.scan import Scan
 from skillward.sources.files.skill_files import FoundSkill
@@ -25,6 +23,7 @@ Wanted = Callable[[str, str], bool]
 """Whether a rule counts at a file, which is given as findings show it."""
 
 _PLACES_SHOWN = 10
+_UNSEEN = "The search cannot see a name that a program computes, or one in a binary or outside this checkout."
 
 
 def outermost(targets: Iterable[str]) -> list[tuple[str, str]]:
@@ -49,14 +48,7 @@ class Plan:
         self.changes = Changes(self._root, list(self._rewrites.values()), self._moves)
 
     def preview(self) -> Iterator[str]:
-        """As the lines of a diff, with hidden characters spelled out."""
-        show = self._scan.tree.show
-        for path, before, after in self.changes.rewrites:
-            old, new = lines(before.decode()), lines(after.decode())
-            yield from map(one_line, difflib.unified_diff(old, new, show(path), show(path), lineterm=""))
-        for move in self._moves:
-            yield one_line(f"rename from {show(move.path)}")
-            yield one_line(f"rename to {show(move.new_path)}")
+        return patch_lines(self.changes)
 
     def summary(self) -> list[str]:
         show = self._scan.tree.show
@@ -80,10 +72,10 @@ class Plan:
             self._edit(location, before, after)
 
     def _rename(self, renames: list[Rename]) -> None:
-        words = {rename.location: rename.words for rename in renames if not rename.obstacle}
+        names = {r.location: Naming(r.old, r.new, r.moves) for r in renames if not r.obstacle}
         folders = {self._fixable.location(skill) for skill in self._scan.skills}
         edited = {location: rewrite.after for location, rewrite in self._rewrites.items()}
-        naming = references(repository_of(self._root), words, folders, edited) if words else {}
+        naming = references(repository_of(self._root), names, folders, edited) if names else {}
         edits: dict[str, list[tuple[Reference, str]]] = {}
         named: list[Rename] = []
         for rename in renames:
@@ -97,12 +89,14 @@ class Plan:
                 advice = f"To call it {rename.new}, change by hand what names it, in {counted(len(stuck), 'place')}:"
                 self.remarks += [f"{subject} was not renamed. {advice}", *self._listed(stuck)]
             else:
-                links = f"{counted(len(places), 'link')} will follow:" if places else "nothing else here names it"
+                links = f"{counted(len(places), 'link')} will follow:" if places else "no mention of it was found"
                 self.remarks += [f"{subject} becomes {rename.new}; {links}", *self._listed(places)]
                 for place in places:
                     edits.setdefault(place.location, []).append((place, rename.new))
                 named += [rename] * (rename.rule == "name-illegal")
                 self._moves += [Move(rename.location.removeprefix(f"{self._root}/"), rename.new)] * rename.moves
+        if named or self._moves:
+            self.remarks.append(_UNSEEN)
         for location, links_there in edits.items():
             before = self._scan.tree.read(location)[0]
             self._edit(location, before, relinked(edited.get(location, before), links_there))

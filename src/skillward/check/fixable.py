@@ -23,6 +23,18 @@ _INSTALLED = re.compile(r"(.*)/\.[\w-]+/skills/([^/]+)")
 _LOCKFILES = ("skillward.lock", "skills-lock.json")
 
 
+def unfinished_above(root: str) -> list[str]:
+    """The folders around `root` in which a run of `--fix` was killed."""
+    return [folder for folder in ancestors(root) if folder and os.path.lexists(f"{folder}/{JOURNAL_FOLDER}")]
+
+
+def unfinished_within(scan: Scan) -> list[str]:
+    """The same for the scanned folder and those in it, relative to it. A run changes only a folder with a skill."""
+    folders = {"", *(up for folder in scan.found for up in (folder, *ancestors(folder)))}
+    found = [folder for folder in sorted(folders) if os.access(f"{scan.tree.root}/{folder}/{JOURNAL_FOLDER}", os.F_OK)]
+    return [f for f in found if not f or real_path(f"{scan.tree.root}/{f}") == f"{scan.tree.root}/{f}"]
+
+
 class Fixable:
     def __init__(self, scan: Scan) -> None:
         self._scan, self._text = scan, cache(_text)

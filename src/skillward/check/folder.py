@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from skillward.check.clients import REFUSED_BY, skill_findings
 from skillward.check.content import budget_findings, file_findings, may_name_paths
-from skillward.check.fixable import JOURNAL_FOLDER, Fixable
+from skillward.check.fixable import JOURNAL_FOLDER, Fixable, unfinished_above, unfinished_within
 from skillward.check.respell import RESPELLED
 from skillward.check.rules import finding
 from skillward.check.signatures import folder_signatures
@@ -38,6 +38,7 @@ Progress = Callable[[int, int | None], None]
 
 _NAME_FAULTS = ("name-missing", "name-illegal")
 _SKILLS_FOLDER = re.compile(r"(?:.*/)?skills/")
+_SITE_FOLDERS = ("agent-skills", "skills")
 _NO_DIGEST = "sha256:" + "0" * 64
 
 
@@ -47,6 +48,8 @@ class Checked(NamedTuple):
     files: int
     origin: tuple[str, str] | None = None
     """For a source that was fetched: how the paths of its findings start, and that place's path within the source."""
+    address: Callable[[str], str] | None = None
+    """For a site: the web address of a finding's file."""
 
 
 class _KeepingTree(DiskTree):
@@ -117,7 +120,7 @@ def check_folder(
                     found += skill_findings(_as_written(skill, data), data, at)
     found = [_with_clients(known) if known.rule in REFUSED_BY else known for known in found]
     if isinstance(tree, DiskTree):
-        found = _with_offers(scan, shown, found)
+        found = [*_with_offers(scan, shown, found), *_unfinished(scan), *_site_findings(scan)]
     found.sort(key=lambda known: (known.file, known.line or 0, known.column or 0, known.rule))
     found += budget_findings([(skill.name, skill.fields["description"]) for skill in scan.skills], tree.show(""))
     skills = sum(1 for skill in scan.found.values() if skill.files or skill.findings)
@@ -125,7 +128,8 @@ def check_folder(
     if not skills:
         found.append(finding("no-skills", f"there is no {SKILL_FILE} here", tree.show("")))
     subdirectory = "" if isinstance(source, str | os.PathLike) else source.subdirectory or ""
-    return Checked(found, skills, len(seen), None if isinstance(tree, DiskTree) else (tree.show(""), subdirectory))
+    origin = None if isinstance(tree, DiskTree) else (tree.show(""), subdirectory)
+    return Checked(found, skills, len(seen), origin, getattr(tree, "address", None))
 
 
 def _paths_of(skill: FoundSkill, around: TreeSurroundings) -> "SkillPaths":
@@ -147,10 +151,32 @@ def _with_clients(known: Finding) -> Finding:
     return replace(known, message=f"{message}; {REFUSED_BY[known.rule]}")
 
 
+def _unfinished(scan: Scan) -> Iterator[Finding]:
+    message = "only some files may be repaired"
+    for folder in unfinished_within(scan):
+        yield finding("fix-unfinished", message, scan.tree.show(f"{folder}/{JOURNAL_FOLDER}".lstrip("/")))
+    for folder in map(os.path.relpath, unfinished_above(scan.tree.root)):
+        fix = f"run --fix on {folder!r}, which first undoes that run"
+        yield finding("fix-unfinished", message, os.path.normpath(f"{folder}/{JOURNAL_FOLDER}"), fix=fix)
+
+
+def _site_findings(scan: Scan) -> Iterator[Finding]:
+    """For each site's index in the folder: at its top, one folder down, or where it has skills beside it."""
+    root = scan.tree.root
+    sites = {root, *(f"{root}/{f}/".rpartition("/.well-known/")[0] for f in ("", *scan.found))} - {""}
+    with suppress(OSError), os.scandir(root) as entries:
+        sites |= {
+            entry.path for entry in entries if entry.name not in scan.found and entry.is_dir(follow_symlinks=False)
+        }
+    for location in sorted(f"{site}/.well-known/{form}/index.json" for site in sites for form in _SITE_FOLDERS):
+        if location.startswith(f"{root}/") and os.path.isfile(location):
+            from skillward.check.sites import index_findings
+
+            yield from index_findings(location, scan.tree.show(location.removeprefix(f"{root}/")))
+
+
 def _with_offers(scan: Scan, shown: dict[str, str], found: list[Finding]) -> list[Finding]:
     """`found`, with `--fix` named in each finding that it would settle."""
-    if scan.tree.kind(f"{scan.tree.root}/{JOURNAL_FOLDER}"):
-        found.append(finding("fix-unfinished", "only some files may be repaired", scan.tree.show(JOURNAL_FOLDER)))
     if not (files := {known.file for known in found if known.rule in RESPELLED}):
         return found
     fixable, offers = Fixable(scan), set[tuple[str, str]]()
@@ -196,6 +222,8 @@ def _format_findings(scan: Scan, shown: dict[str, str]) -> Iterator[Finding]:
                 if _has_made_up_name(skill):
                     continue
                 fix = "change the name, or rename the folder; --diff --rename shows what else names it"
+            elif rule == "name-illegal" and isinstance(scan.tree, DiskTree):
+                fix += "; --diff --rename shows whether it can be renamed for you"
             told.append(finding(rule, message, shown[folder], line=line, column=column, fix=fix))
         if skill.findings and not skill.files:
             told += _left_out(scan, skill, shown[folder])

@@ -30,6 +30,7 @@ _skip = json.JSONDecoder().raw_decode
 
 class NotJson(SkillwardError):
     rule: Rule = "json-syntax"
+    _verdict, _fix = "is not JSON", ""
 
     def __init__(self, cause: str, before: str) -> None:
         """`before` is the text up to the fault."""
@@ -37,10 +38,14 @@ class NotJson(SkillwardError):
         super().__init__(self.about("The document"))
 
     def about(self, called: str) -> str:
-        return f"{called} is not JSON: {self.cause}, at line {self.line}, column {self.column}."
+        return f"{called} {self._verdict}: {self.cause}, at line {self.line}, column {self.column}."
 
     def finding(self, file: str) -> Finding:
-        return finding("json-syntax", self.cause, file, line=self.line, column=self.column)
+        return finding("json-syntax", self.cause, file, line=self.line, column=self.column, fix=self._fix)
+
+
+class _OutOfRange(NotJson):
+    _verdict, _fix = "cannot be read", "write the number as a string"
 
 
 class Parsed(NamedTuple):
@@ -84,8 +89,12 @@ def parse(data: bytes) -> Parsed:
     except json.JSONDecodeError as error:
         raise NotJson(_cause(error), text[: error.pos]) from None
     except ValueError:
-        at = next(token.start() for token in _TOKEN.finditer(text) if token["number"] and not _fits(token["number"]))
-        raise NotJson("JSON cannot hold this number", text[:at]) from None
+        token = next(token for token in _TOKEN.finditer(text) if token["number"] and not _fits(token["number"]))
+        if token[0][-1].isdigit():
+            raise _OutOfRange(
+                "this number is beyond what the host and most parsers read", text[: token.start()]
+            ) from None
+        raise NotJson("JSON cannot hold this number", text[: token.start()]) from None
     except RecursionError:
         fits = False
     if not fits:

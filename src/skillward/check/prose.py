@@ -31,7 +31,10 @@ _NOT_A_CLAIM = re.compile(
     r"|former|formerly|legacy|upstream|your|would|could|might|repo|repository|project|its"
     r"|(?:creat|generat|writ|sav|produc|emit|stor|plac|mov|renam|remov|delet)(?:e[sd]?|ing|ten|s)?)\b"
 )
-_NOT_A_CLAIM_SIGN = re.compile(r"['’]s\b| (?:>>?|-o) *$|❌|创建|生成|例如|示例|如果|写入|保存|输出")
+_NOT_A_CLAIM_SIGN = re.compile(
+    r"['’]s\b| (?:>>?|-o) *$|❌|创建|生成|例如|示例|如果|写入|保存|输出"
+    r"|^\W*(?:good|bad|better|worse|avoid|wrong|right|(?:in)?correct)\W{0,3}:"
+)
 _EXAMPLE = re.compile(r"(?i)\b(?:e\.g|example|such as|like|not|never|avoid|bad|wrong)\b|❌")
 _SHOWN = re.compile(r"(?i)\b(?:e\.g|example|incorrect|wrong)\b|❌|示例|例如")
 _ORDER = re.compile(

@@ -1,16 +1,19 @@
 """What else in a repository names something that `--rename` would change.
 
 A Markdown link has one meaning, so it can follow its target. Any other mention may be read by a build, a workflow or
-a manifest, which no repair edits. Such a program may put a path together from parts, so a bare name counts there.
+a manifest, which no repair edits. Such a program may put a path together from parts, so a bare name counts there,
+as does a pattern that fits only one of the old name and the new.
 """
 
+import json
 import os
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from skillward.limits import LIMITS
 from skillward.skill.inert import as_text
@@ -22,6 +25,22 @@ from skillward.sources.files.walk import ancestors
 
 _BARE_TARGET = re.compile(r"(?:[^\s()<>#?]|\([^\s()]*\))*")
 _BRACKETED_TARGET = re.compile(r"[^>#?]*")
+
+_WILDCARD = re.compile(r"[*?\[{$%]")
+_ANY_PART = re.compile(r"\$?\{[^{}/\s]{0,100}\}|\$\w+|%\w+%|%s")
+_SEGMENT = re.compile(r"(?:[\w.*?-]|\[[\w!^-]{1,40}\])++")
+_NOT_LITERAL = re.compile(r"\[.*?\]|[*?]")
+_BEFORE_VALUE = re.compile(r"""(?:^\s*(?:-|["']?[\w.-]+["']? ?[:=])|[\[,])\s*$""")
+_AFTER_VALUE = re.compile(r"\s*(?:$|[\],#])")
+_OPTION = re.compile(r"(?:^|\s)--?[a-z][\w-]*[ =]$")
+
+
+class Naming(NamedTuple):
+    """A name that is to change."""
+
+    old: str
+    new: str
+    is_path: bool
 
 
 class Reference(NamedTuple):
@@ -37,16 +56,16 @@ def repository_of(folder: str) -> str:
 
 
 def references(
-    top: str, words: Mapping[str, Collection[str]], skill_folders: Collection[str], edited: Mapping[str, bytes]
+    top: str, names: Mapping[str, Naming], skill_folders: Collection[str], edited: Mapping[str, bytes]
 ) -> dict[str, list[Reference]]:
-    """For each location in `words`, the places below `top` that lead through it or have one of its words.
+    """For each location in `names`, the places below `top` that lead through it or have its name.
 
     `edited` has the bytes of files that are rewritten first.
     """
-    found: dict[str, list[Reference]] = {location: [] for location in words}
+    found: dict[str, list[Reference]] = {location: [] for location in names}
     owners: dict[str, list[str]] = {}
-    for location, spellings in words.items():
-        for word in spellings:
+    for location, name in names.items():
+        for word in {name.old, quote(name.old, errors="surrogateescape")}:
             owners.setdefault(word, []).append(location)
     choices = "|".join(map(re.escape, sorted(owners, key=len, reverse=True)))
     pattern = re.compile(rf"(?<![\w-])(?:{choices})(?![\w-])")
@@ -59,8 +78,9 @@ def references(
             continue
         with suppress(OSError, TooLarge):
             data = edited.get(location) or read_file(location, LIMITS.skill_bytes)[0]
-            rows = (as_text(data) or "").split("\n")
-            if is_markdown := location.lower().endswith(".md"):
+            rows = (text := _decoded(data)).split("\n")
+            is_markdown = location.lower().endswith(".md")
+            if is_markdown and text == as_text(data):  # In another encoding a link is a mention, which is not edited.
                 bases = [posixpath.dirname(location), *(up for up in ancestors(location) if up in skill_folders), top]
                 for passed, reference in _links(location, rows, bases):
                     if passed in found:
@@ -70,6 +90,11 @@ def references(
                     before, after = row[hit.start() - 1 : hit.start()], row[hit.end() : hit.end() + 1]
                     if not is_markdown or {before, after} & {"/", "\\"} or before == after == "`":
                         for owner in owners[hit[0]]:
+                            if names[owner].is_path or _is_whole_value(row, hit):
+                                found[owner].append(Reference(location, line))
+                for glob in _globs(row, is_markdown):
+                    for owner, (old, new, is_path) in names.items():
+                        if is_path and fnmatchcase(old, glob) != fnmatchcase(new, glob):
                             found[owner].append(Reference(location, line))
     return {location: list(dict.fromkeys(places)) for location, places in found.items()}
 
@@ -81,6 +106,32 @@ def relinked(data: bytes, edits: Sequence[tuple[Reference, str]]) -> bytes:
         if span:
             rows[line - 1] = rows[line - 1][: span[0]] + name + rows[line - 1][span[1] :]
     return "\n".join(rows).encode()
+
+
+def _decoded(data: bytes) -> str:
+    """Text in UTF-16 or UTF-32 too, and the ASCII of any other encoding. Empty for a binary."""
+    if (encoding := json.detect_encoding(data)).startswith("utf-8"):
+        return as_text(data) or ("" if b"\0" in data else data.decode(errors="replace"))
+    return data.decode(encoding, errors="replace")
+
+
+def _is_whole_value(row: str, hit: re.Match[str]) -> bool:
+    """Whether a program could take it for a skill's name, unlike the same words within a sentence."""
+    before, after = row[max(hit.start() - 100, 0) : hit.start()], row[hit.end() : hit.end() + 100]
+    if before[-1:] == after[:1] in ('"', "'", "`"):
+        return True
+    return bool(_OPTION.search(before) or (_BEFORE_VALUE.search(before) and _AFTER_VALUE.match(after)))
+
+
+def _globs(row: str, is_markdown: bool) -> Iterator[str]:
+    """What may be a pattern for one name of a path, with `*` for each variable and each choice in braces."""
+    if not _WILDCARD.search(row):
+        return
+    for found in _SEGMENT.finditer(row := _ANY_PART.sub("*", row)):
+        if (literal := _NOT_LITERAL.sub("", found[0])) != found[0] and len(found[0]) < 256:
+            is_in_path = {row[found.start() - 1 : found.start()], row[found.end() : found.end() + 1]} & {"/", "\\"}
+            if is_in_path or (len(literal) > 2 and not is_markdown):
+                yield found[0]
 
 
 def _files(top: str) -> Iterator[str]:

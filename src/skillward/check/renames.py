@@ -4,7 +4,6 @@ import os
 import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
-from urllib.parse import quote
 
 from skillward.check.fixable import Fixable
 from skillward.check.respell import respell
@@ -29,11 +28,6 @@ class Rename(NamedTuple):
     new: str
     moves: bool
     obstacle: str = ""
-
-    @property
-    def words(self) -> set[str]:
-        """What a mention of it has."""
-        return {self.old, quote(self.old, errors="surrogateescape")}
 
 
 def wanted_renames(scan: Scan, fixable: Fixable) -> Iterator[Rename]:

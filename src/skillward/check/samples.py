@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from skillward.check import contracts, exact, jsontext, keywords
 from skillward.check.kinds import CACHE_HINTS, NAMES, RESULT_KEYS, has_blocks, recognise
-from skillward.check.rules import counted
+from skillward.check.rules import counted, finding
 from skillward.errors import UsageError
 from skillward.skill.findings import Finding
 from skillward.skill.json_schema import schema_faults
@@ -135,9 +135,22 @@ def _reading(tool: Tool, whole: Any, role: Role | None) -> _Reading:
     return "content" if len(keys & outputs) > len(keys & inputs) else "arguments"
 
 
+def _other_tool(tool: Tool, whole: Any) -> Any:
+    """What a `tools/call` request names, if that is not `tool`."""
+    match whole:
+        case {"method": "tools/call", "params": {"name": meant}} if tool["name"] and meant != tool["name"]:
+            return meant
+    return None
+
+
 def _findings(reading: _Reading, tool: Tool, whole: Any, name: str) -> Iterator[Finding]:
     _, value, at = recognise(whole)
-    if reading == "error":
+    yield from contracts.envelope_findings(whole, name) if at or arguments_in(whole)[1] else ()
+    if (meant := _other_tool(tool, whole)) is not None:
+        message = f"it is a request for {meant!r:.130}, and the tool is {tool['name']!r:.130}"
+        fix = "correct the name, or check it against the tool that it calls"
+        yield finding("arguments-invalid", message, name, pointer="/params/name", fix=fix)
+    elif reading == "error":
         yield contracts.error_finding(value, name, at)
     elif reading == "result":
         yield from contracts.call_findings(tool, value, name, at)
@@ -158,15 +171,15 @@ def _description(reading: _Reading, tool: Tool, whole: Any, name: str) -> Iterat
     if reading == "error":
         yield f"{name} is a JSON-RPC error, so nothing was checked against the schema."
         return
+    if _other_tool(tool, whole) is not None:
+        yield f"{name} is a request for another tool, so nothing was checked against the schema."
+        return
     if reading == "result" and (schema is None or (isinstance(value, dict) and value.get("isError"))):
         why = f"{called} has no outputSchema" if schema is None else "it reports an error"
         yield f"{name} was checked only for the form of a result, since {why}."
         return
     what = {"arguments": " as arguments", "result": " as a result", "content": " as structured content", "value": ""}
     yield f"{name} was checked{what[reading]} against {against}."
-    match whole:
-        case {"method": "tools/call", "params": {"name": str() as meant}} if called and meant != called:
-            yield f"It is a request for another tool, {meant!r:.130}."
     if idle := keywords.without_effect(schema):
         rest = f" and {counted(len(idle) - _MOST_NAMED, 'other')}" * (len(idle) > _MOST_NAMED)
         yield f"These keys of the schema check nothing: {', '.join(idle[:_MOST_NAMED])}{rest}."

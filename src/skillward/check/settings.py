@@ -1,6 +1,7 @@
 """How a team tunes `check`: the `[check]` table of `skillward.toml`, and the options that add to it."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
@@ -14,6 +15,7 @@ from skillward.sources.files.ignore import IgnoreFile
 from skillward.sources.files.walk import ancestors
 
 CONFIG_FILE = "skillward.toml"
+_KEYS = ("check", "exclude", "fail-on", "baseline", "rules")
 Threshold = Literal["error", "warning"]
 
 
@@ -51,29 +53,40 @@ class Settings:
         self._levels = _checked(table.rules, f"{config}: ") | _checked(levels, "")
         patterns = (folder, table.exclude), (_absolute("."), exclude)
         self._excluding = [(base.rstrip("/"), _patterns(base, lines)) for base, lines in patterns if lines]
+        self._within_source = [("/source", _patterns("/source", exclude))] if exclude else []
 
     def counts(self, rule: str, file: str) -> bool:
         return self._levels.get(rule, RULES[rule].severity) != "off" and not self._excludes(file)
 
-    def apply(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Those that count, at their levels."""
+    def apply(self, findings: Iterable[Finding], origins: Sequence[tuple[str, str]] = ()) -> list[Finding]:
+        """Those that count, at their levels. `origins` are those of `Checked`."""
         kept = []
         for found in findings:
             level = self._levels.get(found.rule)
-            if self.counts(found.rule, found.file):
+            if self.counts(found.rule, found.file) and not self._excludes_fetched(found.file, origins):
                 kept.append(msgspec.structs.replace(found, severity=level) if level else found)
         return kept
 
     def _excludes(self, file: str) -> bool:
         if not self._excluding or "://" in file:
             return False
-        location = _absolute(file)
-        for base, patterns in self._excluding:
-            for place in (location, *ancestors(location)):
-                is_folder = place != location or os.path.isdir(place)
-                if place.startswith(f"{base}/") and patterns.verdict(place, place.rpartition("/")[2], is_folder):
-                    return True
+        return _matches(self._excluding, _absolute(file), os.path.isdir(file))
+
+    def _excludes_fetched(self, file: str, origins: Sequence[tuple[str, str]]) -> bool:
+        for start, folder in origins if self._within_source else ():
+            if file.startswith(start := f"{start.rstrip('/')}/"):
+                path = f"{folder}/{file.removeprefix(start)}".lstrip("/")
+                return _matches(self._within_source, f"/source/{path}", "." not in path.rpartition("/")[2])
         return False
+
+
+def _matches(excluding: Sequence[tuple[str, IgnoreFile]], location: str, is_folder: bool) -> bool:
+    return any(
+        place.startswith(f"{base}/")
+        and patterns.verdict(place, place.rpartition("/")[2], is_folder or place != location)
+        for base, patterns in excluding
+        for place in (location, *ancestors(location))
+    )
 
 
 def _absolute(path: str) -> str:
@@ -100,14 +113,24 @@ def _read(config: str | None) -> _Table:
         return msgspec.toml.decode(data.decode("utf-8-sig"), type=_Config).check
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
+        if unknown := re.match(r"Object contains unknown field `([^`]*)`", str(cause)):
+            cause = f"there is no key {unknown[1]!r:.80}{_suggestion(unknown[1], _KEYS)}"
         keys = "Its [check] table takes exclude, fail-on, baseline and rules."
         raise UsageError(f"Cannot use {config}: {cause}. {keys}") from None
+
+
+def _suggestion(word: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    return "".join(f"; the nearest is {near!r}" for near in get_close_matches(word, known, 1) if near != word)
 
 
 def _checked(levels: Mapping[str, str], where: str) -> dict[str, Level]:
     for rule, level in levels.items():
         if rule not in RULES:
-            raise UsageError(f"{where}There is no rule {rule!r}. A finding ends in the name of its rule.")
+            raise UsageError(
+                f"{where}There is no rule {rule!r}{_suggestion(rule, RULES)}. A finding ends in the name of its rule."
+            )
         if level not in get_args(Level):
             raise UsageError(f"{where}The level of {rule} is {level!r}. Give one of {', '.join(get_args(Level))}.")
     return msgspec.convert(dict(levels), dict[str, Level])

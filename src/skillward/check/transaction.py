@@ -91,24 +91,25 @@ def commit(everything: Sequence[Changes]) -> None:
             _discard(changes.root)
 
 
-def undo(root: str) -> bool:
-    """Take back an unfinished run, if there is one. A file that was edited since stays as it is."""
+def undo(root: str) -> list[str]:
+    """Take back an unfinished run, if there is one, and say so. A file that was edited since stays, and is named."""
     folder = f"{root}/{JOURNAL_FOLDER}"
     if not (kind := kind_of(folder)):
-        return False
+        return []
+    said = [f"undid an unfinished --fix in {root}"]
     with _signals_deferred():
         try:
             if kind != "folder":
                 raise ValueError("it is not a folder")
             if kind_of(f"{folder}/journal"):
                 data = read_file(f"{folder}/journal", LIMITS.document_bytes)[0]
-                _revert(root, msgspec.json.decode(data, type=_Journal))
+                said += _revert(root, msgspec.json.decode(data, type=_Journal))
             _discard(root)
         except (OSError, ValueError, TooLarge, msgspec.DecodeError) as error:
             raise SkillwardError(
                 f"An unfinished --fix could not be undone: {error}. Restore the files, then remove {folder}."
             ) from None
-    return True
+    return said
 
 
 def _stage(changes: Changes) -> None:
@@ -148,20 +149,27 @@ def is_taken(old: str, new: str) -> bool:
     return os.path.lexists(new) and not os.path.samestat(os.lstat(old), os.lstat(new))
 
 
-def _revert(root: str, journal: _Journal) -> None:
+def _revert(root: str, journal: _Journal) -> Iterator[str]:
+    """Yields a sentence for each change that has to stay."""
     for move in (Move(os.fsdecode(path), os.fsdecode(name)) for path, name in reversed(journal.moves)):
         if "/" in move.name or not (_is_ours(root, move.path) and _is_ours(root, move.new_path)):
             raise ValueError(f"its journal names {move.path!r}, which is no file of this folder")
         old, new = f"{root}/{move.path}", f"{root}/{move.new_path}"
         if os.path.lexists(new) and not is_taken(new, old):
             os.rename(new, old)
+        elif os.path.lexists(new) == os.path.lexists(old):
+            yield f"could not undo the rename of {move.path} to {move.name}: now both or neither are there"
     for number, (raw, digest) in enumerate(journal.rewrites):
         path, kept = os.fsdecode(raw), f"{root}/{JOURNAL_FOLDER}/{number}.old"
         if not path.lower().endswith(".md") or not _is_ours(root, path):
             raise ValueError(f"its journal names {path!r}, which is no Markdown file of this folder")
-        is_there = kind_of(kept) == kind_of(f"{root}/{path}") == "file"
-        if is_there and digest_of(read_file(f"{root}/{path}", LIMITS.skill_bytes)[0]) == digest:
+        if kind_of(kept) != "file" or kind_of(f"{root}/{JOURNAL_FOLDER}/{number}.new"):
+            continue  # It is undone already, or was never done.
+        now = read_file(f"{root}/{path}", LIMITS.skill_bytes)[0] if kind_of(f"{root}/{path}") == "file" else None
+        if now is not None and digest_of(now) == digest:
             os.replace(kept, f"{root}/{path}")
+        elif now != read_file(kept, LIMITS.skill_bytes)[0]:
+            yield f"could not undo {path}, which has changed since; check its name and its links by hand"
 
 
 def _is_ours(root: str, path: str) -> bool:

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from skillward.check import report
 from skillward.check.folder import Checked, Progress, check_folder, scan_source
@@ -94,8 +95,10 @@ def read_document(path: str) -> bytes:
 @click.option("--format", "form", type=click.Choice(["text", "json", "sarif"]), default="text", help="Of the findings.")
 @click.option("--all", "whole", is_flag=True, help="Print every finding, and not only the first few of each rule.")
 @click.option("--fix", is_flag=True, help="Make the repairs that change no meaning, then check. Nothing is moved.")
-@click.option("--diff", is_flag=True, help="Show what --fix would change, and change nothing.")
-@click.option("--rename", is_flag=True, help="With --fix or --diff: also rename, where nothing else would break.")
+@click.option("--diff", is_flag=True, help="Show what --fix would change, as a patch, and change nothing.")
+@click.option(
+    "--rename", is_flag=True, help="With --fix or --diff: also rename, where nothing is found that would break."
+)
 @click.option("--config", metavar="FILE", help=f"Settings, in place of the {CONFIG_FILE} of this project.")
 @click.option("--no-config", is_flag=True, help="Use no file of settings.")
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out paths, spelled as in .gitignore.")
@@ -152,7 +155,7 @@ def check_command(
     if not (baseline := baseline or settings.baseline) and write_baseline:
         raise UsageError(f"--write-baseline needs --baseline FILE, or baseline in {CONFIG_FILE}.")
     if baseline and not write_baseline and fix:
-        _past_baseline(baseline, [], write=False)  # Wrong usage must come before any change.
+        _past_baseline(baseline, [])  # Wrong usage must come before any change.
     if rename and not (fix or diff):
         raise UsageError("--rename goes with --fix, or with --diff to see what it would do.")
     sampled = bool(schema or tool or arguments or result or call)
@@ -161,6 +164,10 @@ def check_command(
     everything = identify_targets(targets, command, access)
     if signed_by and (sampled or any(isinstance(t, str) and not os.path.isdir(t) for t in everything)):
         raise UsageError("--signed-by needs skills with their files: a folder, another source or a server.")
+    if exclude and any(_is_server(t) or t == "-" for t in everything):
+        raise UsageError(
+            "--exclude needs paths: a folder, a repository, an archive or a site. Use --ignore or --baseline."
+        )
     roots = [root for path in signed_by for root in _read_roots(path)]
     if fix or diff:
         if diff and form != "text":
@@ -173,32 +180,46 @@ def check_command(
     else:
         checks = [_check(target, roots) for target in everything]
     raw = [found for checked in checks for found in checked.findings]
-    counting = settings.apply(raw)
-    findings = _past_baseline(baseline, counting, write=write_baseline) if baseline else counting
+    origins = [checked.origin for checked in checks if checked.origin]
+    counting = settings.apply(raw, origins)
+    if baseline and write_baseline:
+        _write_baseline(baseline, counting, everything, origins)
+    findings = _past_baseline(baseline, counting) if baseline else counting
+    for checked in checks:
+        if checked.address and form != "sarif":
+            findings = [replace(found, file=checked.address(found.file)) for found in findings]
     if form == "text":
         colour = sys.stdout.isatty() and "NO_COLOR" not in os.environ
         click.echo(report.as_text(findings, colour=colour, whole=whole), nl=False)
     elif form == "json":
         click.echo(report.as_json(findings), nl=False)
     else:
-        click.echo(report.as_sarif(findings, [checked.origin for checked in checks if checked.origin]), nl=False)
+        click.echo(report.as_sarif(findings, origins), nl=False)
     skills, files = sum(checked.skills for checked in checks), sum(checked.files for checked in checks)
     scope = f" {counted(skills, 'skill')} and {counted(files, 'file')}" if skills else ""
     said = f"Checked{scope}: {report.tally(findings)}."
     if known := len(counting) - len(findings):
         said += f" The baseline has {known:,} more."
-    if config and (dropped := len(Settings(None, exclude, levels).apply(raw)) - len(counting)) > 0:
+    if config and (dropped := len(Settings(None, exclude, levels).apply(raw, origins)) - len(counting)) > 0:
         said += f" {os.path.basename(config)} leaves out {dropped:,}."
     click.echo(one_line(said), err=True)
     finish(any(found.severity in ("error", fail_on or settings.fail_on) for found in findings))
 
 
-def _past_baseline(path: str, findings: list[Finding], *, write: bool) -> list[Finding]:
-    from skillward.check import baseline
+def _past_baseline(path: str, findings: list[Finding]) -> list[Finding]:
+    from skillward.check.baseline import beyond_baseline
 
-    if write:
-        baseline.write_baseline(path, findings)
-    return baseline.beyond_baseline(path, findings)
+    return beyond_baseline(path, findings)
+
+
+def _write_baseline(
+    path: str, findings: list[Finding], targets: Sequence[Target], origins: Sequence[tuple[str, str]]
+) -> None:
+    from skillward.check.baseline import write_baseline
+
+    places = [target for target in targets if isinstance(target, str)] + [start for start, _ in origins]
+    if kept := write_baseline(path, findings, places, of_server=any(map(_is_server, targets))):
+        _tell(f"The baseline keeps {counted(kept, 'finding')} from outside what was checked.")
 
 
 def folder_for_skill_file(target: str) -> str:
@@ -276,6 +297,7 @@ def _repair(targets: Sequence[str], settings: Settings, *, write: bool, rename: 
     """
     from skillward.check import transaction
     from skillward.check.fix import Plan, outermost
+    from skillward.check.fixable import unfinished_above, unfinished_within
 
     def tell(lines: list[str], most: int | None) -> None:
         rest = [f"and {len(lines) - most:,} more such lines"] if most and len(lines) > most else []
@@ -286,17 +308,25 @@ def _repair(targets: Sequence[str], settings: Settings, *, write: bool, rename: 
     with ExitStack() as locks:
         for root, target in outermost(targets):
             locks.enter_context(transaction.exclusive(root))
-            if write and transaction.undo(root):
-                tell([f"undid an unfinished --fix in {target}"], None)
+            if above := unfinished_above(root):  # To undo it would write outside the target.
+                around = os.path.relpath(above[0])
+                raise UsageError(f"A --fix of {around!r} is unfinished. Run --fix on that folder first, to undo it.")
+            tell(transaction.undo(root) if write else [], None)
             with _progress() as progress:
-                plans.append(Plan(scan_source(target, progress), settings.counts, rename=rename))
+                scan = scan_source(target, progress)
+            if write and (inner := unfinished_within(scan)):
+                for folder in inner:
+                    with transaction.exclusive(f"{root}/{folder}"):
+                        tell(transaction.undo(f"{root}/{folder}"), None)
+                scan = scan_source(target)
+            plans.append(Plan(scan, settings.counts, rename=rename))
         tell([remark for plan in plans for remark in plan.remarks], None if rename else most)
         if write:
             transaction.commit([plan.changes for plan in plans])
     if write:
         tell([line for plan in plans for line in plan.summary()], most)
     else:
-        click.echo("".join(f"{line}\n" for plan in plans for line in plan.preview()), nl=False)
+        click.echo("".join(f"{line}\n" for plan in plans for line in plan.preview()).encode(), nl=False)
     return any(plan.changes.rewrites or plan.changes.moves for plan in plans)
 
 

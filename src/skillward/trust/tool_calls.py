@@ -1,5 +1,6 @@
 """A tool's arguments and result against its definition. The host refuses what `check` reports: these same faults."""
 
+import re
 from typing import Any
 
 from skillward.errors import ToolRefused
@@ -9,6 +10,9 @@ from skillward.trust.records import Tool
 
 _MOST_TOLD = 10  # Enough for a model to correct its call.
 _TEXT = {"type": "string"}
+_BASE64 = re.compile(
+    r"[\w+/\s-]*+[=\s]*+", re.ASCII
+)  # In either alphabet, wrapped or not, as lenient decoders take it.
 _BLOCKS = {
     "text": {"text": _TEXT},
     "image": {"data": _TEXT, "mimeType": _TEXT},
@@ -43,7 +47,15 @@ def argument_faults(tool: Tool, arguments: Any) -> list[Mismatch]:
 
 def form_faults(result: Any) -> list[Mismatch]:
     """What makes a result malformed, whichever tool it is from."""
-    return mismatches(_RESULT, result)
+    found = mismatches(_RESULT, result)
+    blocks = result.get("content") if isinstance(result, dict) else None
+    for index, block in enumerate(blocks if isinstance(blocks, list) else ()):
+        match block:
+            case {"type": "image" | "audio", "data": str() as data} if not _BASE64.fullmatch(data):
+                found.append(Mismatch(f"/content/{index}/data", "the data is not base64"))
+            case {"type": "resource", "resource": {"blob": str() as data}} if not _BASE64.fullmatch(data):
+                found.append(Mismatch(f"/content/{index}/resource/blob", "the blob is not base64"))
+    return found
 
 
 def output_faults(tool: Tool, result: dict[str, Any]) -> list[Mismatch]:

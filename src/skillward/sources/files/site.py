@@ -67,6 +67,7 @@ class SiteTree(SpooledTree):
         url = WEB_URL.match(source.location)
         super().__init__(url["host"] if url else "", without_credentials(source.location), Spool())
         self.index = index
+        self._items: dict[str, dict[str, Any]] = {}
         self.downloads: dict[str, _Download] = {}
         self.findings: list[Finding] = []
         self.unreadable: list[str] = []
@@ -97,6 +98,20 @@ class SiteTree(SpooledTree):
     def origin(self, folder: str) -> str:
         return self.downloads[folder.partition("/")[0]].digest
 
+    def address(self, shown: str) -> str:
+        """Where a path from `show` is on the web. A file in an archive is the archive's URL, `#` and its path."""
+        if not shown.startswith(start := f"{self.shown.rstrip('/')}/"):
+            return shown
+        name, _, path = shown.removeprefix(start).partition("/")
+        item = self._items.get(name, {})
+        url, inside = item.get("url"), f"#{path}" if path and item.get("type") == "archive" else ""
+        try:
+            if "files" in item and not isinstance(url, str):
+                url = f"{name}/{quote(path)}"
+            return without_credentials(urljoin(self.index.url, url if isinstance(url, str) else "")) + inside
+        except ValueError:
+            return without_credentials(self.index.url)
+
     def _is_pinned_whole(self) -> bool:
         """Whether the index alone says what every skill holds."""
         return not (self.unreadable or self.unusable) and all(each.item for each in self.downloads.values())
@@ -109,6 +124,7 @@ class SiteTree(SpooledTree):
             else:
                 self._note("entry-malformed", "", f"item {number} of the index has no legal name, and is left out")
         counts, items = Counter(item["name"] for item in named), {item["name"]: item for item in named}
+        self._items = items
         jobs = [partial(fetcher.skill, name, item, counts[name]) for name, item in items.items()]
         with side_by_side(jobs, _AT_ONCE) as outcomes:
             for name, outcome in zip(items, outcomes, strict=True):
@@ -208,6 +224,8 @@ class _Fetcher:
             except Unchanged:
                 assert self._known
                 data = self._known.read(f"/{name}/{path}")[0]
+            except DownloadFailed as cause:
+                raise DownloadFailed(f"{cause} for {path!r:.200}", cause.status) from None
             if (room := room - len(data)) < 0:
                 raise DownloadRefused(f"it takes over {LIMITS.skill_bytes:,} bytes")
             paths.put(names, self._file(data))
