@@ -109,6 +109,7 @@ def test_killed_run_is_undone_from_a_folder_around_it(tmp_path):
         ({"extra": "one: a\ntwo: b\n"}, {"extra": "two: b\n"}),
         ({"description": "Reads <a> and <b>."}, {"description": "Reads a and <b>."}),
         ({"body": "a\u202eb\u2066c"}, {"body": "a\u202ebc"}),
+        ({"body": "`" * 3 + "\na\u200bb\n```\n" + "a\u202eb\n" * 20}, {"body": "a\u202eb\n" * 20}),
         ({"body": ("word " * 10 + "\n") * 600}, {"body": "word\n" * 600}),
         ({"body": "[a](docs/a.md)", "files": {"old/a.md": ""}}, {"body": "[a](docs/a.md)"}),
     ],
@@ -177,6 +178,7 @@ def test_good_and_bad_examples_are_no_missing_paths(tmp_path):
     body = (
         "- ✓ **Good**: `reference/a.md`\n  - Good: `reference/b.md`, `reference/c.md`\n\nA good start: `reference/d.md`"
     )
+    body += "\n\n**Example:**\n\n```\nreference/\n└── e.md\n```\n\nClaude sees `reference/e.md`.\n"
     write_skill(tmp_path, "demo", body=body)
     assert [found.message for found in findings()] == ["the skill has no 'reference/d.md'"]
 

@@ -1,6 +1,7 @@
 """Checks on what skills say, the same for a folder and for a server: paths, hidden characters, YAML and budgets."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -52,7 +53,11 @@ def file_findings(path: str, data: bytes, paths: "SkillPaths | None", file: str)
     if not (hides or naming or disputed) or (text := inert.as_text(data)) is None:
         return
     if hides:
-        yield from islice(_hidden_findings(text, file), _MOST_IN_A_FILE)
+        told = Counter[str]()  # By rule, or mending a note would bring a warning to light.
+        for found in _hidden_findings(text, file):
+            told[found.rule] += 1
+            if told[found.rule] <= _MOST_IN_A_FILE:
+                yield found
     if disputed:
         yield from _yaml_findings(text, file)
     if paths and naming:

@@ -37,6 +37,8 @@ _NOT_A_CLAIM_SIGN = re.compile(
 )
 _EXAMPLE = re.compile(r"(?i)\b(?:e\.g|example|such as|like|not|never|avoid|bad|wrong)\b|❌")
 _SHOWN = re.compile(r"(?i)\b(?:e\.g|example|incorrect|wrong)\b|❌|示例|例如")
+# A block that is headed as an example, and the start of the line that explains it.
+_DRAWN_EXAMPLE = re.compile(r"Example\W{0,8}```([^`]*+)```\s*+[^\n]*+\Z")
 _ORDER = re.compile(
     r"(?i:\b(?:run|execute|see|read|load|follow|use|open|consult|refer to|check)(?: the)?:? )"
     r"[`*]{0,3}(?:(?:uv run )?(?:python3?|bash|sh|node) )?$"
@@ -138,6 +140,9 @@ class Prose:
             before = before.rpartition("\n")[2]
             is_run = _COMMAND.search(before) is not None or (bool(language) and not before.strip())
             return is_run and not _SHOWN.search(self.text, max(mention.at - 250, 0), mention.at)
+        drawn = _DRAWN_EXAMPLE.search(self.text, max(mention.at - 800, 0), mention.at)
+        if drawn and f"── {mention.text.rpartition('/')[2]}" in drawn[1]:
+            return False
         after = _SENTENCE_END.split(self.text[end : end + 60])[0].partition("\n")[0]
         before = _SENTENCE_END.split(before)[-1].lower()
         return not (_NOT_A_CLAIM.search(before) or _NOT_A_CLAIM_SIGN.search(before) or _NOT_A_CLAIM_AFTER.search(after))
