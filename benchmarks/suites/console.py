@@ -106,7 +106,7 @@ def _measure(bench: Bench, home: Path, folder: Path, skills: int, rounds: int) -
         day = (datetime.now(UTC) - timedelta(DAYS // 2)).date()
         measures: dict[str, Callable[[], float]] = {
             "Queue": lambda: page("", "high risk"),
-            "Queue, high risk only": lambda: page("?risk=high", f"Select docs:{last}"),
+            "Queue, high risk only": lambda: page("?risk=high&page=9999", f"Select docs:{last}"),
             "Queue, last page of all": lambda: page("?status=all&page=9999", "exec granted"),
             # Each is a new search, for words that only the body has.
             "Queue, search of bodies": lambda: page(f"?q=invoice+{next(searched):06}+skill.md.", "Select docs:"),
