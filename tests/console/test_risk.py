@@ -141,7 +141,7 @@ async def test_the_same_change_is_one_row_one_diff_and_one_decision(host, relice
     assert ticked(page, "grant_to") == ["exec team%3Aa", "exec team%3Ab"]
     for _ in range(2):  # A double click.
         answer = await reviewer.submit("/decide", **as_ticked(page, "approve") | {"grant_to": "exec team%3Ab"})
-        assert "Approved 3 skills: team:a, team:b, team:c." in words(answer)
+        assert "Approved 3 skills: team:a, team:b, team:c. With exec: team:b." in words(answer)
     skills = await host.list("team", refresh=False)
     assert [(bool(s.update), s.grants) for s in skills[:3]] == [(False, ()), (False, ("exec",)), (False, ())]
     assert skills[3].update

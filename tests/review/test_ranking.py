@@ -1,7 +1,9 @@
 """Risk, updates that make the same change, and `scan`, through the commands."""
 
 import json
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies as st
@@ -9,8 +11,10 @@ from hypothesis import given, strategies as st
 from skillward import Host
 from skillward.review.assessment import change_of
 from skillward.review.changes import FileReview
+from tests.faults.forks import alive
 from tests.support.hosts import ID, approved
 from tests.support.machines import SCRIPT, SOURCE, Machine, Upstream
+from tests.support.processes import SKILLWARD, eventually
 from tests.support.publishing import commit
 from tests.support.signing import make_root, sign_folder
 from tests.support.skills import write_skill
@@ -91,11 +95,12 @@ def test_one_change_in_several_skills_is_one_diff_and_one_decision(machine, upst
     if how == "review":
         said = machine.run("review", "--risk", "none", typed=["a", "", "s"])
         assert "The same change in 2 skills" in said
-        assert said.count("+Copyright 2026") == 2  # Once more for the third.
+        assert said.count("+Copyright 2026") == 3  # For other surrounding lines in the second, and for the third.
     else:
         machine.run("list")
         assert "not been shown" in machine.run("approve", "acme:notes", "--same-change", "--yes", code=3)
-        assert "The same change waits in acme:skills/pdf." in machine.run("show", "acme:notes")
+        assert "Changed: LICENSE.txt of acme:skills/pdf\n@@ line 1 @@\n pdf\n" in machine.run("show", "acme:notes")
+        upstream.write("third")  # Now it has just that change too, but nobody was shown it.
         machine.run("approve", "acme:notes", "--same-change", "--keep-grants", "--yes")
     rows = {row["name"]: (row["waiting"], row["grants"]) for row in machine.json("list")}
     assert rows == {"notes": (False, []), "pdf": (False, ["exec"]), "third": (True, [])}
@@ -182,6 +187,9 @@ def test_scan_adds_notes_and_a_failure_never_reads_as_clean(machine, upstream):
     assert risks(machine) == [("notes", "high"), ("pdf", "low")]
     assert [each["outcome"] for each in machine.records("scan")].count("failed") == 1
 
+    machine.run("scan", "acme:notes", "--", sys.executable, "-c", SCANNER.replace("Take notes", "Nothing"), "{}")
+    assert ("notes", "high") in risks(machine)
+
     machine.approve_update("notes")
     upstream.write("notes", {"more.md": "More."}, body="Take notes.\n")
     machine.run("scan", "acme:notes", *command)
@@ -190,4 +198,16 @@ def test_scan_adds_notes_and_a_failure_never_reads_as_clean(machine, upstream):
         "scan", "acme:pdf", "--timeout", "1", "--", sys.executable, "-c", "import time; time.sleep(60)", "{}", code=1
     )
     assert ("pdf", "high") in risks(machine)
+    machine.run("scan", "acme:pdf", "--forget")
+    assert ("pdf", "low") in risks(machine)
     machine.run("scan", "--", "no-such-program", "{}", code=2)
+
+
+def test_a_scan_that_is_terminated_leaves_no_scanner_and_no_copy(machine, tmp_path):
+    script = "import os, sys, time; open('pid', 'w').write(f'{os.getpid()} {sys.argv[1]}'); time.sleep(100)"
+    command = [*SKILLWARD, "scan", "acme:notes", "--", sys.executable, "-c", script, "{}"]
+    with subprocess.Popen(command, env=machine.env, cwd=machine.project) as scan:
+        pid, folder = eventually(lambda: (file := machine.project / "pid").exists() and file.read_text().split())
+        scan.terminate()
+    assert not alive(int(pid))
+    assert not Path(folder).exists()

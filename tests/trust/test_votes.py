@@ -168,3 +168,9 @@ def test_a_refusal_names_only_the_remedy_that_applies():
 
 def test_a_person_who_amends_without_a_reason_keeps_theirs():
     assert Ledger().approve(reason="Why.").approve(grants=["exec"]).now.approval.approvers[0].reason == "Why."
+
+
+def test_approving_again_keeps_ones_own_waiting_grant_and_takes_on_no_other():
+    ledger = two().approve(grants=["exec"]).approve(actor="Ann@desk")
+    assert ledger.now.votes[0].grants == ("exec",)
+    assert ledger.approve(actor="bob").now.grants == ()

@@ -26,7 +26,7 @@ def ask_grant(skill: Skill, grant: Grant) -> bool:
     if grant in skill.earlier_grants:
         return confirm(f"Keep {grant} for {skill.id} (what asks for it is unchanged)?", default=True)
     again = " It had it, but what asks for it has changed." * bool(
-        skill.earlier_approval and grant in skill.earlier_approval.grants
+        skill.earlier_approval and grant in skill.earlier_approval.grants and not skill.votes
     )
     return confirm(f"{again.strip()} Grant {grant} to {skill.id} ({_MEANINGS[grant]})?".strip())
 
@@ -43,7 +43,7 @@ def ask_grant(skill: Skill, grant: Grant) -> bool:
     help="Give a grant too; with --all, to skills that ask.",
 )
 @click.option("--keep-grants", is_flag=True, help="Give an update its earlier grants, where what asks is unchanged.")
-@click.option("--same-change", is_flag=True, help="Also the other updates whose diff is that of the one ID.")
+@click.option("--same-change", is_flag=True, help="Also the updates that `show` listed with the same change.")
 @click.option("--revoke", type=click.Choice(GRANTS), multiple=True, help="Only take back a grant. Contacts no server.")
 @click.option(
     "--tools", metavar="NAME,...|all|none|default", help="Bind these tools instead of those that the skill names."
@@ -133,12 +133,17 @@ def _version(registry: Registry, seen: Seen) -> Skill | None:
 
 
 async def _with_same_change(host: BaseHost, seen: Seen) -> list[Seen]:
-    """Whoever was shown one diff has seen every change that equals it."""
+    """Only the updates that `show` displayed with this one. Any that has come since stays as it is."""
     review = await host.inspect(seen.id)
     if not seen.inspected or review.skill.fingerprint != seen.fingerprint:
-        raise ApprovalNeeded(f"You have not been shown this change. Look at it with `skillward show {seen.id}`.")
-    await host.notes.make(skill for skill in host.last_registry.skills() if skill.candidate.earlier_approval)
-    return [each.skill.seen for each in await host.same_change(review)]
+        remedy = f"Look at it with `skillward show {seen.id}`, to its end."
+        raise ApprovalNeeded(f"You have not been shown all of this change. {remedy}")
+    shown = [
+        each
+        for each in host.last_registry.skills(review.skill.server)
+        if each.candidate.fingerprint in seen.same_change
+    ]
+    return [each.skill.seen for each in await host.same_change(review, among=shown)]
 
 
 async def _all_waiting(host: BaseHost, label: str) -> list[Seen]:

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -24,6 +26,7 @@ from skillward.skill.entry import digest_json
 @click.command(cls=TakesCommand)
 @click.argument("chosen", metavar="[LABEL|ID]...", nargs=-1)
 @click.option("--again", is_flag=True, help="Also scan versions for which this command has given a result.")
+@click.option("--forget", is_flag=True, help="Scan nothing, and drop every scanner's notes and failures on them.")
 @click.option("--jobs", type=click.IntRange(1, 64), default=min(os.cpu_count() or 1, 4), help="Scanners at one time.")
 @click.option(
     "--timeout",
@@ -35,7 +38,13 @@ from skillward.skill.entry import digest_json
 )
 @with_host
 async def scan_command(
-    host: BaseHost, chosen: tuple[str, ...], command: tuple[str, ...], again: bool, jobs: int, timeout: int
+    host: BaseHost,
+    chosen: tuple[str, ...],
+    command: tuple[str, ...],
+    again: bool,
+    forget: bool,
+    jobs: int,
+    timeout: int,
 ) -> None:
     """Run an outside scanner on each version that waits, or on these skills, and keep its SARIF among the notes.
 
@@ -45,10 +54,19 @@ async def scan_command(
     \b
     skillward scan -- skill-scanner scan {} --format sarif
     """
+    if forget:
+        if command:
+            raise UsageError("--forget takes no command.")
+        count = await host.notes.forget_scans(await _skills(host, chosen), actor=host.actor)
+        tell(f"Dropped the scanners' notes on {count:,} version(s).")
+        return
     check_command(command)
-    skills, digest, code = await _skills(host, chosen), digest_json(command), 0
-    due = [skill for skill in skills if again or not await host.notes.is_scanned(skill, digest)]
-    queue, stopping, program = iter(due), threading.Event(), _program(command)
+    skills, digest, program, code = await _skills(host, chosen), digest_json(command), _program(command), 0
+    due = [each for each in skills if again or not await host.notes.is_scanned(each, program=program, command=digest)]
+    queue, stopping = iter(due), threading.Event()
+    if sys.platform != "win32":  # As at Ctrl-C, so that the scanners end and their folders go.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
 
     async def work() -> None:
         nonlocal code

@@ -10,8 +10,7 @@ from skillward.errors import UnknownSkill, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
 from skillward.review import diff
-from skillward.review.assessment import in_order
-from skillward.review.causes import some_of
+from skillward.review.assessment import in_order, in_other_places
 from skillward.review.changes import FileReview
 from skillward.review.notes import Note
 from skillward.skill.inert import visible
@@ -35,13 +34,13 @@ async def show_command(
     """Inspect a skill, or one FILE of it, as inert text, with what changed since it was last approved."""
     if as_json and (file or everything or explain):
         raise UsageError("--json takes no FILE, --all or --explain.")
-    review = await host.inspect(skill_id)
+    review, same = await host.inspect(skill_id), list[Review]()
     if as_json:
         click.echo(to_json(_as_json(review)))
     elif file is None:
         print_review(host, review, whole=everything)
         if review.assessment.change:
-            await _tell_of_same_change(host, review)
+            same = await _show_same_change(host, review)
         if everything:
             print_the_rest(review, skill_file=False)
     elif chosen := review.file(file):
@@ -59,7 +58,7 @@ async def show_command(
     if as_json:
         await host.note_listed([review.in_service or review.skill])
     elif file is None:
-        await host.note_shown(review)
+        await host.note_shown(review, same_change=same)
     if review.unconfirmed:
         raise review.unconfirmed
 
@@ -86,23 +85,33 @@ def _as_json(review: Review) -> dict[str, object]:
     }
 
 
-async def _tell_of_same_change(host: BaseHost, review: Review) -> None:
-    updates = [each for each in host.last_registry.skills(review.skill.server) if each.candidate.earlier_approval]
-    await host.notes.make(updates, down=[review.skill.server] if review.unconfirmed else ())
-    assessed, own = await host.notes.assessments(updates), review.skill.id
-    if same := [key for key, each in assessed.items() if each.change == review.assessment.change and key != own]:
-        say()
-        say(f"The same change waits in {some_of(same)}. `skillward approve {own} --same-change` takes them all.")
+async def _show_same_change(host: BaseHost, review: Review) -> list[Review]:
+    own = review.skill
+    updates = [each for each in host.last_registry.skills(own.server) if each.candidate.earlier_approval]
+    await host.notes.make(updates, down=[own.server] if review.unconfirmed else ())
+    if same := await host.same_change(review, among=updates):
+        _heading(f"The same change waits in {len(same):,} more skill(s)")
+        _print_sharers([review, *same], start=1)
+        say(f"`skillward approve {own.id} --same-change` takes these too.")
+    return same
+
+
+def _print_sharers(reviews: Sequence[Review], start: int = 0) -> None:
+    """Each skill, and the change again wherever the lines around it differ."""
+    table((f"  {each.skill.id}", each.skill.fingerprint[7:19], _sharer(each)) for each in reviews[start:])
+    for review, files in list(zip(reviews, in_other_places([each.files for each in reviews]), strict=True))[start:]:
+        for file in files:
+            _print_change(file, f" of {review.skill.id}")
+
+
+def _sharer(review: Review) -> str:
+    votes = (f"approved {_vote(vote)}" for vote in review.skill.votes)
+    return "; ".join([f"risk: {review.assessment.risk}", f"signature: {review.signature.state}", *votes])
 
 
 def print_shared_change(reviews: Sequence[Review]) -> None:
     say(f"The same change in {len(reviews)} skills", bold=True)
-    table(
-        (f"  {each.skill.id}", each.skill.fingerprint[7:19], f"signature: {each.signature.state}") for each in reviews
-    )
-    say(f"  The lines around it are those of {reviews[0].skill.id}.")
-    for file in reviews[0].files:
-        _print_change(file)
+    _print_sharers(reviews)
     _print_tools(reviews[0], only_changed=True)
     new = (
         note._replace(path=f"{each.skill.id} {note.path}")
@@ -219,10 +228,10 @@ def _print_lines(lines: Iterator[str], colour: str | None = None) -> None:
         click.echo(click.style(text, fg=colour) if colour else text)
 
 
-def _print_change(file: FileReview) -> None:
+def _print_change(file: FileReview, whose: str = "") -> None:
     if file.change == "same" or file.failure:
         return
-    _heading(f"{file.change.capitalize()}: {file.path}")
+    _heading(f"{file.change.capitalize()}: {file.path}{whose}")
     if file.change != "added" and file.approved is None:
         whole = ", so this is the whole new file" if file.legible else ""
         say(f"  The approved bytes were never inspected or loaded{whole}.")

@@ -1,6 +1,7 @@
 """Updates that make the same change: one diff, what is new in each skill, and one decision."""
 
 import asyncio
+from itertools import islice
 
 from starlette.responses import RedirectResponse, Response
 
@@ -11,7 +12,11 @@ from skillward.console.request_checks import Fields
 from skillward.console.skill_page import changes_part
 from skillward.host.foresight import rule_against
 from skillward.limits import LIMITS
+from skillward.review.assessment import in_other_places
+from skillward.review.changes import FileReview
 from skillward.skill.entry import digest_json
+
+_LINES = 200
 
 
 async def show(request: PageRequest) -> Response:
@@ -32,6 +37,8 @@ async def show(request: PageRequest) -> Response:
     return await request.page(
         "change",
         reviews=reviews,
+        other_places=await asyncio.to_thread(in_other_places, [each.files for each in reviews]),
+        diff_text=_diff_text,
         versions=versions,
         version=version,
         moved=shown_before not in (None, version),
@@ -40,4 +47,11 @@ async def show(request: PageRequest) -> Response:
         policy=policy,
         chosen=chosen,
         part=await asyncio.to_thread(changes_part, request, first),
+    )
+
+
+def _diff_text(file: FileReview) -> str:
+    lines = [*islice((line.mark + line.text for hunk in file.hunks for line in hunk), _LINES + 1)]
+    return "\n".join(line[:1000] for line in lines[:_LINES]) + "\n(The skill's page has the rest.)" * (
+        len(lines) > _LINES
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from skillward.host.skills import Skill
+from skillward.trust.grants import GRANTS
 from skillward.trust.seen import Seen
 
 
@@ -21,6 +22,7 @@ def of_approval(versions: Sequence[Seen], before: Sequence[Skill | None], after:
         (lifted if skill.from_team else waits if is_waiting else approved).append(skill)
     sentences = {
         "Approved {}.": approved,
+        **{f"With {grant}: {{}}.": [s for s in approved if grant in s.grants and len(after) > 1] for grant in GRANTS},
         "Lifted this machine's denial of {}.": lifted,
         "Your approval is recorded, and waits for another reviewer: {}.": waits,
         "Tools stay withheld until you review them on the page of {}.": [s for s in approved if s.withheld_tools],

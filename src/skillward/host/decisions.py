@@ -289,6 +289,7 @@ def _approval_record(skill: Skill, decision: Decision, seen: Seen, terms: Terms)
         "grants": approval.grants,
         "tools": approval.tools,
         "toolset": approval.toolset,
+        **({"waiting": {"grants": given.grants, "tools": given.tools}} if decision.vote and not waits else {}),
         "reason": terms.reason,
         "unattended": terms.unattended,
         "inspected": seen.inspected,

@@ -8,6 +8,8 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
+
 from skillward.errors import SkillwardError, UsageError
 from skillward.host import accept, shown
 from skillward.host.connected import ConnectedHost
@@ -102,9 +104,12 @@ class BaseHost(ConnectedHost):
         """Remember that a person was given a line about each of these, and so may approve them by id."""
         await shown.note(self._state, self._name(actor), [*skills], lambda last, s: after_listing(last, s.standing))
 
-    async def note_shown(self, review: Review, *, actor: str | None = None) -> None:
+    async def note_shown(self, review: Review, *, same_change: Iterable[Review] = (), actor: str | None = None) -> None:
         """Remember that a review was displayed to a person. No list replaces that view until they decide."""
-        await shown.note(self._state, self._name(actor), [review.skill], lambda _, skill: skill.seen)
+        seen = msgspec.structs.replace(
+            review.skill.seen, same_change=tuple(each.skill.fingerprint for each in same_change)
+        )
+        await shown.note(self._state, self._name(actor), [review.skill], lambda *_: seen)
 
     async def shown_versions(
         self, *skill_ids: str, fingerprint: str | None = None, actor: str | None = None

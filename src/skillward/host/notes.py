@@ -144,23 +144,38 @@ class Notes:
 
         return await asyncio.to_thread(read)
 
-    async def is_scanned(self, skill: Skill, command: str) -> bool:
-        """Whether this command has given a result for this version."""
+    async def is_scanned(self, skill: Skill, *, program: str, command: str) -> bool:
+        """Whether this command has given a result for this version, and its program has not failed on it since."""
         await self.revision()
-        return any(each.basis == command for each in self._stored.get(_which(skill.candidate), ()))
+        scanners = {each.scanner for each in self._stored.get(_which(skill.candidate), ())}
+        return command in scanners and _failure_of(program) not in scanners
+
+    async def forget_scans(self, skills: Iterable[Skill], *, actor: str) -> int:
+        """Drop every scanner's notes and failures on these versions, on the record. Returns how many had any."""
+
+        def drop() -> int:
+            self._catch_up()
+            found = ((each.candidate, self._stored.get(_which(each.candidate), ())) for each in skills)
+            scanned = {version: names for version, rows in found if (names := [r.scanner for r in rows if r.scanner])}
+            with self._state.store.database.writing() as connection:
+                notes.drop(connection, [(*_which(version), name) for version in scanned for name in scanned[version]])
+                chain.append(connection, [audit_record(each, "scan", actor, "forgotten", {}) for each in scanned])
+            return len(scanned)
+
+        return await asyncio.to_thread(drop)
 
     async def keep_scan(
         self, version: Skill, found: Sequence[Note], *, program: str, scanner: str | None, command: str, actor: str
     ) -> Assessment:
-        """Without a `scanner`, the notes say that the `program` has failed. They stay until it gives a result."""
-        key, failure, earlier = version.standing.record.key, f"{program} (failed)", version.earlier_approval
+        """Each `command`, a digest, has notes of its own. Without a `scanner` they say that `program` has failed."""
+        key, failure, earlier = version.standing.record.key, _failure_of(program), version.earlier_approval
 
         def store() -> Assessment:
             with self._state.store.database.writing() as connection:
                 before = {
                     (note.kind, note.path, note.message)
                     for row in notes.of_skill(connection, key)
-                    if earlier and (row.fingerprint, row.scanner) == (earlier.fingerprint, scanner)
+                    if earlier and (row.fingerprint, row.scanner) == (earlier.fingerprint, command)
                     for note in _decode_notes(row.notes)
                 }
                 same = version.standing.version.digests().items() & (
@@ -168,7 +183,7 @@ class Notes:
                 )
                 paths = {path for path, _ in same}
                 marked = [n._replace(accepted=n.path in paths and (n.kind, n.path, n.message) in before) for n in found]
-                row = _as_row(version, scanner or failure, command if scanner else "", marked)
+                row = _as_row(version, command if scanner else failure, "", marked)
                 notes.drop(connection, [(key, version.fingerprint, failure)])
                 notes.put(connection, [row], self._live(self._state.store.catch_up(connection).skills, [row]))
                 detail = {"scanner": scanner or program, "notes": len(found), "risk": row.risk}
@@ -277,6 +292,10 @@ def _ours(rows: Iterable[_Summary], version: Skill) -> Assessment | None:
 
 def _which(version: Skill) -> tuple[str, str]:
     return version.standing.record.key, version.fingerprint
+
+
+def _failure_of(program: str) -> str:
+    return f"{program} (failed)"
 
 
 def _basis(version: Skill) -> str:

@@ -107,8 +107,9 @@ class Skill:
 
     @property
     def earlier_grants(self) -> tuple[Grant, ...]:
-        """Those of `earlier_approval` to offer again, since what asks for them is unchanged."""
-        return carried_over(earlier, self.standing.version) if (earlier := self.earlier_approval) else ()
+        """Those of `earlier_approval` to offer again: what asks for them is unchanged, and nobody withheld them."""
+        offered = carried_over(earlier, self.standing.version) if (earlier := self.earlier_approval) else ()
+        return tuple(grant for grant in offered if all(grant in vote.grants for vote in self.votes))
 
     @property
     def tool_choice(self) -> ToolChoice:

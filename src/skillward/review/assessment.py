@@ -55,7 +55,7 @@ def notes_on(files: Sequence[FileReview], tools: Sequence[ToolReview], *, is_upd
 
 def in_order(notes: Iterable[Note]) -> list[Note]:
     """What is new and high comes first."""
-    return sorted(notes, key=lambda note: (note.accepted, note.level != "high"))
+    return sorted(dict.fromkeys(notes), key=lambda note: (note.accepted, note.level != "high"))
 
 
 def change_of(files: Sequence[FileReview], tools: Sequence[ToolReview]) -> str:
@@ -65,6 +65,19 @@ def change_of(files: Sequence[FileReview], tools: Sequence[ToolReview]) -> str:
         return ""
     definitions = [(tool.name, tool.approved, tool.definition) for tool in tools if tool.change != "same"]
     return digest_json([[(file.path, file.change, _edits(file)) for file in changed], definitions])
+
+
+def in_other_places(versions: Sequence[Sequence[FileReview]]) -> list[list[FileReview]]:
+    """For each update of one change, its files whose surrounding lines no earlier one has. The first has all its own.
+
+    A line means one thing under "Never" and another under "Always", so a reviewer is shown each such place once.
+    """
+    known, found = set[tuple[str, ...]](), []
+    for files in versions:
+        places = {(f.path, *(line.text for hunk in f.hunks for line in hunk)): f for f in files if f.change != "same"}
+        found.append([file for place, file in places.items() if place not in known])
+        known.update(places)
+    return found
 
 
 def search_text(skill_file: bytes) -> str:

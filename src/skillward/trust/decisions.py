@@ -10,7 +10,7 @@ from skillward.errors import ApprovalNeeded, UsageError
 from skillward.skill.entry import digest_json
 from skillward.trust import votes
 from skillward.trust.grants import GRANTS, asked, carried_over
-from skillward.trust.policy import Policy, check_alone, check_approver, check_signed, source_refusal
+from skillward.trust.policy import Policy, check_alone, check_approver, check_signed, people, source_refusal
 from skillward.trust.records import (
     Approval,
     Approver,
@@ -229,10 +229,13 @@ def _check_approvable(meant: Standing, terms: Terms) -> None:
 
 
 def _grants(meant: Standing, terms: Terms) -> tuple[Grant, ...]:
-    """An approval in force keeps its grants. No other version gets them unless the person says so."""
+    """An approval in force keeps its grants, and so does one's own that waits. An update gets none unless asked."""
     given = set(terms.grants)
     if terms.only_asked:
         given &= set() if meant.approval else set(asked(meant.version))
+    given.update(
+        *(vote.grants for vote in meant.votes if people(vote.approvers) == people([Approver(by=terms.actor, at="")]))
+    )
     if terms.keep_grants and (earlier := meant.earlier_approval):
         given.update(carried_over(earlier, meant.version))
     return tuple(grant for grant in GRANTS if grant in {*meant.grants, *given} and grant not in terms.revoke)

@@ -73,7 +73,9 @@ def check_signed(policy: Policy, skill_id: str, fingerprint: str, signed: Contai
     """`signed` has the fingerprints whose signatures were found valid under the policy's roots."""
     if policy.signed_by and fingerprint not in signed:
         remedy = f"`skillward show {skill_id}` tells what is wrong with its signature."
-        message = f"The policy asks for a valid signature, and {skill_id} has none. {remedy}"
+        message = (
+            f"The policy asks for a valid signature, and that of {skill_id} is missing, stale or untrusted. {remedy}"
+        )
         raise ApprovalNeeded(message, rule="policy-signature")
 
 

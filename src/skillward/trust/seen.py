@@ -27,6 +27,8 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
     """The person has decided since, so the view is no longer open."""
     decision: str | None = None
     """For a page that showed who had decided what, `decision_stamp` at that time."""
+    same_change: tuple[str, ...] = ()
+    """The fingerprints of the other skills' updates that were displayed with it."""
 
 
 def seen_of(now: Standing, *, inspected: bool = False) -> Seen:
@@ -48,6 +50,7 @@ def after_listing(last: Seen | None, now: Standing) -> Seen:
         return last if last and is_open else listed
     toolset = last.toolset if last.toolset == now.server.toolset else None
     denied = last.denied if is_open else listed.denied
+    listed = replace(listed, same_change=last.same_change)
     return replace(listed, toolset=toolset, denied=denied, inspected=last.inspected, decided=last.decided)
 
 

@@ -99,7 +99,9 @@ function keepDraft() {
   if (!form?.elements.reason) return;
   const boxes = [...form.querySelectorAll("[type=checkbox]:not([data-no-draft])")];
   const key = (box) => `${box.name} ${box.value}`;
-  form.addEventListener("input", () => {
+  form.addEventListener("input", ({ target }) => {
+    // A grant that was unticked for a version stays so on each page that could give it.
+    if (target.dataset.grant) store("withheld", { ...stored("withheld"), [target.dataset.grant]: !target.checked });
     const changed = boxes.filter((box) => box.checked !== box.defaultChecked);
     const ticks = Object.fromEntries(changed.map((box) => [key(box), box.checked]));
     store(form.dataset.draft, { version: form.dataset.version, ticks, reason: form.elements.reason.value });
@@ -109,6 +111,7 @@ function keepDraft() {
     for (const box of boxes) {
       // A tick was for the version and the decision that were shown. Taking one away outlasts both.
       box.checked = ticks[key(box)] ? version === form.dataset.version : (ticks[key(box)] ?? box.defaultChecked);
+      if (stored("withheld")[box.dataset.grant]) box.checked = false;
       if (box.checked) box.closest("details")?.setAttribute("open", "");
     }
     form.elements.reason.value = version === form.dataset.version ? reason : "";

@@ -13,7 +13,7 @@ from skillward.review.notes.note import LINKS, Finding, Note, quoted
 from skillward.review.notes.powers import FRONTMATTER, client_powers
 from skillward.review.notes.statements import plain
 from skillward.skill import inert
-from skillward.skill.uri import SKILL_FILE
+from skillward.skill.uri import SIGNATURE_FILE, SKILL_FILE
 from skillward.trust.grants import is_code, starts_like_a_program
 
 _NAMED = 8  # In a line that sums up.
@@ -55,6 +55,8 @@ def _first_findings(path: str, data: bytes) -> list[Finding]:
     if len(found) > LIMITS.file_findings:
         message = f"has more than {LIMITS.file_findings:,} places to note, and the rest of it was not examined"
         found[-1] = Finding(Note("unexamined", "high", path, None, message), hashlib.sha256(data).digest())
+    if path == SIGNATURE_FILE:  # It is encoded text by design.
+        found = [each for each in found if each.note.level == "high"]
     return list({(each.note, each.evidence): each for each in found}.values())
 
 
