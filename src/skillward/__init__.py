@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from skillward.sources.upstream import Declaration as Declaration, Progress as Progress
     from skillward.store.audit.chain import Chain as Chain, Record as Record
     from skillward.store.audit.pruning import Pruned as Pruned
-    from skillward.store.audit.query import AuditSearch as AuditSearch, Filter as Filter, Page as Page
+    from skillward.store.audit.query import AuditSearch as AuditSearch, Filter as Filter, Page as Page, Sums as Sums
     from skillward.store.audit.tally import AuditTally as AuditTally, Loader as Loader, Size as Size
     from skillward.store.tokens import Token as Token, Tokens as Tokens
     from skillward.trust.admission import Admitted as Admitted
@@ -106,7 +106,7 @@ _NAMES = {
     "sources.upstream": "Declaration Progress",
     "store.audit.chain": "Chain Record",
     "store.audit.pruning": "Pruned",
-    "store.audit.query": "AuditSearch Filter Page",
+    "store.audit.query": "AuditSearch Filter Page Sums",
     "store.audit.tally": "AuditTally Loader Size",
     "store.tokens": "Token Tokens",
     "trust.admission": "Admitted",

@@ -182,9 +182,10 @@ async def test_choices_on_a_shared_change_outlast_a_look_at_one_skill_and_a_doub
     await tab.click('[aria-label="Grant exec to own:a"]')
     await tab.click('[aria-label="Include own:c"]')
     await tab.follow(".covered a")
+    assert await tab.ticked() == []
     await tab.back()
     await tab.follow(APPROVE, times=2)
-    assert await tab.text(STATUS) == "Approved 2 skills: own:a, own:b."
+    assert await tab.text(STATUS) == "Approved 2 skills: own:a, own:b. With exec: own:b."
     found = [(skill.status, skill.grants) for skill in await host.list("own", refresh=False)]
     assert found == [("approved", ()), ("approved", ("exec",)), ("changed", ())]
     assert len(decided(host)) == 3 + 2

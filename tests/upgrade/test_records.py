@@ -34,7 +34,9 @@ async def test_servers_skills_decisions_and_records_are_all_there(released, host
 
 async def test_no_table_loses_rows(released):
     before = released.row_counts()
-    async with released.host():
+    async with released.host() as host:
+        while host.audit_tally.advance():  # The sums over the audit are made anew.
+            pass
         after = released.row_counts()
     assert {"servers", "skills", "audit", "tokens"} <= after.keys()
     assert {name: (count, after[name]) for name, count in before.items() if after.get(name, count) < count} == {}

@@ -77,7 +77,7 @@ class Sharing:
         await self._host.copier.record(copies.event, _OUTCOMES[copies.event], [(each, {}) for each in skills], actor)
 
     async def report(self, report: Report, actor: str) -> None:
-        await self._host.team.note_report(report, actor)
+        await asyncio.to_thread(self._host.team.note_report, report, actor, self._host.last_registry)
 
     async def _look(self) -> None:
         async with self._looking:

@@ -6,6 +6,7 @@ import platform
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -27,6 +28,8 @@ class Team:
         self._state, self._membership, self._actor = state, state.team, actor
         self.folder = state.team.folder
         """For `skillward.install` and the commands. Not a public interface."""
+        self.note_report = partial(machines.note, state.store.database)
+        """For the gateway. Not a public interface. Blocks."""
 
     # On a joined machine
 
@@ -110,10 +113,6 @@ class Team:
     async def forget(self, caller: str, *, actor: str | None = None) -> int:
         """Drop a caller's machines from that list, and return how many. A live one returns with its next change."""
         return await asyncio.to_thread(machines.forget, self._state.store.database, caller, actor or self._actor)
-
-    async def note_report(self, report: Report, actor: str) -> None:
-        """For the gateway. Not a public interface."""
-        await asyncio.to_thread(machines.note, self._state.store.database, report, actor, self._state.registry())
 
     def _check_not_by_environment(self) -> None:
         if self.folder.url_in_environment:

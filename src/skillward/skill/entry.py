@@ -162,11 +162,11 @@ def _file_faults(entry: Entry, has_root: bool) -> Iterator[EntryError]:
             if path in paths:
                 yield EntryError("file-repeated", f"the file {path!r} is listed twice", f"{at}/{index}/uri")
             paths.add(path)
-        if not _DIGEST.fullmatch(file.digest):
-            message = f"the file {path!r:.200} needs a digest of 'sha256:' and 64 hex digits in lower case"
-            yield EntryError("entry-malformed", message, f"{at}/{index}/digest")
-        if file.size < 0:
-            yield EntryError("entry-malformed", f"the file {path!r:.200} has a negative size", f"{at}/{index}/size")
+        # An unusable version's fingerprint covers this wording.
+        for field, is_bad in (("digest", not _DIGEST.fullmatch(file.digest)), ("size", file.size < 0)):
+            if is_bad:
+                message = f"the file {path!r} needs a size and a 'sha256:' digest in lower case"
+                yield EntryError("entry-malformed", message, f"{at}/{index}/{field}")
     if has_root and all(file.uri != entry.uri for file in files):
         yield EntryError("skill-file-unlisted", "its files do not include its SKILL.md", at)
     if (size := sum(file.size for file in files)) > LIMITS.skill_bytes:
