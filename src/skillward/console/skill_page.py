@@ -42,7 +42,7 @@ class Difference(NamedTuple):
 async def show(request: PageRequest) -> Response:
     console, shown_before = request.console, request.query.get("v")
     skill_id, wait = request.query.get("id", ""), "wait" in request.query
-    queue = await console.queue()  # Before reading the skill gives it a risk, and so another place.
+    queue = await console.queue(latest_notes=False)  # Before reading gives the skill a risk, and so another place.
     review = await console.review(skill_id, request.person.actor, reuse=bool(shown_before), wait=wait)
     policy, change = console.host.last_registry.snapshot.policy, review.assessment.change
     skill, chosen = review.skill, QueueFilter.given_in(request.query)

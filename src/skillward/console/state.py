@@ -64,10 +64,16 @@ class ConsoleState:
                     chore.cancel()
                 await asyncio.gather(*filter(None, [*chores, self.verifying]), return_exceptions=True)
 
-    async def queue(self) -> SkillQueue:
-        """As the store has it now. Sources rest while nobody looks, so they are woken first."""
+    async def queue(self, *, latest_notes: bool = True) -> SkillQueue:
+        """As the store has it now. Sources rest while nobody looks, so they are woken first.
+
+        Without `latest_notes` it is not ranked again for new notes alone, which opening any unread skill makes.
+        """
         await self.host.wake_sources()
         await self._settle_tools(await self.host.registry())
+        last = self._queue
+        if not latest_notes and last and last.registry.snapshot is self.host.last_registry.snapshot:
+            return last
         queue = await self._ranked()
         return await self._ranked() if await self.notes.start(queue.without_notes, self.patience / 10) else queue
 
@@ -83,7 +89,8 @@ class ConsoleState:
 
         Unless the person chose to `wait`, a source that is slow to answer counts as down.
         """
-        registry = (await self.queue()).registry
+        registry = (await self.queue(latest_notes=False)).registry
+        await self.host.notes.revision()
         known, (kept, kept_under) = registry.find(skill_id), self._reviews.get((actor, skill_id), (None, None))
         if known and (known.standing.server.barred or (known.from_team and not known.approval)):
             return Review(known, None, [], [], {}, {}, [], None)  # Nobody would send its files.

@@ -1,6 +1,6 @@
 """The machines that have joined this team: which versions each has installed, and whether it has heard of a denial."""
 
-from functools import cache
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -35,10 +35,15 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     copies: list[InstalledCopy]
 
 
+_judged: WeakKeyDictionary[Registry, dict[tuple[str, str], InstalledCopy]] = WeakKeyDictionary()
+"""The copies that were judged under each registry, which never changes."""
+
+
 def every(database: Database, registry: Registry, skill_id: str | None = None) -> list[Machine]:
     """Those that are behind come first. Blocks."""
 
-    @cache
+    known = _judged.setdefault(registry, {})
+
     def judged(skill_id: str, fingerprint: str) -> InstalledCopy:
         skill, stopped = registry.known(skill_id), registry.why_no_copy(skill_id, fingerprint)
         return InstalledCopy(
@@ -49,7 +54,7 @@ def every(database: Database, registry: Registry, skill_id: str | None = None) -
     with database.reading() as connection:
         rows = list(machines.read(connection, skill_id))
     for row, reported in rows:
-        copies = [judged(*copy) for copy in reported]
+        copies = [known.get(copy) or known.setdefault(copy, judged(*copy)) for copy in reported]
         behind = row.knows_of < latest or any(copy.stopped for copy in copies)
         found.append(Machine(caller=row.caller, name=row.name, synced=row.synced, behind=behind, copies=copies))
     return sorted(found, key=lambda machine: (not machine.behind, machine.caller, machine.name))
