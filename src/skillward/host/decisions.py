@@ -298,6 +298,7 @@ def _approval_record(skill: Skill, decision: Decision, seen: Seen, terms: Terms)
             if approval.other_tools
             else {}
         ),
+        **({"waiting": {"grants": given.grants, "tools": given.tools}} if decision.vote and not waits else {}),
         "reason": terms.reason,
         "unattended": terms.unattended,
         "inspected": seen.inspected,

@@ -10,7 +10,7 @@ from skillward.errors import ApprovalNeeded, UsageError
 from skillward.skill.entry import digest_json
 from skillward.trust import other_tools, votes
 from skillward.trust.grants import GRANTS, asked, carried_over
-from skillward.trust.policy import Policy, check_alone, check_approver, check_signed, source_refusal
+from skillward.trust.policy import Policy, check_alone, check_approver, check_signed, people, source_refusal
 from skillward.trust.records import (
     Approval,
     Approver,
@@ -149,7 +149,7 @@ def deny(now: Standing, terms: Terms, moment: Moment) -> Decision:
     record, label = now.record, now.server.label
     approved = (approval.version for approval in record.approvals if approval.state != "ended")
     versions = {_identity(version): version for version in (*approved, record.offered)}
-    if now.server.team and not record.approvals:  # The team has denied it already, and has told none of its files.
+    if not record.approvals:  # A team's skill is then denied already, and we know none of its files.
         check_ours(now.server, now.id)
     denials = tuple(
         Denial(id=moment.new_id(), label=label, version=version, by=terms.actor, at=moment.at, reason=terms.reason)
@@ -236,10 +236,13 @@ def _terms_of(approval: Approval) -> object:
 
 
 def _grants(meant: Standing, terms: Terms) -> tuple[Grant, ...]:
-    """An approval in force keeps its grants. No other version gets them unless the person says so."""
+    """An approval in force keeps its grants, and so does one's own that waits. An update gets none unless asked."""
     given = set(terms.grants)
     if terms.only_asked:
         given &= set() if meant.approval else set(asked(meant.version))
+    given.update(
+        *(vote.grants for vote in meant.votes if people(vote.approvers) == people([Approver(by=terms.actor, at="")]))
+    )
     if terms.keep_grants and (earlier := meant.earlier_approval):
         given.update(carried_over(earlier, meant.version))
     return tuple(grant for grant in GRANTS if grant in {*meant.grants, *given} and grant not in terms.revoke)

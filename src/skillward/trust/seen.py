@@ -30,6 +30,8 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
     """For a page that showed who had decided what, `decision_stamp` at that time."""
     others: dict[str, str] | None = None
     """With `toolset`, the same for each other server that has tools, by label."""
+    same_change: tuple[str, ...] = ()
+    """The fingerprints of the other skills' updates that were displayed with it."""
 
 
 def seen_of(now: Standing, *, inspected: bool = False) -> Seen:
@@ -53,7 +55,7 @@ def after_listing(last: Seen | None, now: Standing) -> Seen:
     toolset = last.toolset if last.toolset == now.server.toolset else None
     denied = last.denied if is_open else listed.denied
     kept = {"inspected": last.inspected, "decided": last.decided, "others": last.others}
-    return replace(listed, toolset=toolset, denied=denied, **kept)
+    return replace(listed, toolset=toolset, denied=denied, same_change=last.same_change, **kept)
 
 
 def after_approving(seen: Seen, approved: Version) -> Seen:

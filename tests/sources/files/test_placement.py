@@ -15,12 +15,15 @@ def write_named(root, path, name):
 
 def mend_on_disk(root):
     scan = scan_folder(root)
-    for skill, data in [(skill, scan.read(skill)) for skill in scan.rewrites]:
+    for skill, data in [(skill, scan.read(skill)) for skill in scan.skills if skill.files[0].patch]:
         Path(skill.files[0].location).write_bytes(data)
-    for old, new in scan.renames:
-        aside = (root / old).rename(root / "aside")
-        (root / new).parent.mkdir(exist_ok=True)
-        aside.rename(root / new)
+    for skill in reversed(scan.skills):
+        folder = root / skill.folder
+        (folder / skill.skill_file).rename(folder / "SKILL.md")
+        if tail := scan.moves.get(skill.folder):
+            aside = folder.rename(root / "aside")
+            (folder.parent / tail).parent.mkdir(exist_ok=True)
+            aside.rename(folder.parent / tail)
 
 
 async def test_a_folder_that_differs_from_the_name_changes_no_byte(tmp_path):
@@ -103,4 +106,5 @@ async def test_every_skill_gets_a_uri_of_its_own_and_keeps_it_once_mended(tmp_pa
     assert {id_: files["SKILL.md"] for id_, files in after.items()} == {
         id_: files["SKILL.md"] for id_, files in before.items()
     }
-    assert (scan_folder(root).rewrites, scan_folder(root).renames) == ([], [])
+    assert not (scan := scan_folder(root)).moves
+    assert all(skill.skill_file == "SKILL.md" and not skill.files[0].patch for skill in scan.skills)

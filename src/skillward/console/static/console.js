@@ -43,6 +43,7 @@ function followSelection() {
   const boxes = all("[data-row] input[type=checkbox]");
   const elsewhere = one("[data-elsewhere]");
   let versions = {};
+  let refused = []; // The ids among them that the queue cannot approve.
 
   const show = () => {
     for (const box of boxes) {
@@ -59,14 +60,21 @@ function followSelection() {
     every.indeterminate = here > 0 && here < boxes.length;
     one("[data-selected]").textContent = ids.length ? `${ids.length} selected` : `Select all ${boxes.length}`;
     for (const button of all("[data-needs-selection]")) button.disabled = !ids.length;
+    refused = ids.filter((id) => boxes.find((box) => box.dataset.id === id)?.hasAttribute("data-refused") ?? refused.includes(id));
+    for (const button of all("[data-approves]")) button.disabled ||= refused.length > 0;
+    for (const line of all("[data-deny-only]")) {
+      line.hidden = !refused.length;
+      line.textContent = `These cannot be approved from the queue, and their pages say why: ${refused.join(", ")}`;
+    }
   };
   const save = () => {
     show();
-    store("selection", { list: form.dataset.selection, versions });
+    store("selection", { list: form.dataset.selection, versions, refused });
   };
   const restore = () => {
     const selection = stored("selection");
     versions = selection.list === form.dataset.selection ? selection.versions : {};
+    refused = selection.refused ?? [];
     show();
   };
 
@@ -91,7 +99,9 @@ function keepDraft() {
   if (!form?.elements.reason) return;
   const boxes = [...form.querySelectorAll("[type=checkbox]:not([data-no-draft])")];
   const key = (box) => `${box.name} ${box.value}`;
-  form.addEventListener("input", () => {
+  form.addEventListener("input", ({ target }) => {
+    // A grant that was unticked for a version stays so on each page that could give it.
+    if (target.dataset.grant) store("withheld", { ...stored("withheld"), [target.dataset.grant]: !target.checked });
     const changed = boxes.filter((box) => box.checked !== box.defaultChecked);
     const ticks = Object.fromEntries(changed.map((box) => [key(box), box.checked]));
     store(form.dataset.draft, { version: form.dataset.version, ticks, reason: form.elements.reason.value });
@@ -101,6 +111,7 @@ function keepDraft() {
     for (const box of boxes) {
       // A tick was for the version and the decision that were shown. Taking one away outlasts both.
       box.checked = ticks[key(box)] ? version === form.dataset.version : (ticks[key(box)] ?? box.defaultChecked);
+      if (stored("withheld")[box.dataset.grant]) box.checked = false;
       if (box.checked) box.closest("details")?.setAttribute("open", "");
     }
     form.elements.reason.value = version === form.dataset.version ? reason : "";

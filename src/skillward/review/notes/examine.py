@@ -13,7 +13,7 @@ from skillward.review.notes.note import LINKS, Finding, Note, quoted
 from skillward.review.notes.powers import FRONTMATTER, client_powers
 from skillward.review.notes.statements import plain
 from skillward.skill import inert
-from skillward.skill.uri import SKILL_FILE
+from skillward.skill.uri import SIGNATURE_FILE, SKILL_FILE
 from skillward.trust.grants import is_code, starts_like_a_program
 
 _NAMED = 8  # In a line that sums up.
@@ -55,6 +55,8 @@ def _first_findings(path: str, data: bytes) -> list[Finding]:
     if len(found) > LIMITS.file_findings:
         message = f"has more than {LIMITS.file_findings:,} places to note, and the rest of it was not examined"
         found[-1] = Finding(Note("unexamined", "high", path, None, message), hashlib.sha256(data).digest())
+    if path == SIGNATURE_FILE:  # It is encoded text by design.
+        found = [each for each in found if each.note.level == "high"]
     return list({(each.note, each.evidence): each for each in found}.values())
 
 
@@ -71,12 +73,14 @@ def _every_finding(path: str, data: bytes) -> Iterator[Finding]:
     # Without its zero bytes UTF-16 reads as ASCII, and so does a script that only poses as UTF-16.
     words = plain(data.decode(errors="ignore") if _wide_encoding(data) else text)
     markdown = path.lower().endswith(_PROSE)
+    script = not markdown and is_code(path, data)
     yield from chain(
         client_powers(path, data, text),
-        rule_findings(path, words, markdown=markdown, script=not markdown and is_code(path, data)),
-        hidden.hidden_characters(path, text),
+        rule_findings(path, words, markdown=markdown, script=script),
+        hidden.hidden_characters(path, text, script=script),
+        hidden.disguised_words(path, text),
         hidden.concealed_markup(path, words) if markdown else (),
-        hidden.out_of_sight(path, words),
+        hidden.out_of_sight(path, words, script=script),
     )
 
 
