@@ -39,7 +39,7 @@ async def test_revoking_approves_no_skill_and_no_tool(host, server):
     await host.refresh()
     [skill] = await host.revoke(ID, grants=["exec"])
     assert (skill.grants, skill.withheld_tools) == (("allowed-tools",), ["notes"])
-    assert list(host.audit())[-1]["detail"]["grants"] == ["exec"]
+    assert list(host.audit())[-1]["detail"]["revoked"] == ["exec"]
     with refused(host, ApprovalNeeded, "approval-replaced"):
         await host.read(loaded, PATH)
 

@@ -12,6 +12,7 @@ from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
 from skillward.review import diff
 from skillward.review.assessment import in_order, in_other_places
+from skillward.review.causes import some_of
 from skillward.review.changes import FileReview
 from skillward.review.notes import Note
 from skillward.skill.inert import visible
