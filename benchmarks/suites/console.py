@@ -161,7 +161,9 @@ async def _fill(home: Path, folder: Path, url: str, count: int) -> None:
             approved = await host.approve(*skills[: len(skills) // 2], grants=["exec"])
             for number in range(CALLERS):
                 copies = [(s.id, s.fingerprint) for s in (approved[0], *chance.sample(approved[1:], COPIES - 1))]
-                await host.team.note_report(Report(f"{number:032x}", f"laptop-{number}", "", copies), f"agent-{number}")
+                host.team.note_report(
+                    Report(f"{number:032x}", f"laptop-{number}", "", copies), f"agent-{number}", host.last_registry
+                )
             await host.add("web", url)
             await host.refresh("web")
         for done in range(0, count, GROUP):

@@ -236,7 +236,7 @@ async def test_axe_finds_nothing_serious_and_no_page_scrolls_sideways(host, serv
     server.add("refunds", {"scripts/run.sh": "echo\n", "a.png": PNG}, body=body)
     await host.refresh()
     skill = f"/skill?id={ID}"
-    await host.team.note_report(Report("0" * 32, "laptop", "", [(ID, "sha256:0")]), "maria")
+    host.team.note_report(Report("0" * 32, "laptop", "", [(ID, "sha256:0")]), "maria", host.last_registry)
     for path in (
         "/machines",
         "/policy",

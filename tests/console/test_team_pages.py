@@ -116,7 +116,9 @@ async def test_machines_are_paged_and_searched_and_named_on_the_skill_page(host,
     skill = await approved(host)
     for number in range(52):
         copies = {0: [(ID, skill.fingerprint)], 1: [(ID, "sha256:" + "0" * 64)]}.get(number, [])
-        await host.team.note_report(Report(f"{number:032x}", f"<b>box-{number:02}", "", copies), f"person-{number:02}")
+        host.team.note_report(
+            Report(f"{number:032x}", f"<b>box-{number:02}", "", copies), f"person-{number:02}", host.last_registry
+        )
     first = await reviewer.page("/machines")
     assert "All 52 Behind 1" in words(first)
     assert "<b>box" not in first.text
