@@ -87,3 +87,30 @@ def test_matches_are_suggested_and_what_is_missing_is_named():
     needed = other_tools.needed(entry, text)
     assert other_tools.missing(needed, ["tracker:declared", "close"]) == ["absent"]
     assert other_tools.missing(needed, ["absent"]) == ["jira:declared", "close"]
+
+
+def test_a_chosen_tool_is_missing_until_it_comes_with_the_skill():
+    ledger = beside(Ledger(), GET)
+    assert (ledger.now.missing_tools("mcp__jira__close", []), ledger.now.server_of("get_issue").label) == (
+        ["close"],
+        "docs",
+    )
+    assert ledger.approve(tools="all").now.missing_tools("", []) == []
+    assert ledger.approve(tools=CHOICE).now.missing_tools("", []) == list(CHOICE)
+    assert ledger.now.missing_tools("", ["get_issue"]) == ledger.now.missing_tools("", CHOICE) == []
+    assert other_tools.missing(["own:a:b"], ["own:a:b"]) == []
+    assert ledger.offer(V2).now.missing_tools("", []) == list(CHOICE)
+
+
+def test_a_tool_that_only_one_reviewer_has_chosen_is_not_missing():
+    ledger = beside(Ledger().under(reviewers=2), GET).approve().approve(actor="bob").approve(tools=CHOICE)
+    assert ledger.now.missing_tools("", []) == []
+
+
+def test_a_server_without_tools_is_not_part_of_what_was_seen():
+    assert seen_of(beside(Ledger()).now).others is None
+
+
+def test_a_tool_is_not_suggested_when_its_reference_would_mean_an_own_tool():
+    ledger = beside(Ledger(tools=[tool(CHOICE[0])]), GET)
+    assert other_tools.suggested(ledger.server, V1.entry, "Call get_issue.") == []

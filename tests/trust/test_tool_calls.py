@@ -1,7 +1,7 @@
 import pytest
 
 from skillward.errors import ToolRefused
-from skillward.trust.tool_calls import check_arguments, check_result
+from skillward.trust.tool_calls import check_arguments, check_result, form_faults
 from tests.trust.values import tool
 
 NUMBERED = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -81,3 +81,15 @@ def test_each_block_of_a_result_has_a_known_form(block, valid):
 )
 def test_a_result_against_its_schema(schema, more, rule):
     assert refusal(check_result, tool("t", outputSchema=schema), {"content": [], **more}) == rule
+
+
+@pytest.mark.parametrize(("data", "faults"), [("aGk=", 0), ("not base64!", 2)])
+def test_binary_content_must_be_base64(data, faults):
+    image = {"type": "image", "mimeType": "image/png", "data": data}
+    resource = {"type": "resource", "resource": {"uri": "file:///a", "blob": data}}
+    assert len(form_faults({"content": [image, resource]})) == faults
+
+
+@pytest.mark.parametrize("result", [[], {"content": 5}])
+def test_a_result_without_a_list_of_blocks_is_malformed(result):
+    assert len(form_faults(result)) == 1

@@ -9,6 +9,7 @@ from skillward.skill.entry import digest_of
 from skillward.skill.index import IndexItem
 from skillward.trust import versions
 from skillward.trust.records import Traits
+from skillward.trust.verify import Verified
 from skillward.trust.versions import examined, judge_entry, judge_inspection, judge_listing, with_traits_of
 from tests.trust.values import (
     BROKEN,
@@ -176,3 +177,13 @@ def test_what_two_processes_learned_adds_up_and_the_later_place_counts():
     assert with_traits_of(stored, observed).traits == Traits(body="b", code=("a", "x"), folder="new")
     assert with_traits_of(observed, stored).traits.body == "b"
     assert with_traits_of(stored, with_traits(stored)) is stored
+
+
+@pytest.mark.parametrize(
+    ("path", "setting", "manual"),
+    [("agents/openai.yaml", "false", True), ("agents/openai.yaml", "true", False), ("notes.yaml", "false", False)],
+)
+def test_codex_settings_can_make_a_skill_manual_only_in_every_process(path, setting, manual):
+    known = examined(V1, [Verified(path, None, f"policy: {{allow_implicit_invocation: {setting}}}".encode(), False)])
+    assert known.traits.manual is with_traits_of(known, V1).traits.manual is manual
+    assert with_traits_of(V1, known).traits.manual is manual
