@@ -57,7 +57,7 @@ def test_a_source_that_is_ruled_out_is_neither_added_nor_contacted_and_comes_bac
     asked = len(company.weather.log)
     assert row(company, FORECAST)["reason"] == "the policy does not allow its source"
     company.run("load", FORECAST, code=4)
-    company.run("show", FORECAST, code=4)
+    assert "Call get_snow." in company.run("show", FORECAST)  # From what is held.
     assert len(company.weather.log) == asked
     company.run("add", "other", SOURCE.replace("acme", "acme-evil"), code=3)
     company.run("install", "other/skills", "--yes", code=3)

@@ -46,6 +46,18 @@ class Skills(framework.ContextProvider):
         if summary := await run.summary():
             context.extend_instructions(self.source_id, summary)
         context.extend_middleware(self.source_id, [_Turn(run), _Guard(run, state)])
+        context.metadata[self.source_id] = run
+
+    async def after_run(
+        self,
+        *,
+        agent: framework.SupportsAgentRun,
+        session: framework.AgentSession,
+        context: framework.SessionContext,
+        state: dict[str, Any],
+    ) -> None:
+        """Only now are its loads part of the history. Those of a cancelled run never reach the model."""
+        state["latest"] = context.metadata[self.source_id].saved()
 
 
 class _Tool(framework.FunctionTool):
@@ -55,6 +67,10 @@ class _Tool(framework.FunctionTool):
 
         super().__init__(name=tool.name, description=tool.description, func=call, input_model=tool.parameters)
 
+    def _prepare_arguments(self, arguments: Any) -> dict[str, Any]:
+        """The run checks them, since the framework would not tell the model what is wrong."""
+        return dict(arguments) if isinstance(arguments, dict) else super()._prepare_arguments(arguments)
+
     def __call__(self, /, *args: Any, **arguments: Any) -> Any:
         """The framework's own method fails on an argument that is named `self`."""
         return cast(Callable[..., Any], self.func)(*args, **arguments)
@@ -63,12 +79,13 @@ class _Tool(framework.FunctionTool):
 class _Turn(framework.ChatMiddleware):
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._live: list[Any] = []
 
     async def process(self, context: framework.ChatContext, call_next: Next) -> None:
         self._run.notice(_texts(context.messages))
         self._run.recall(_results(context.messages))
         # The loop looks calls up in this very list, which belongs to one run.
-        live = cast(dict[str, Any], context.options).get("tools") or []
+        self._live = live = cast(dict[str, Any], context.options).get("tools") or []
         own = [tool for tool in live if not isinstance(tool, _Tool)]
         live[:] = [*own, *(_Tool(self._run, tool) for tool in await self._run.tools(_names(own)))]
         if live:
@@ -80,8 +97,11 @@ class _Turn(framework.ChatMiddleware):
             self._begin(context.result)
 
     def _begin(self, response: framework.ChatResponse[Any]) -> framework.ChatResponse[Any]:
-        calls = (item for message in response.messages for item in message.contents if item.type == "function_call")
+        calls = [item for message in response.messages for item in message.contents if item.type == "function_call"]
         self._run.begin((call.name or "", call.parse_arguments() or {}) for call in calls)
+        # For this answer alone. The framework would take every tool away after three calls that it does not know.
+        unknown = filter(self._run.answers, {call.name or "" for call in calls} - {*_names(self._live)})
+        self._live += [_Tool(self._run, RunTool(name, "", {"type": "object"})) for name in unknown]
         return response
 
 
@@ -100,8 +120,7 @@ class _Guard(framework.FunctionMiddleware):
 
 def _save(run: Run, state: dict[str, Any]) -> None:
     """In the session, since a service may keep the history where no later run can read it."""
-    state["latest"] = saved = run.saved()
-    state["active"] = sorted({*state.get("active", ()), *saved})
+    state["active"] = sorted({*state.get("active", ()), *run.saved()})
 
 
 def _contents(reply: Reply) -> list[framework.Content]:

@@ -90,7 +90,7 @@ class Skills(AgentMiddleware[_State, Any]):
             _take_in(run := self._new_run(state), state["messages"])
             await run.tools(turn["own"])
             run.begin(_calls(state["messages"]))
-        if call["name"] in turn["offered"]:
+        if call["name"] in turn["offered"] or (request.tool is None and run.answers(call["name"])):
             return _message(call, await run.call(call["name"], call["args"]))
         async with run.guard(call["name"], call["args"]) as refusal:
             return _message(call, refusal) if refusal else await handler(request)

@@ -26,7 +26,7 @@ try:
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.exceptions import ToolFailed
     from pydantic_ai.models import ModelRequestContext
-    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+    from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 except ModuleNotFoundError as missing:
     raise ModuleNotFoundError("This adapter needs Skillward's 'pydantic-ai' extra.") from missing
 
@@ -63,6 +63,11 @@ class Skills(AbstractCapability[Any]):
     ) -> ModelResponse:
         self._run.notice(_texts(request_context.messages))
         self._run.begin((call.tool_name, call.args_as_dict()) for call in response.tool_calls)
+        if (manager := ctx.tool_manager) and manager.tools is not None:
+            # For this answer alone. The framework would end the run on a second call of a tool that it does not know.
+            for name in {call.tool_name for call in response.tool_calls} - manager.tools.keys():
+                if self._run.answers(name) and name != _OUTPUT_TOOL:
+                    manager.tools[name] = _tool(_Toolset(FunctionToolset(), self._run), ToolDefinition(name=name))
         return response
 
 
@@ -79,7 +84,7 @@ class _Toolset(WrapperToolset[Any]):
             definition = ToolDefinition(
                 name=tool.name, description=tool.description, parameters_json_schema=tool.parameters
             )
-            tools[tool.name] = _Tool(toolset=self, tool_def=definition, max_retries=3, args_validator=_ANY_OBJECT)
+            tools[tool.name] = _tool(self, definition)
         return tools
 
     async def call_tool(
@@ -100,6 +105,10 @@ class _Toolset(WrapperToolset[Any]):
 
 class _Tool(ToolsetTool[Any]):
     """One of the run's tools."""
+
+
+def _tool(toolset: _Toolset, definition: ToolDefinition) -> _Tool:
+    return _Tool(toolset=toolset, tool_def=definition, max_retries=3, args_validator=_ANY_OBJECT)
 
 
 def _results(messages: Iterable[ModelMessage]) -> Iterator[tuple[str, str]]:

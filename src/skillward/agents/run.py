@@ -24,7 +24,7 @@ from skillward.model_tools.arguments import Find, Load, checked
 from skillward.model_tools.files import Binary, Image, content_of, folded, folder_listing, no_such_file
 from skillward.model_tools.naming import manual_only
 from skillward.model_tools.parts import Part, first_part, fits, part_of
-from skillward.model_tools.results import Reply, reply_of
+from skillward.model_tools.results import MAY_BE_ATTACHED, Reply, reply_of
 from skillward.skill.inert import one_line
 from skillward.skill.paths import find_file
 from skillward.skill.uri import SKILL_FILE
@@ -67,6 +67,7 @@ class Run:
         self._loaded: dict[str, Loaded] = {}
         self._history = History()
         self._repeated = False
+        self._lapsed: dict[str, str] = {}
         self._asked: list[str] = []
         self._preloads = bool(options.get("preload"))
         self._preloaded: dict[str, str] = {}
@@ -91,7 +92,8 @@ class Run:
                 registry.admit(self._loaded[skill_id].skill)
                 preloaded[skill_id] = text
         load, find = self._name(("", "load_skill")), self._name(("", "find_skills"))
-        return await run_summary.with_preloaded(self._host, preloaded, load=load, find=find)
+        listed = await run_summary.with_preloaded(self._host, preloaded, load=load, find=find)
+        return "\n".join(filter(None, (listed, *self._lapsed.values())))
 
     def notice(self, texts: Iterable[str]) -> None:
         """Take in earlier messages, whoever wrote them. A skill's text there closes the gates, and gives no tool."""
@@ -154,7 +156,10 @@ class Run:
         """Call one of `tools`. A refusal is a failed reply, on which the model can act."""
         try:
             if name not in self._keys:
-                raise ToolRefused(f"There is no tool {name!r:.100}. Load its skill first.")
+                await self._host.record_refusal(
+                    "call", "", refusal := self._no_tool(name), actor=self._actor, tool=name[:100]
+                )
+                raise refusal
             server, tool = key = self._keys[name]
             if server:
                 # With no approval left in force, the host is still asked: it gives the reason, and records it.
@@ -174,6 +179,17 @@ class Run:
                     return await self._read(read)
         except SkillwardError as error:
             return Reply(str(error), failed=True)
+
+    def answers(self, name: str) -> bool:
+        """Whether a call of a tool that is not on offer was meant for a skill, so that `call` can say what to do."""
+        meant = name in self._keys or any(name == tool for _, tool in self._keys.values())
+        server = "_" in name and name.partition("_")[0] in self._host.last_registry.servers
+        return name not in self._own and (meant or server)
+
+    def _no_tool(self, name: str) -> ToolRefused:
+        prefixed = " or ".join(self._name(key) for key in sorted(dict(self._bound())) if key[1] == name)
+        advice = f"Call it as {prefixed}." if prefixed else " ".join(self._lapsed.values()) or "Load its skill first."
+        return ToolRefused(f"There is no tool {name!r:.100}. {advice}")
 
     def executes_code(self, name: str) -> bool:
         """Whether `code_execution` names this tool, so that its calls must go through `guard`."""
@@ -226,7 +242,9 @@ class Run:
             if error.rule == "cross-server":
                 raise
             # The host's message has the skill's full path, which is text that nobody has approved.
-            advice = await run_summary.suggested(self._host, reference) if isinstance(error, UnknownSkill) else ""
+            advice = ""
+            if isinstance(error, UnknownSkill):
+                advice = await run_summary.suggested(self._host, reference) or " Give an id as it is listed or found."
             return Reply(f"{reference!r:.200} is not available ({error.rule}).{advice}", failed=True)
 
         await self._attach(loaded)
@@ -242,14 +260,25 @@ class Run:
 
     async def _keep(self, skill_id: str) -> None:
         """Give an earlier run's skill its tools and files, if the conversation has the instructions now approved."""
-        skill = (await self._host.registry()).known(skill_id)
-        if skill and skill.approval:
-            with suppress(SkillwardError):  # It is on the record, and the model hears it if it loads the skill again.
-                loaded = await self._host.load(skill.id, actor=self._actor)
-                text = self._opening(loaded)[0]
-                if self._history.has_instructions(skill_id, opening_tag(loaded.skill, text)):
-                    await self._attach(loaded)
-                    self._policy.mark(loaded.skill, text)
+        registry = await self._host.registry()
+        if not (skill := registry.known(skill_id)):
+            return
+        try:
+            if not skill.approval:  # Its server is not asked about it.
+                try:
+                    registry.admit(skill)
+                except SkillwardError as refusal:
+                    await self._host.record_refusal("load", skill, refusal, actor=self._actor)
+                    raise
+            loaded = await self._host.load(skill.id, actor=self._actor)
+            text = self._opening(loaded)[0]
+            if self._history.has_instructions(skill_id, opening_tag(loaded.skill, text)):
+                await self._attach(loaded)
+                self._policy.mark(loaded.skill, text)
+            else:
+                self._lapsed[skill.id] = f"{skill.id} has been updated. Load it again before you use it."
+        except SkillwardError as error:
+            self._lapsed[skill.id] = f"{skill.id} is no longer available ({error.rule}), nor are its tools and files."
 
     async def _preload(self) -> None:
         """No skill has steered these loads, unless this is a sub-agent, whose messages its caller's model wrote."""
@@ -271,6 +300,7 @@ class Run:
             raise too_many
         self._loaded.pop(skill.id, None)
         self._loaded[skill.id] = loaded
+        self._lapsed.pop(skill.id, None)
 
     def _opening(self, loaded: Loaded) -> tuple[str, str]:
         """What a load puts under the origin tag, and how to get the rest."""
@@ -292,7 +322,8 @@ class Run:
     async def _read(self, given: ReadById) -> Reply:
         skill = self._host.last_registry.known(await run_summary.id_meant(self._host, given.id))
         if not (loaded := self._loaded.get(skill.id if skill else given.id)):
-            raise UsageError(f"{given.id!r:.200} is not loaded. Load it first.")
+            lapsed = self._lapsed.get(skill.id if skill else given.id)
+            raise UsageError(lapsed or f"{given.id!r:.200} is not loaded. Load it first.")
         skill = loaded.skill
         if skill.entry.dynamic:  # No manifest says that the path is its own, so any text would reach its server.
             await self._cross(self._policy.servers(), skill.server, skill.id, given.path)
@@ -309,7 +340,7 @@ class Run:
                 return Reply(no_such_file(skill.entry, given.path), failed=True)
             raise
         if isinstance(content, Image):
-            return Reply(self._policy.mark(skill, f"{given.path} is attached."), images=(content,))
+            return Reply(self._policy.mark(skill, f"{given.path} is a picture. {MAY_BE_ATTACHED}"), images=(content,))
         if isinstance(content, Binary):
             folder = await self._folder(skill)
             return Reply(content.described(folder), failed=not folder)

@@ -276,7 +276,7 @@ def _print_tools(review: Review, *, only_changed: bool = False) -> None:
     if review.missing_tools:
         _heading("Tools that it says it uses, and would load without")
         say(f"  {some_of(review.missing_tools)}", fg="yellow")
-        say("  Register their server with `skillward add`, and bind each with `skillward approve --tools LABEL:TOOL`.")
+        say("  Bind each with `skillward approve --tools LABEL:TOOL`, after `skillward add` if its server is new.")
     if own := {name: tool for name, tool in review.other_tools.items() if name not in review.suggested_tools}:
         _heading("The server's other tools, which `show --all` prints whole and `approve --tools` can bind")
         table((f"  {name}", str(tool.get("description", ""))) for name, tool in own.items())

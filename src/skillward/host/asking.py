@@ -115,9 +115,10 @@ class Inquiry:
         absent = {uri: record for uri, record in self._known.items() if uri not in listed}
         present = {uri: record for uri, record in absent.items() if record.offered.rule != "withdrawn"}
         if listing.form is None:
-            self._notes.append("it neither declares the Skills extension nor serves skill://index.json")
+            lack = "it neither declares the Skills extension nor serves skill://index.json"
             if present:
-                raise ServerFault(f"The server had skills, and now {self._notes[-1]}.", rule="no-discovery")
+                raise ServerFault(f"The server had skills, and now {lack}.", rule="no-discovery")
+            self._notes.append(f"{lack}, so it can give only tools, for other sources' skills")
             return {}
         ask = {uri for uri, record in present.items() if record.approvals or uri in self._denied or not record.listed}
         gone = {uri: self._withdrawn(uri) for uri in present if uri not in ask}

@@ -10,6 +10,8 @@ import msgspec
 from skillward.limits import LIMITS, Limits
 from skillward.model_tools.files import IMAGE_TYPES, Image
 
+MAY_BE_ATTACHED = "It is attached, unless your client drops pictures from tool results."
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -54,7 +56,8 @@ def reply_of(result: dict[str, Any], limits: Limits = LIMITS) -> Reply:
                 texts.append("[Content that is neither text nor a small picture was left out.]")
     if structured is not None:
         texts = [*([] if _repeat(texts, structured) else texts), msgspec.json.encode(structured).decode()]
-    return Reply("\n".join(texts) or "No text.", bool(result.get("isError")), tuple(images))
+    empty = f"The result is a picture. {MAY_BE_ATTACHED}" if images else "No text."
+    return Reply("\n".join(texts) or empty, bool(result.get("isError")), tuple(images))
 
 
 def _repeat(texts: list[str], structured: object) -> bool:

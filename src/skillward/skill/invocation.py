@@ -1,7 +1,5 @@
 """Who may start a skill, and by which names, as its author tells Claude Code and Codex."""
 
-import yaml
-
 from skillward.limits import LIMITS
 from skillward.skill.frontmatter import Fields
 
@@ -25,6 +23,8 @@ def codex_forbids_models(data: bytes) -> bool:
         return False
     if len(data) > LIMITS.frontmatter_chars:
         return True
+    import yaml  # Only here, since `check` of plain skills does without it.
+
     try:
         # As events, since building a deeply nested document would exhaust the stack.
         values = [getattr(event, "value", None) for event in yaml.parse(data, yaml.CBaseLoader)]

@@ -6,6 +6,7 @@ Each is pinned to that server and to its definition, as a tool of the skill's ow
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 
 from skillward.errors import UsageError
 from skillward.skill.entry import Entry, digest_json
@@ -58,8 +59,10 @@ def check_choice(server: ServerRecord, choice: ToolChoice) -> None:
             elsewhere = [f"{each}:{unknown}" for each in server.neighbours if current(server, f"{each}:{unknown}")]
             advice = f" Did you mean {' or '.join(elsewhere or [name])}?" if elsewhere or name in server.tools else ""
             raise UsageError(f"{server.label} has no tool {unknown!r}.{advice} Nothing was approved.")
-        fault = f"{label} has no tool {name!r}" if label in server.neighbours else f"There is no MCP server {label!r}"
-        raise UsageError(f"{fault}. `skillward servers` lists those that can be used. Nothing was approved.")
+        if label not in server.neighbours:
+            raise UsageError(f"There is no MCP server {label!r}. `skillward servers` lists them. Nothing was approved.")
+        known = ", ".join(islice(server.neighbours[label].tools, 20))
+        raise UsageError(f"{label} has no tool {name!r}. Its tools include [{known}]. Nothing was approved.")
     plain = Counter(each.partition(":")[2] if each in others else each for each in names)
     if twice := [name for name, count in plain.items() if count > 1]:
         raise UsageError(f"Two of those tools are named {twice[0]!r}. Choose one. Nothing was approved.")
