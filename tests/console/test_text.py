@@ -86,8 +86,8 @@ def test_no_cell_starts_a_formula(text):
 @given(st.integers(0, 5000), st.lists(st.tuples(st.floats(0, 1), st.integers(0, 23), st.integers(0, 10**7))))
 def test_a_chart_keeps_every_count_within_its_scale(days, counts):
     since = date(2026, 1, 1)
-    hours = [(f"{since + timedelta(int(part * days))}T{hour:02}", count, 1) for part, hour, count in counts]
+    hours = [(f"{since + timedelta(int(part * days))}T{hour:02}", count, 1, 2) for part, hour, count in counts]
     drawn = chart(hours, since, since + timedelta(days))
     assert sum(bar.loads for bar in drawn.bars) == sum(count for _, _, count in counts)
     assert len(drawn.bars) <= 72
-    assert max(bar.loads + bar.refusals for bar in drawn.bars) <= drawn.top
+    assert max(bar.loads + bar.refusals + bar.others for bar in drawn.bars) <= drawn.top
