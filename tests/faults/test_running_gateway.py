@@ -22,7 +22,7 @@ from tests.support.skills import write_skill
 SKILLS = scaled(20, 200)
 NOTES = "skill://docs/refunds/references/notes.md"
 # The gateway announces each refresh, and waits at most a second between two.
-WATCHED = {"mark": "skillward.host.refresh.Refresher.server", "limits": {"fresh_max_seconds": 1}}
+WATCHED = {"mark": "skillward.host.refresh.Refresher.server", "limits": {"fresh_max_seconds": 1, "idle_seconds": 1}}
 
 
 def ask(url, method, **params):

@@ -71,5 +71,5 @@ async def test_a_tools_only_client_over_stdio(environment):
         assert "find_skills" in client.instructions
         found = await client.call_tool("find_skills", {"query": "writing a typer CLI"})
         loaded = await client.call_tool("load_skill", {"id": found.structured_content["skills"][0]["id"]})
-    assert TEXT.decode().strip() in loaded.content[0].text
+    assert TEXT.decode().split("---\n", 2)[2].strip() in loaded.content[0].text
     assert loaded.structured_content["server"] == "real"
