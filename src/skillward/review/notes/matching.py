@@ -87,7 +87,10 @@ def _finding(path: str, pattern: Pattern, statements: Statements, first: _Match,
     level: Level = "high" if first.level == last.level == "high" and not warned else "low"
     note = Note(pattern.rule.kind, level, path, line, f"{pattern.rule.message}: {quoted(written)}")
     words = [b" ".join(statements[match.read.number].written.split()) for match in (first, last)]
-    return Finding(note, (*words, last.read.origins))
+    # A reviewer may have accepted it because of a warning just above it.
+    lead = statements.texts[max(0, first.read.number - _ONE_THOUGHT) : first.read.number]
+    warnings = tuple(text for text in lead if rules().regex("<never>").search(text))
+    return Finding(note, (*words, last.read.origins, warnings))
 
 
 def _is_forbidden(texts: list[bytes], number: int) -> bool:
