@@ -26,12 +26,17 @@ def answering(body, status=200):
 
         do_POST = do_GET
 
-        def log_message(self, *_):
-            pass
+    with on_loopback(Handler) as url:
+        yield url, requests
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+
+@contextmanager
+def on_loopback(handler):
+    """Serve with this handler class, without its log. Gives the URL."""
+    handler.log_message = lambda *_: None
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
+            yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

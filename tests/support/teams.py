@@ -4,8 +4,9 @@ import json
 import socket
 import threading
 from contextlib import ExitStack, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
+from tests.support.answering import on_loopback
 from tests.support.machines import SOURCE, Machine, Upstream
 from tests.support.misbehaving import Misbehaving
 from tests.support.processes import SKILLWARD, free_port, listening
@@ -99,15 +100,8 @@ def chat(*statuses):
             self.send_response(status)
             self.end_headers()
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/hooks/secret-path", posts
-        finally:
-            server.shutdown()
+    with on_loopback(Handler) as url:
+        yield f"{url}/hooks/secret-path", posts
 
 
 @contextmanager

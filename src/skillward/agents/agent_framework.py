@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Unpack, cast
 
 from skillward.agents.run import Reply, Run, RunOptions, RunTool
+from skillward.agents.run_tools import names_of
 from skillward.host.host import BaseHost
 
 try:
@@ -41,7 +42,7 @@ class Skills(framework.ContextProvider):
         run.resume(state.get("latest", ()))
         run.asked(message.text for message in context.get_messages(include_input=True) if message.role == "user")
         own = [*getattr(agent, "default_options", {}).get("tools", ()), *context.tools]
-        context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await run.tools(_names(own))])
+        context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await run.tools(names_of(own))])
         _save(run, state)
         if summary := await run.summary():
             context.extend_instructions(self.source_id, summary)
@@ -87,7 +88,7 @@ class _Turn(framework.ChatMiddleware):
         # The loop looks calls up in this very list, which belongs to one run.
         self._live = live = cast(dict[str, Any], context.options).get("tools") or []
         own = [tool for tool in live if not isinstance(tool, _Tool)]
-        live[:] = [*own, *(_Tool(self._run, tool) for tool in await self._run.tools(_names(own)))]
+        live[:] = [*own, *(_Tool(self._run, tool) for tool in await self._run.tools(names_of(own)))]
         if live:
             cast(dict[str, Any], context.options)["tools"] = live
         if context.stream:
@@ -100,7 +101,7 @@ class _Turn(framework.ChatMiddleware):
         calls = [item for message in response.messages for item in message.contents if item.type == "function_call"]
         self._run.begin((call.name or "", call.parse_arguments() or {}) for call in calls)
         # For this answer alone. The framework would take every tool away after three calls that it does not know.
-        unknown = filter(self._run.answers, {call.name or "" for call in calls} - {*_names(self._live)})
+        unknown = filter(self._run.answers, {call.name or "" for call in calls} - {*names_of(self._live)})
         self._live += [_Tool(self._run, RunTool(name, "", {"type": "object"})) for name in unknown]
         return response
 
@@ -126,15 +127,6 @@ def _save(run: Run, state: dict[str, Any]) -> None:
 def _contents(reply: Reply) -> list[framework.Content]:
     text = framework.Content.from_text(f"Error: {reply.text}" if reply.failed else reply.text)
     return [text, *(framework.Content.from_data(image.data, image.media_type) for image in reply.images)]
-
-
-def _names(tools: Iterable[Any]) -> list[str]:
-    """A tool that the provider hosts is a dict, and may have no name."""
-    names = (
-        tool.get("function", tool).get("name") if isinstance(tool, dict) else getattr(tool, "name", None)
-        for tool in tools
-    )
-    return [name for name in names if isinstance(name, str)]
 
 
 def _results(messages: Iterable[framework.Message]) -> Iterator[tuple[str, str]]:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from typing import Annotated, Any, NotRequired, TypedDict, Unpack
 
 from skillward.agents.run import Reply, Run, RunOptions
+from skillward.agents.run_tools import names_of
 from skillward.host.host import BaseHost
 
 try:
@@ -60,7 +61,7 @@ class Skills(AgentMiddleware[_State, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ExtendedModelResponse[Any]:
         state: Mapping[str, Any] = request.state
-        run, own = state.get("skillward_run") or self._new_run(state), _names(request.tools)
+        run, own = state.get("skillward_run") or self._new_run(state), names_of(request.tools)
         _take_in(run, request.messages)
         offered = await run.tools(own)
         functions = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in offered)
@@ -120,12 +121,6 @@ def _calls(messages: Sequence[BaseMessage]) -> list[tuple[str, dict[str, Any]]]:
     """Those of the model's latest answer."""
     calls = next((each.tool_calls for each in reversed(messages) if isinstance(each, AIMessage)), [])
     return [(call["name"], call["args"]) for call in calls]
-
-
-def _names(tools: Iterable[Any]) -> list[str]:
-    """A tool that the provider hosts is a dict, and may have no name."""
-    names = (tool.get("function", tool).get("name") if isinstance(tool, dict) else tool.name for tool in tools)
-    return [name for name in names if isinstance(name, str)]
 
 
 def _extended(system: SystemMessage | None, summary: str) -> SystemMessage:

@@ -164,9 +164,8 @@ class Run:
         """Call one of `tools`. A refusal is a failed reply, on which the model can act."""
         try:
             if name not in self._keys:
-                await self._host.record_refusal(
-                    "call", "", refusal := self._no_tool(name), actor=self._actor, tool=name[:100]
-                )
+                refusal = self._no_tool(name)
+                await self._host.record_refusal("call", "", refusal, actor=self._actor, tool=name[:100])
                 raise refusal
             server, tool = key = self._keys[name]
             if server:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -65,3 +65,12 @@ def free_name(wanted: str, taken: Container[str]) -> str:
 
 def _letters(value: object) -> str:
     return re.sub(r"[ _-]", "", str(value)).lower()
+
+
+def names_of(tools: Iterable[Any]) -> list[str]:
+    """Of an agent's own tools. One that the provider hosts is a dict, and may have no name."""
+    names = (
+        tool.get("function", tool).get("name") if isinstance(tool, dict) else getattr(tool, "name", None)
+        for tool in tools
+    )
+    return [name for name in names if isinstance(name, str)]
