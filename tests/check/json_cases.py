@@ -1,7 +1,6 @@
 """Documents and helpers for the tests of the JSON tools."""
 
-from skillward.check.compare import compare_documents
-from tests.check.test_documents import encoded
+from tests.check.test_documents import compare_documents, encoded
 
 NUMBERED = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 OPEN = {"name": "t", "inputSchema": {"type": "object"}}

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, strategies as st
 
 from skillward.check import jsontext
-from skillward.check.compare import Difference, compare_documents
+from skillward.check.compare import Difference, compare
 from skillward.check.documents import check_document, format_document
+from skillward.check.sides import read_side
 from skillward.errors import SkillwardError, UsageError
 from skillward.limits import Limits
 from skillward.skill.index import SCHEMA
@@ -51,6 +52,10 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
     max_leaves=20,
 )
+
+
+def compare_documents(a, b):
+    return compare(read_side(a, "The first document"), read_side(b, "The second document"))
 
 
 def encoded(value):

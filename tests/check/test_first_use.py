@@ -12,7 +12,6 @@ import pytest
 
 from skillward.check import jsontext
 from skillward.check.baseline import beyond_baseline, write_baseline
-from skillward.check.compare import compare_documents
 from skillward.check.documents import check_document
 from skillward.check.fix import Plan
 from skillward.check.folder import check_folder
@@ -22,6 +21,7 @@ from skillward.errors import UsageError
 from skillward.skill.entry import digest_of
 from skillward.skill.index import SCHEMA
 from skillward.sources.files.scan import scan_folder
+from tests.check.test_documents import compare_documents
 from tests.check.test_fix import BROKEN, contents, fix, misnamed, save, signalled
 from tests.support.processes import require, skillward
 from tests.support.skills import skill_text, write_skill

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, strategies as st
 
 from skillward.check import exact, jsontext
-from skillward.check.compare import compare, compare_documents
+from skillward.check.compare import compare
 from skillward.check.documents import format_document
 from skillward.check.sides import Offering
 from skillward.cli.diff import diff_command
 from skillward.errors import UsageError
 from skillward.skill.index import SCHEMA
 from tests.check.json_cases import OPEN, TYPED, at, data, differences, read_result, reply, variants
-from tests.check.test_documents import HINTS, entry, index
+from tests.check.test_documents import HINTS, compare_documents, entry, index
 
 # Comparing
 

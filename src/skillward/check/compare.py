@@ -14,7 +14,7 @@ from skillward.check.discovery import shared_names
 from skillward.check.exact import EarlierKey, identity, key_of
 from skillward.check.jsontext import Parsed
 from skillward.check.kinds import CACHE_HINTS, NAMES
-from skillward.check.sides import Offering, Saved, Wrapper, read_side, take_apart
+from skillward.check.sides import Offering, Saved, Wrapper, take_apart
 from skillward.errors import UsageError
 from skillward.skill.json_pointer import step
 from skillward.skill.uri import UriError, path_within, root_of
@@ -77,11 +77,6 @@ class _Id(NamedTuple):
 
     def place(self, prefix: str = "") -> _Place:
         return _Place(prefix + self.name + f" ({self.use})" * (self.use > 1))
-
-
-def compare_documents(a: bytes, b: bytes) -> Comparison:
-    """Any two JSON documents. Raises `SkillwardError` if one is not JSON."""
-    return compare(read_side(a, "The first document"), read_side(b, "The second document"))
 
 
 def compare(a: Offering | Parsed, b: Offering | Parsed) -> Comparison:
