@@ -86,10 +86,14 @@ class Machine:
     def body(self, name, base=None):
         return (self.copy(name, base) / "SKILL.md").read_text().rpartition("---\n")[2]
 
+    def listings(self, base=None):
+        """The names in Claude Code's folder, and those in Codex's. They differ while a sync is between the two."""
+        parents = [(base or self.project) / each for each in (".claude/skills", ".agents/skills")]
+        return [sorted(os.listdir(parent)) if parent.exists() else [] for parent in parents]
+
     def installed(self, base=None):
         """The names in Claude Code's folder, which must be those in Codex's."""
-        parents = [(base or self.project) / each for each in (".claude/skills", ".agents/skills")]
-        first, second = (sorted(os.listdir(parent)) if parent.exists() else [] for parent in parents)
+        first, second = self.listings(base)
         assert first == second
         return first
 

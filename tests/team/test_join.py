@@ -112,11 +112,11 @@ def test_a_local_gateway_serves_the_teams_skills_and_follows_its_denials(running
         _, reply = tool(port, "", "call_skill_tool", handle=handle, tool="get_snow", arguments={"place": "Bern"})
         assert "Snow in Bern." in reply
         running.run("deny", NOTES)
-        eventually(lambda: not laptop.installed(laptop.user))
+        eventually(lambda: laptop.listings(laptop.user) == [[], []])
         eventually(lambda: not running.office.json("machines", "--behind"))
         laptop.run("install", PDF, "--global")
         running.run("token", "revoke", "dev")
-        eventually(lambda: not laptop.installed(laptop.user))
+        eventually(lambda: laptop.listings(laptop.user) == [[], []])
     assert "Forgot 1 machine" in running.run("machines", "--forget", "dev")
     assert ("call", "sent", "forecast") in running.records("dev")
 
