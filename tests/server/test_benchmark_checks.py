@@ -1,6 +1,7 @@
 """The benchmark's own checks can fail."""
 
 import sys
+from functools import partial
 
 import pytest
 
@@ -9,9 +10,10 @@ if sys.platform != "linux":
 
 from benchmarks import peers
 from benchmarks.bench import OURS, Bench, BenchError
-from benchmarks.calls import Load
-from benchmarks.corpus import write_corpus
-from benchmarks.processes import listening
+from benchmarks.calls import Call, Load, list_all
+from benchmarks.corpus import SIZES, write_corpus
+from benchmarks.processes import listening, started
+from benchmarks.prose import LANGUAGES
 from tests.support.processes import require
 
 
@@ -32,3 +34,11 @@ def test_a_target_is_held_against_the_best_peer(tmp_path):
     bench.within(0.3, "delay", "s", {OURS: [1.4], "empty": [1]})
     assert [(row.result, row.met) for row in bench.rows] == [("4.9x", False), ("2.0x", True), ("+0.40 s", False)]
     assert bench.save(tmp_path).count("MISSED") == 2
+
+
+def test_the_corpus_is_valid_in_every_language_and_style(tmp_path):
+    files = write_corpus(tmp_path, 120, languages=LANGUAGES)
+    assert len({file.digest for file in files}) == 120 * len(SIZES)
+    assert all((tmp_path / file.skill / file.path).stat().st_size == SIZES[file.path] for file in files)
+    with started([*peers.command(OURS, tmp_path), "--strict"]) as process:
+        list_all(partial(Call.over_stdio, process=process), files)
