@@ -23,7 +23,7 @@ from skillward.agents import langchain as for_langchain, openai_agents as for_op
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "The opentelemetry._logs module")  # Agent Framework's own import.
-    from agent_framework_openai import OpenAIChatCompletionClient
+    from agent_framework_openai import OpenAIChatClient, OpenAIChatCompletionClient  # noqa: F401
 
     from skillward.agents import agent_framework as for_agent_framework
 

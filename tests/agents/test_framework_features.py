@@ -6,7 +6,6 @@ from langchain.messages import RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from skillward import UsageError
 from tests.agents.frameworks import LangChain, OpenAIAgents
 from tests.agents.test_adapters import FORECAST, SHELL, forecast, load, ran, shell  # noqa: F401
 from tests.support.hosts import approved
@@ -61,12 +60,6 @@ async def test_a_paused_openai_run_is_gated_or_stopped_however_it_is_restored(ho
     with pytest.raises(agents.UserError, match="restore_state"):
         await agents.Runner.run(face.agent, without_skills)
     assert ran == []
-
-
-async def test_an_openai_tool_that_cannot_be_gated_is_refused_at_the_start(host):
-    agent = OpenAIAgents(host, code_execution=["shell"]).agent.clone(tools=[agents.ShellTool(executor=print)])
-    with pytest.raises(UsageError, match="Offer it as a function tool"):
-        await agents.Runner.run(agent, "go")
 
 
 async def test_a_langchain_history_that_was_cut_keeps_the_gate_and_gets_the_text_again(host, shell, ran):  # noqa: F811

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Unpack, cast
 
 from skillward.agents.run import Reply, Run, RunOptions, RunTool
-from skillward.agents.run_tools import names_of
+from skillward.agents.run_tools import hosted_code_type, names_of
 from skillward.host.host import BaseHost
 
 try:
@@ -42,7 +42,7 @@ class Skills(framework.ContextProvider):
         run.resume(state.get("latest", ()))
         run.asked(message.text for message in context.get_messages(include_input=True) if message.role == "user")
         own = [*getattr(agent, "default_options", {}).get("tools", ()), *context.tools]
-        context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await run.tools(names_of(own))])
+        context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await _offered(run, own)])
         _save(run, state)
         if summary := await run.summary():
             context.extend_instructions(self.source_id, summary)
@@ -81,14 +81,17 @@ class _Turn(framework.ChatMiddleware):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._live: list[Any] = []
+        self._withheld: list[Any] = []
 
     async def process(self, context: framework.ChatContext, call_next: Next) -> None:
         self._run.notice(_texts(context.messages))
         self._run.recall(_results(context.messages))
         # The loop looks calls up in this very list, which belongs to one run.
         self._live = live = cast(dict[str, Any], context.options).get("tools") or []
-        own = [tool for tool in live if not isinstance(tool, _Tool)]
-        live[:] = [*own, *(_Tool(self._run, tool) for tool in await self._run.tools(names_of(own)))]
+        own = [*(tool for tool in live if not isinstance(tool, _Tool)), *self._withheld]
+        offered = await _offered(self._run, own)
+        self._withheld = [t for t in own if (kind := hosted_code_type(t)) and not await self._run.may_offer(kind)]
+        live[:] = [*(t for t in own if t not in self._withheld), *(_Tool(self._run, tool) for tool in offered)]
         if live:
             cast(dict[str, Any], context.options)["tools"] = live
         if context.stream:
@@ -117,6 +120,11 @@ class _Guard(framework.FunctionMiddleware):
             else:
                 await call_next()
         _save(self._run, self._state)
+
+
+async def _offered(run: Run, own: list[Any]) -> list[RunTool]:
+    shells = [tool for tool in own if isinstance(tool, framework.FunctionTool) and tool.kind == "shell"]
+    return await run.tools(names_of(own), code_execution=names_of(shells))
 
 
 def _save(run: Run, state: dict[str, Any]) -> None:

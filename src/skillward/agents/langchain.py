@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from typing import Annotated, Any, NotRequired, TypedDict, Unpack
 
 from skillward.agents.run import Reply, Run, RunOptions
-from skillward.agents.run_tools import names_of
+from skillward.agents.run_tools import hosted_code_type, names_of
 from skillward.host.host import BaseHost
 
 try:
@@ -64,8 +64,9 @@ class Skills(AgentMiddleware[_State, Any]):
         run, own = state.get("skillward_run") or self._new_run(state), names_of(request.tools)
         _take_in(run, request.messages)
         offered = await run.tools(own)
+        kept = [t for t in request.tools if not (kind := hosted_code_type(t)) or await run.may_offer(kind)]
         functions = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in offered)
-        request = request.override(tools=[*request.tools, *({"type": "function", "function": f} for f in functions)])
+        request = request.override(tools=[*kept, *({"type": "function", "function": f} for f in functions)])
         if summary := await run.summary():
             request = request.override(system_message=_extended(request.system_message, summary))
         response = await handler(request)

@@ -27,6 +27,7 @@ __all__ = ["Skills", "SkillsAgent", "restore_state"]
 
 Context = sdk.RunContextWrapper[Any]
 
+_RUN_CODE = (sdk.ShellTool, sdk.LocalShellTool, sdk.CodeInterpreterTool, sdk.ComputerTool)
 _restoring: ContextVar[Mapping[str, Any] | None] = ContextVar("skillward_restoring", default=None)
 
 
@@ -69,12 +70,6 @@ class SkillsAgent(sdk.Agent[Any]):
         if state and state["current_agent"]["name"] != self.name:  # We are its sub-agent, with another conversation.
             state = None
         _take_in(run, _saved_items(state) if state else run_context.turn_input)
-        for tool in own:
-            if not isinstance(tool, sdk.FunctionTool) and run.executes_code(tool.name):
-                raise UsageError(
-                    f"`code_execution` names {tool.name}, whose calls cannot be refused one by one. "
-                    "Offer it as a function tool."
-                )
         handoffs = (
             each.tool_name if isinstance(each, sdk.Handoff) else sdk.Handoff.default_tool_name(each)
             for each in self.handoffs
@@ -82,8 +77,13 @@ class SkillsAgent(sdk.Agent[Any]):
         offered = await run.tools([*(tool.name for tool in own), *handoffs])
         if state:
             _begin(live, state["model_responses"][-1]["output"] if state["model_responses"] else ())
-        guarded = (_guarded(live, tool) if isinstance(tool, sdk.FunctionTool) else tool for tool in own)
-        return [*guarded, *(_tool(run, tool) for tool in offered)]
+        kept: list[sdk.Tool] = []
+        for tool in own:
+            if isinstance(tool, sdk.FunctionTool):
+                kept.append(_guarded(live, tool))
+            elif not (isinstance(tool, _RUN_CODE) or run.executes_code(tool.name)) or await run.may_offer(tool.name):
+                kept.append(tool)
+        return [*kept, *(_tool(run, tool) for tool in offered)]
 
     async def get_system_prompt(self, run_context: Context) -> str | None:
         parts = await super().get_system_prompt(run_context), await self.skills._live(run_context).run.summary()

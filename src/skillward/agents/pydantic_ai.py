@@ -5,7 +5,7 @@ Every decision is the run's. This file only carries its tools and replies in and
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, Unpack
 
 from pydantic_core import SchemaValidator, core_schema
@@ -33,6 +33,8 @@ except ModuleNotFoundError as missing:
 __all__ = ["Skills"]
 
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())  # The host checks arguments against the approved schema.
+_RUN_CODE = ("code_execution", "computer")
+_CONTINUING = ("_previous_response_id", "_conversation_id", "_previous_interaction_id")  # After the provider's name.
 _OUTPUT_TOOL = "final_result"  # A toolset does not see the output tools, whose names it must not take either.
 
 
@@ -57,6 +59,19 @@ class Skills(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _Toolset(toolset, self._run)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        settings = {**(request_context.model.settings or {}), **(request_context.model_settings or {})}
+        # With "auto" the id comes from the messages, which we have.
+        if any(key.endswith(_CONTINUING) and value not in (None, "auto") for key, value in settings.items()):
+            self._run.notice_unseen()
+        given = request_context.model_request_parameters
+        kept = [
+            tool for tool in given.native_tools if tool.kind not in _RUN_CODE or await self._run.may_offer(tool.kind)
+        ]
+        return replace(request_context, model_request_parameters=replace(given, native_tools=kept))
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse

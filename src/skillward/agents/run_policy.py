@@ -55,6 +55,7 @@ Question = TypeVar("Question", CrossServerRead, Execution)
 Ask = Callable[[Question], bool | Awaitable[bool]]
 
 
+_UNSEEN = "(any skill in the earlier messages, which only the provider holds)"
 _Active = tuple[str, Skill | None, str]
 """An id, the skill as it stands now, and the fingerprint of the version in the conversation."""
 
@@ -65,6 +66,8 @@ class RunPolicy:
         self._marks: set[Origin] = set(inherited._marks) if inherited else set()
         self._delivered: set[Origin] = set()
         self._one_question = asyncio.Lock()
+        self.has_unseen: bool = inherited.has_unseen if inherited else False
+        """Whether the provider holds earlier messages that we cannot read, which may have any skill's text."""
 
     def mark(self, skill: Skill, text: str) -> str:
         """`text` as the model is to get it. Only a skill that may run code spends tokens on telling its version."""
@@ -113,7 +116,7 @@ class RunPolicy:
         self, tool: str, arguments: Mapping[str, Any], loading: Iterable[str], ask: Ask[Execution] | None
     ) -> None:
         """`loading` are the ids that the same model turn asks to load, which count whether or not they have arrived."""
-        if not self._marks and not loading:
+        if not (self._marks or self.has_unseen or loading):
             return
         active = await self._active(loading)
         verdict = execution([*map(_judged, active)], self._host.last_registry.snapshot.denials)
@@ -124,13 +127,8 @@ class RunPolicy:
             verdict = execution([*map(_judged, active)], self._host.last_registry.snapshot.denials, consented=consented)
         lacking = _lacking(active)
         if verdict != "allowed":
-            error = GrantNeeded(
-                f"{tool} was not run. It executes code, and this conversation holds a skill without the exec grant: "
-                f"{', '.join(lacking):.300}.",
-                rule="exec-not-granted",
-            )
-            for skill_id, skill in lacking.items():
-                await self._host.record_refusal("exec", skill or skill_id, error, actor=self._actor, tool=tool)
+            error = _needs_exec(f"{tool} was not run.", lacking)
+            await self._record_refusal(tool, lacking, error)
             raise error
         for skill_id, skill in {skill_id: skill for skill_id, skill, _ in active}.items():
             rule: Rule | None = "exec-consent" if skill_id in lacking else None
@@ -140,11 +138,26 @@ class RunPolicy:
                 else Record(actor=self._actor, event="exec", outcome="allowed", rule=rule or "", detail={"tool": tool})
             )
 
+    async def offer(self, tool: str, *, record: bool) -> str | None:
+        """Why a model turn must go without `tool`, if it must. Nobody can be asked about a call that we never see."""
+        active = await self._active(())
+        if execution([*map(_judged, active)], self._host.last_registry.snapshot.denials) == "allowed":
+            return None
+        error = _needs_exec(f"{tool} is withheld.", lacking := _lacking(active))
+        if record:
+            await self._record_refusal(tool, lacking, error)
+        return str(error)
+
+    async def _record_refusal(self, tool: str, lacking: Mapping[str, Skill | None], error: GrantNeeded) -> None:
+        for skill_id, skill in lacking.items():
+            await self._host.record_refusal("exec", skill or skill_id, error, actor=self._actor, tool=tool)
+
     async def _active(self, loading: Iterable[str]) -> list[_Active]:
         registry = await self._host.registry()
         coming = [skill for skill_id in loading if (skill := registry.known(skill_id)) and skill.approval]
         marks = sorted({*self._marks, *(Origin(skill.server, skill.id, "", skill.fingerprint) for skill in coming)})
-        return [(mark.skill, skill := registry.known(mark.skill), _fingerprint(skill, mark.version)) for mark in marks]
+        seen = [(mark.skill, skill := registry.known(mark.skill), _fingerprint(skill, mark.version)) for mark in marks]
+        return [*seen, (_UNSEEN, None, "")] if self.has_unseen else seen
 
     async def _answer(self, question: Question, ask: Ask[Question] | None) -> bool:
         if ask is None:
@@ -152,6 +165,11 @@ class RunPolicy:
         async with self._one_question:
             answer = ask(question)
             return (await answer if inspect.isawaitable(answer) else answer) is True
+
+
+def _needs_exec(outcome: str, lacking: Iterable[str]) -> GrantNeeded:
+    cause = f"It executes code, and this conversation holds a skill without the exec grant: {', '.join(lacking):.300}."
+    return GrantNeeded(f"{outcome} {cause}", rule="exec-not-granted")
 
 
 def opening_tag(skill: Skill, text: str) -> str:

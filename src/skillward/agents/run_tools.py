@@ -11,6 +11,7 @@ from skillward.model_tools.arguments import DESCRIPTIONS, Find, Load, Read, Refe
 from skillward.trust.records import Tool
 
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_RUNS_CODE = re.compile(r"code_interpreter|code_execution|shell|local_shell|bash|computer")  # A date may follow.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def bound_tool(definition: Tool, name: str) -> RunTool:
     schema.pop("title", None)
     for group in (schema.setdefault("properties", {}), schema.get("$defs")):
         for key, value in group.items() if isinstance(group, dict) else ():
-            if isinstance(value, dict) and _letters(value.get("title")) == _letters(key):
+            if isinstance(value, dict) and letters(value.get("title")) == letters(key):
                 value.pop("title", None)
     description = definition.get("description")
     return RunTool(name, description if isinstance(description, str) else "", {"type": "object"} | schema)
@@ -63,7 +64,8 @@ def free_name(wanted: str, taken: Container[str]) -> str:
     return name
 
 
-def _letters(value: object) -> str:
+def letters(value: object) -> str:
+    """Without case or separators."""
     return re.sub(r"[ _-]", "", str(value)).lower()
 
 
@@ -74,3 +76,12 @@ def names_of(tools: Iterable[Any]) -> list[str]:
         for tool in tools
     )
     return [name for name in names if isinstance(name, str)]
+
+
+def hosted_code_type(tool: object) -> str | None:
+    """The type of a provider's own tool, given as a dict or an object of its client, if that tool runs code."""
+    fields = tool if isinstance(tool, dict) else getattr(tool, "__dict__", {})
+    kind = (
+        "code_execution" if fields.get("code_execution") is not None else fields.get("type")
+    )  # The first is Google's.
+    return kind if isinstance(kind, str) and _RUNS_CODE.match(kind) else None
