@@ -35,6 +35,8 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Variables that a stdio server inherits from us."""
     settings: dict[str, str] = {}
     """Variables that a stdio server gets with these values, which are no secrets."""
+    unshared: tuple[str, ...] = ()
+    """Those of `settings` that were imported and might be secrets after all. A lockfile gets only their names."""
     token_env: str | None = None
     """The variable that holds a bearer token."""
     header_env: dict[str, str] = {}
@@ -108,6 +110,7 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             source,
             env=tuple(name for name in source.env if name in self.env or name not in self.settings),
             settings={name: value for name, value in source.settings.items() if name not in self.env},
+            unshared=self.unshared if self.settings else tuple(name for name in old.unshared if name not in self.env),
         )
 
 

@@ -198,6 +198,23 @@ def test_an_imported_command_gets_its_settings_here_and_through_a_lockfile(tmp_p
     assert (tmp_path / "seen").read_text() == "eu from-the-environment\n"
 
 
+def test_a_short_password_under_an_innocent_name_reaches_no_lockfile(tmp_path, monkeypatch):
+    def locked():
+        skillward("lock")
+        source = json.loads((tmp_path / "skillward.lock").read_text())["servers"]["docs"]["source"]
+        return source.get("env"), source.get("settings"), source.get("unshared")
+
+    monkeypatch.chdir(tmp_path)
+    entry = {"command": "sh", "env": {"REGION": "eu", "LOGIN": "tulip"}}
+    (tmp_path / "c.json").write_text(json.dumps({"mcpServers": {"docs": entry}}))
+    skillward("add", "--from", "c.json")
+    skillward("add", "docs", "--", "sh")
+    assert json.loads(skillward("servers", "--json").stdout)[0]["source"]["settings"] == entry["env"]
+    assert locked() == (["LOGIN"], {"REGION": "eu"}, None)
+    skillward("add", "docs", "--set", "LOGIN=guest", "--", "sh")
+    assert locked() == (None, {"LOGIN": "guest"}, None)
+
+
 def test_a_path_an_origin_and_a_default_are_filled_in(read, tmp_path, monkeypatch):
     monkeypatch.setenv("DATA", str(tmp_path))
     monkeypatch.setenv("BASE", "https://docs.example.com")

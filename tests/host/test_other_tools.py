@@ -5,6 +5,9 @@ import json
 import pytest
 
 from skillward import ToolRefused
+from skillward.catalog.access import RuledCatalog, Rules
+from skillward.catalog.catalog import Caller
+from skillward.host.gateway import ApprovedCatalog
 from tests.support.processes import skillward
 from tests.support.skills import write_skill
 
@@ -68,3 +71,20 @@ def test_show_suggests_them_and_a_lockfile_carries_them(server, skills, tmp_path
     skillward("lock", "--check")
     server.tool("get_issue", description="Changed.")
     assert "tracker:get_issue (changed)" in skillward("lock", "--check", code=1).stdout
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("denied", "gets"),
+    [('servers = ["docs"]', False), ('skills = ["Docs:*"]', False), ('skills = ["docs:hr/*"]', True)],
+)
+async def test_a_caller_who_is_denied_a_server_gets_no_skill_with_its_tools(host, skills, tmp_path, denied, gets):
+    await host.add("git", skills)
+    await host.approve(await host.inspect(ID))
+    rules = f'[[allow]]\ncallers = ["*"]\nservers = ["*"]\n[[deny]]\ncallers = ["temp"]\n{denied}\n'
+    (tmp_path / "access.toml").write_text(rules)
+    catalog = RuledCatalog(ApprovedCatalog(host), Rules(tmp_path / "access.toml", labelled=True))
+    assert ID in (await catalog.view(Caller("temp"))).by_id
+    await host.approve(await host.inspect(ID), tools=["docs:get_issue"])
+    assert (ID in (await catalog.view(Caller("temp"))).by_id) == gets
+    assert ID in (await catalog.view(Caller("staff"))).by_id

@@ -35,6 +35,14 @@ def test_a_teammate_s_approval_and_grant_stay(team):
     assert {path: entry["grants"] for path, entry in mine.lock()["skills"].items()} == {"skills/pdf": []}
 
 
+def test_a_teammate_s_denial_stays_even_with_yes(team):
+    mine, theirs = team
+    theirs.run("deny", "acme:notes")
+    hand_over(theirs, mine)
+    mine.run("lock", "--yes")
+    assert list(mine.lock()["denials"]) == ["skills/notes"]
+
+
 def test_a_grant_that_was_revoked_here_goes(team):
     mine, _ = team
     mine.run("approve", "acme:pdf", "--yes", "--grant", "exec")

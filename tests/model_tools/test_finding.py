@@ -133,10 +133,11 @@ async def test_a_load_by_name_closes_the_gate_in_its_own_turn(stocked):
     assert "Fields." in (await run.call("read_skill_file", {"id": "pdf", "path": "forms.md"})).text
 
 
-async def test_an_mcp_servers_file_for_codex_counts_once_it_is_inspected(host, server):
+@pytest.mark.parametrize("way", ["inspect", "skill"])
+async def test_an_mcp_servers_file_for_codex_counts_whether_or_not_it_was_inspected(host, server, way):
     server.add("release", CODEX)
     await host.list()
-    await host.approve(await host.inspect("docs:release"))
+    await host.approve(await getattr(host, way)("docs:release"))
     assert await host.run().summary() == ""
 
 

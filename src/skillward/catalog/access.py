@@ -1,7 +1,8 @@
 """Access rules, and the catalog that applies them. Every route starts from a view, so narrowing the view covers all.
 
 What no `[[allow]]` rule gives is denied, and a `[[deny]]` rule wins. A manifest is never rewritten, so a skill that
-holds a hidden one is hidden too. While the file is missing or broken, nobody gets anything.
+holds a hidden one is hidden too, as is one that brings the tools of a denied server.
+While the file is missing or broken, nobody gets anything.
 """
 
 import asyncio
@@ -115,6 +116,8 @@ class Verdict(NamedTuple):
     """The rule that decides. None where none covers the skill."""
     nested: str | None = None
     """The skill inside that the verdict is about, where that is why."""
+    tool_server: str | None = None
+    """The server that is denied as a whole, and whose tools the skill would bring."""
 
 
 Audience = tuple[Rule, ...]
@@ -125,9 +128,13 @@ def judge(audience: Audience, skill: Names, nested: Iterable[Names] = ()) -> Ver
     rule = next((rule for rule in audience if rule.covers(skill)), None)
     if not rule or not rule.allows:
         return Verdict(False, rule)
+    for label in skill.tool_servers:
+        whole = Names(f"{label}:*")
+        if closing := next((each for each in audience if not each.allows and each.covers(whole)), None):
+            return Verdict(False, closing, tool_server=label)
     for inner in nested:
         if not (verdict := judge(audience, inner)).allowed:
-            return Verdict(False, verdict.rule, inner.id)
+            return verdict._replace(nested=inner.id)
     return Verdict(True, rule)
 
 

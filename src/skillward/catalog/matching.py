@@ -21,14 +21,22 @@ _URI = re.compile(r"([^:/]+:)?[A-Za-z][A-Za-z0-9+.-]*://(.+)")
 
 
 class Names:
-    """All that one skill is called. `paths` and `root` are as in `Offer`."""
+    """All that one skill is called. The arguments are as in `Offer`."""
 
-    def __init__(self, skill_id: str, aliases: Sequence[str] = (), paths: Sequence[str] = (), root: str = "") -> None:
+    def __init__(
+        self,
+        skill_id: str,
+        aliases: Sequence[str] = (),
+        paths: Sequence[str] = (),
+        root: str = "",
+        tool_servers: Sequence[str] = (),
+    ) -> None:
+        self.tool_servers = tool_servers
         self.id, self.ids, self.paths, self.root = skill_id, (skill_id, *aliases), paths, root
 
     @classmethod
     def of(cls, offer: Offer) -> "Names":
-        return cls(offer.id, offer.aliases, offer.paths, offer.root)
+        return cls(offer.id, offer.aliases, offer.paths, offer.root, offer.tool_servers)
 
     @cached_property
     def label(self) -> str:

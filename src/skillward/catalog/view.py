@@ -43,6 +43,8 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """The folder that those paths start from, on disk or in a repository."""
     names: tuple[str, ...] = ()
     """What else a model may ask for it by. No approval covers these, so they are matched and never shown."""
+    tool_servers: tuple[str, ...] = ()
+    """The labels of the other servers whose tools are bound to it."""
     manual: bool = False
     """Whether its author lets only a person start it."""
 

@@ -106,6 +106,8 @@ def _explained(verdict: Verdict, caller: Caller) -> str:
     if verdict.allowed:
         return f"allowed by {verdict.rule.title}" if verdict.rule else "none given (--access), so all is allowed"
     why = f"denied by {verdict.rule.title}" if verdict.rule else "allowed by no rule"
+    if verdict.tool_server:
+        why += f", which covers the server {verdict.tool_server}, whose tools it has"
     if verdict.rule and verdict.rule.presumes(caller):
         why += f", since the caller's groups are unknown: {caller.groups_unknown}"
     return f"it contains {verdict.nested}, which is {why}" if verdict.nested else why

@@ -37,6 +37,12 @@ _SECRET_WORD = re.compile(
     r"|(?<![a-z])(?:pat|pin|pw|sk|otp|code)(?![a-z])",
     re.IGNORECASE,
 )
+# A short password under an innocent name looks like any word, so only these names have their values in a lockfile.
+_SETTING_NAME = re.compile(
+    r"(?:.*[_-])?(?:region|zone|level|mode|env|environment|stage|debug|host|port|url|path|dir|file|model|version"
+    r"|format|lang|locale|tz|timezone|timeout|transport)",
+    re.IGNORECASE,
+)
 _SECRET_SHAPE = re.compile(
     r"[$?#]|:.*@"  # A reference in another syntax, a query, or a user with a password.
     r"|[A-Za-z]{20}|(?=[\w+-]{0,64}\d)[\w+-]{16}"  # Too long for a word.
@@ -207,7 +213,9 @@ class _Importer:
         if entry.env_file:
             self.changes.append('Its "envFile" is not read. Add it again with --env for each variable that it needs.')
         # Not `resolve`: a virtual environment's Python is a symlink that must stay one.
-        return Source(kind="stdio", command=(os.path.abspath(program), *words[1:]), cwd=cwd, env=env, settings=settings)
+        command = (os.path.abspath(program), *words[1:])
+        unshared = tuple(name for name, value in settings.items() if not _is_surely_a_setting(name, value))
+        return Source(kind="stdio", command=command, cwd=cwd, env=env, settings=settings, unshared=unshared)
 
     def _environment(self, entry: _Entry) -> tuple[tuple[str, ...], dict[str, str]]:
         """The variables that it inherits by name, and those whose values are stored."""
@@ -222,7 +230,7 @@ class _Importer:
         }
         env = tuple(name for name in given if name not in settings)
         if settings:
-            self.changes.append(f"Stored with their values, which a lockfile would show: {', '.join(settings)}.")
+            self.changes.append(f"Stored with their values: {', '.join(settings)}.")
         if unset := [name for name in env if name not in ready]:
             self.changes.append(f"Set {', '.join(unset)} wherever Skillward runs: what may be a secret is not stored.")
         return env, settings
@@ -332,3 +340,7 @@ def _holds_credential(prefix: str, value: str) -> bool:
     except UsageError:
         return True
     return False
+
+
+def _is_surely_a_setting(name: str, value: str) -> bool:
+    return bool(_SETTING_NAME.fullmatch(name)) or value.lower() in ("true", "false") or os.path.isabs(value)

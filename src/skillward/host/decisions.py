@@ -20,6 +20,7 @@ from skillward.host.signing import signature
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
+from skillward.skill.invocation import CODEX_FILES
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.kinds import KINDS
 from skillward.store import held
@@ -137,6 +138,11 @@ class Decider:
             return
         await map_concurrently(refresher.inspect_indexed, [s for s, _ in latest() if s.standing.version.index_item])
         await self.read_bodies([skill for skill, (_, terms) in latest() if terms.bulk])
+        # A manual-only skill must reach no model, and Codex's way to say so is in a file that no listing shows.
+        await map_concurrently(
+            lambda file: self._read(*file),
+            [(s, path) for s, _ in latest() if not s.rule for path in CODEX_FILES if path in s.entry.by_path()],
+        )
         # Where tools go unpinned, only `SKILL.md` can tell whether any of them will wait for a reviewer.
         await self._read_skill_files(
             [
@@ -158,13 +164,12 @@ class Decider:
         return set(filter(None, await map_concurrently(check, [s for s in offered if not (s.rule or s.approval)])))
 
     async def _read_skill_files(self, skills: Sequence[Skill]) -> None:
-        async def read(skill: Skill) -> None:
-            with suppress(VerificationFailed):  # Such a file is never delivered either.
-                await self._contents.fetch(skill, SKILL_FILE)
+        unread = [s for s in skills if not s.rule and s.file_count and not s.standing.version.traits.body]
+        await map_concurrently(lambda skill: self._read(skill, SKILL_FILE), unread)
 
-        await map_concurrently(
-            read, [s for s in skills if not s.rule and s.file_count and not s.standing.version.traits.body]
-        )
+    async def _read(self, skill: Skill, path: str) -> None:
+        with suppress(VerificationFailed):  # Such a file is never delivered either.
+            await self._contents.fetch(skill, path)
 
     def _approve(
         self, before: list[Skill], requests: Sequence[Request], signed: dict[tuple[str, ...], set[str]]

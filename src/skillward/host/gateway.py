@@ -24,6 +24,7 @@ from skillward.skill.invocation import is_manual_only, other_names
 from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
 from skillward.trust.admission import Admitted, is_whole
 from skillward.trust.copies import check_installable
+from skillward.trust.other_tools import labels_in
 
 _UNKNOWN = "There is no such skill or file."
 
@@ -167,7 +168,11 @@ def _view_of(registry: Registry, before: dict[str, Skill], old: View) -> tuple[d
             if skill.approval and (admitted := registry.admit(skill)):
                 earlier, skills[skill.id] = before.get(skill.id), skill
                 offer, names = old.by_id.get(skill.id), names_of(skill)
-                same_names = offer and (offer.aliases, offer.paths) == (names.ids[1:], names.paths)
+                same_names = offer and (offer.aliases, offer.paths, offer.tool_servers) == (
+                    names.ids[1:],
+                    names.paths,
+                    names.tool_servers,
+                )
                 same = earlier and earlier.approval == skill.approval and same_names
                 offers.append(old.by_id[skill.id] if same else _offer(admitted, names))
     unchanged = len(offers) == len(old.offers) and all(old.by_id.get(offer.id) == offer for offer in offers)
@@ -181,7 +186,9 @@ def names_of(skill: Skill) -> Names:
         paths |= {traits.folder, *traits.links, traits.plugin and f"{traits.plugin}/{skill.name}"}
     source = standing.server.source
     root = source.location if source.kind == "folder" else source.subdirectory or ""
-    return Names(skill.id, skill.aliases, tuple(sorted(filter(None, paths))), root)
+    bound = skill.approval.tools if skill.approval else ()
+    others = sorted(labels_in(standing.server, bound)) if isinstance(bound, tuple) else []
+    return Names(skill.id, skill.aliases, tuple(sorted(filter(None, paths))), root, tuple(others))
 
 
 def _offer(admitted: Admitted, names: Names) -> Offer:
@@ -201,6 +208,7 @@ def _offer(admitted: Admitted, names: Names) -> Offer:
         aliases=names.ids[1:],
         paths=tuple(names.paths),
         root=names.root,
+        tool_servers=tuple(names.tool_servers),
         names=other_names(entry.name, written=traits.author_name, folder=traits.folder, plugin=traits.plugin),
         manual=traits.manual or is_manual_only(entry.frontmatter),
     )

@@ -16,9 +16,13 @@ _ROOT = "${LOCK_DIR}"
 
 def portable(source: Source, root: Path) -> Source:
     """Paths below `root` become relative to it, and a program that is on the PATH becomes its name."""
-    source = replace(source, env=tuple(sorted(source.env)), header_env=dict(sorted(source.header_env.items())))
+    shared = sorted(source.settings.keys() - source.unshared)
     source = replace(
-        source, settings={name: _below(value, root, _ROOT) for name, value in sorted(source.settings.items())}
+        source,
+        env=tuple(sorted({*source.env, *source.unshared})),
+        header_env=dict(sorted(source.header_env.items())),
+        settings={name: _below(source.settings[name], root, _ROOT) for name in shared},
+        unshared=(),
     )
     if source.kind != "stdio":
         return replace(source, location=_below(source.location, root, "."))

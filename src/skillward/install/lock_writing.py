@@ -21,12 +21,12 @@ from skillward.trust.grants import GRANTS
 async def merged(
     host: BaseHost, root: Path, old: Mapping[str, LockedServer], *, mine_only: bool
 ) -> tuple[Lockfile, list[str]]:
-    """The new file, with sentences on where it differs from this machine. What the project installs always stays.
+    """The new file, with sentences on where it differs from this machine. Its installs and denials always stay.
 
     A server with no approval is listed too, so that applying the file withdraws the last one.
     """
     if mine_only:
-        old = {label: only for label, server in old.items() if (only := _only_installed(server)).skills}
+        old = {label: only for label, server in old.items() if (only := _only_installed(server)).skills or only.denials}
     servers, remarks = dict(old), list[str]()
     for label in [label for label, server in (await host.registry()).servers.items() if not server.team]:
         servers[label] = await _server(host, label, root, old.get(label), remarks)
@@ -110,6 +110,4 @@ def _joined(mine: LockedSkill, theirs: LockedSkill, revoked: tuple[str, ...]) ->
 def _only_installed(server: LockedServer) -> LockedServer:
     installed = tuple(f"{path}/" for path, entry in server.skills.items() if entry.agents)
     skills = {path: entry for path, entry in server.skills.items() if f"{path}/".startswith(installed)}
-    return replace(
-        server, skills=skills, denials={path: each for path, each in server.denials.items() if path in skills}
-    )
+    return replace(server, skills=skills)

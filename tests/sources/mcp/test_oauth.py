@@ -7,9 +7,11 @@ import webbrowser
 
 import httpx2
 import pytest
+from msgspec.structs import replace
 
 from skillward.errors import ServerUnreachable, UsageError
 from skillward.source import Source
+from skillward.sources.mcp import oauth
 from skillward.sources.mcp.client import McpUpstream
 from skillward.sources.mcp.oauth import sign_in
 from tests.sources.mcp.authorizing import authorizing
@@ -162,6 +164,20 @@ async def test_a_client_that_cannot_sign_in_names_the_option_to_check(closed, fo
     assert "the-wrong-secret" not in caught.value.for_people()
     with socket.create_server(("127.0.0.1", source.callback_port)), pytest.raises(ServerUnreachable, match="in use"):
         await sign_in(source, folder, browser)
+
+
+async def test_a_secret_goes_to_a_service_on_another_host_only_if_a_person_names_it(
+    closed, folder, browser, monkeypatch
+):
+    monkeypatch.setenv("CLIENT_SECRET", "s3cret")
+    assert oauth._machine("https://login.example/a") != oauth._machine("https://mcp.example/a")
+    monkeypatch.setattr(oauth, "_machine", str)  # Both are on loopback here, so let their paths tell them apart.
+    source, issuer = ours(closed, "s3cret", client_secret_env="CLIENT_SECRET"), closed.url.removesuffix("/mcp")
+    with pytest.raises(UsageError, match=f"names '{issuer}/?' as its sign-in service.*--issuer"):
+        await sign_in(source, folder, browser)
+    assert closed.sign_ins == 0
+    await sign_in(replace(source, issuer=issuer), folder, browser)
+    assert await hello(source, folder) == b"Hello."
 
 
 async def test_a_client_stays_with_the_service_where_it_first_signed_in(closed, authority, folder, browser):

@@ -24,7 +24,7 @@ from mcp.client.oauth import (
 from skillward.errors import ServerUnreachable, UsageError
 from skillward.limits import LIMITS
 from skillward.rules import Rule
-from skillward.source import Source
+from skillward.source import Source, is_loopback
 from skillward.sources.mcp.http import headers_of
 from skillward.sources.mcp.redaction import Secrets, quietly
 
@@ -47,11 +47,21 @@ async def sign_in(
         if source.client_id and not issuer:
             found = await OAuthSteps().discover(StepContext(server_url=source.location, challenge=challenge))
             issuer = found.authorization_server.issuer
+            if source.client_secret_env and _machine(issuer) != _machine(source.location):
+                raise UsageError(
+                    f"The server names {issuer!r:.200} as its sign-in service, which would get your client's secret. "
+                    "If you registered the client there, run the command again with --issuer and that URL."
+                )
         await authorize_in_browser(_auth(source, credentials, issuer, secrets), challenge, open_url=open_url)
     if source.client_id and issuer:
         # From now on the server cannot have the client's secret sent elsewhere, by naming another service.
         (credentials / _ISSUER_FILE).touch(mode=0o600)
         (credentials / _ISSUER_FILE).write_text(issuer, encoding="utf-8")
+
+
+def _machine(url: str) -> str:
+    host = httpx2.URL(url).host
+    return "localhost" if is_loopback(host) else host
 
 
 async def asks_for_sign_in(source: Source) -> bool:
