@@ -93,6 +93,17 @@ def test_baseline_outlasts_edits_and_spellings_and_lets_new_findings_through(tmp
     assert found(".", code=1) == [("link-missing", "warning")]
 
 
+def test_a_baseline_accepts_no_more_hidden_characters_on_a_line_than_it_had(tmp_path):
+    (tmp_path / "skillward.toml").write_text('[check]\nbaseline = "known.json"\nfail-on = "warning"\n')
+    write_skill(tmp_path, "skills/demo", body="Be\u200b kind.\n")
+    skillward("check", ".", "--write-baseline")
+    write_skill(tmp_path, "skills/demo", body="A new line.\nBe\u200b very kind.\n")
+    assert found(".") == []
+    for added in ("\u200b", "\U000e0041"):
+        write_skill(tmp_path, "skills/demo", body=f"Be\u200b kind.{added}\n")
+        assert [rule for rule, _ in found(".", code=1)] == ["hidden-character"]
+
+
 @pytest.mark.parametrize("part", ["", "#subdirectory=skills"])
 def test_sarif_for_a_repository_has_paths_within_it(tmp_path, part):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]

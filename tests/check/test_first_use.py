@@ -20,11 +20,10 @@ from skillward.check.transaction import undo
 from skillward.errors import UsageError
 from skillward.skill.entry import digest_of
 from skillward.skill.index import SCHEMA
-from skillward.sources.files.scan import scan_folder
 from tests.check.test_documents import compare_documents
 from tests.check.test_fix import BROKEN, contents, fix, misnamed, save, signalled
 from tests.support.processes import require, skillward
-from tests.support.skills import skill_text, write_skill
+from tests.support.skills import scan_folder, skill_text, write_skill
 
 
 @pytest.fixture(autouse=True)

@@ -18,9 +18,8 @@ from skillward.check.transaction import commit, undo
 from skillward.errors import SkillwardError
 from skillward.skill import frontmatter
 from skillward.skill.entry import digest_of
-from skillward.sources.files.scan import scan_folder
 from tests.support.processes import SKILLWARD, skillward
-from tests.support.skills import skill_text, write_skill
+from tests.support.skills import scan_folder, skill_text, write_skill
 
 BROKEN = "\ufeff---\r\n# Keep me.\r\ndescription: Use when: asked\r\nname: demo\r\n---\r\nBody  \r\n"
 # Runs the command, which sends itself a signal just before its Nth rename.

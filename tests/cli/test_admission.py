@@ -106,7 +106,7 @@ def test_approve_all_leaves_out_what_was_denied_or_never_shown(folder):
     skillward("deny", "docs:denied")
     write_skill(folder.parent, "later")
     skillward("load", "docs:later", code=3)
-    assert "1 skill(s) that you have not been shown" in skillward("approve", "--all", "docs", "--yes").stderr
+    assert "1 skill was left undecided" in skillward("approve", "--all", "docs", "--yes").stderr
     statuses = {skill_id: row["status"] for skill_id, row in listed().items()}
     assert statuses == {"docs:denied": "denied", "docs:later": "pending", ID: "approved"}
 

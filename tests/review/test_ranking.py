@@ -53,7 +53,7 @@ def test_risk_orders_and_filters_and_an_mcp_skill_has_none_until_it_is_read(mach
     machine.run("add", "docs", server.url)
     assert risks(machine) == [("setup", "high"), ("refunds", None), ("pdf", "low"), ("notes", "none")]
     assert risks(machine, "--risk", "high") == [("setup", "high")]
-    assert "1 skill(s) have not been read" in machine.run("list", "--risk", "low")
+    assert "1 skill has not been read" in machine.run("list", "--risk", "low")
     assert not server.reads
     machine.run("show", ID)
     assert risks(machine, "--risk", "unread") == []
@@ -183,7 +183,7 @@ def test_scan_adds_notes_and_a_failure_never_reads_as_clean(machine, upstream):
     assert machine.json("show", "acme:pdf")["notes"][0]["kind"] == "scan-failed"
 
     (machine.project / "broken").unlink()
-    assert "1 version(s) had been scanned" in machine.run("scan", *command)
+    assert "1 version had been scanned" in machine.run("scan", *command)
     assert risks(machine) == [("notes", "high"), ("pdf", "low")]
     assert [each["outcome"] for each in machine.records("scan")].count("failed") == 1
 

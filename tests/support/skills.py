@@ -1,6 +1,10 @@
 """Skills on disk for tests."""
 
+import os
 from pathlib import Path
+
+from skillward.sources.files.scan import existing_folder, scan_tree
+from skillward.sources.files.tree import DiskTree
 
 
 def skill_text(name, description="Does one thing well.", body="Follow the steps.\n", extra=""):
@@ -14,3 +18,7 @@ def write_skill(root, path, files=None, **fields):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder
+
+
+def scan_folder(folder, **options):
+    return scan_tree(DiskTree(existing_folder(folder), shown=os.fspath(folder)), **options)

@@ -22,7 +22,7 @@ _ASIDE = re.compile(
 )
 # Their messages sum up several faults, or give the first as an example, and so change when one of those is mended.
 _SUMMARIES = re.compile(
-    "metadata-value|key-unknown|hidden-.*|body-size|description-.*|listing-budget|name-(?:illegal|collision|shared)"
+    "metadata-value|key-unknown|hidden-in-code|body-size|description-.*|listing-budget|name-(?:illegal|collision|shared)"
     "|yaml-comment|signature-.*|get-mismatch|frontmatter-mismatch|directory-mismatch|cache-hints"
 )
 _OF_A_SERVER = re.compile(r"(?!https?:|file:|git\+)[\w+.-]+://.*|(?:skills|tools|resources)/(?:list|get|call)")

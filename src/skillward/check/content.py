@@ -1,13 +1,15 @@
 """Checks on what skills say, the same for a folder and for a server: paths, hidden characters, YAML and budgets."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from skillward.check.rules import counted, finding
+from skillward.check.rules import finding
 from skillward.limits import LIMITS
+from skillward.phrases import counted
 from skillward.skill import frontmatter, inert, libyaml as yaml
 from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE
@@ -119,6 +121,9 @@ def _hidden_findings(text: str, file: str) -> Iterator[Finding]:
         found = [each[0] for each in hidden[index : index + 100] if each.start() < end]
         points = dict.fromkeys(map(inert.code_point, found))
         message = f"hidden characters: {' '.join(islice(points, 8))}"
+        # With their number, a baseline that accepts this line does not accept more of them on it.
+        count = bisect_left(hidden, end, index, key=re.Match.start) - index
+        message += f" ({count:,} in all)" * (count > min(len(points), 8))
         # Code matches or prints such characters on purpose, and Markdown uses one to show a fence.
         is_usual = sum(character > "\x9f" for character in found) <= _FEW and all(map(_USUAL.match, found))
         is_code = not is_prose or text.startswith("```", at + 1) or prose.language(at) is not None

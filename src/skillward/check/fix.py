@@ -12,8 +12,8 @@ from skillward.check.patch import patch_lines
 from skillward.check.references import Naming, Reference, references, relinked, repository_of
 from skillward.check.renames import Rename, wanted_renames
 from skillward.check.respell import RESPELLED, respell
-from skillward.check.rules import counted
 from skillward.check.transaction import Changes, Move, Rewrite
+from skillward.phrases import counted
 from skillward.sources.files.disk import TooLarge, real_path
 from skillward.sources.files.scan import Scan
 from skillward.sources.files.skill_files import FoundSkill

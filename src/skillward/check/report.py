@@ -10,8 +10,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from skillward.check.rules import RULES, counted
+from skillward.check.rules import RULES
 from skillward.limits import LIMITS
+from skillward.phrases import counted
 from skillward.skill.findings import Finding, Severity
 from skillward.skill.inert import one_line
 

@@ -224,7 +224,3 @@ def finding(
         column=column,
         pointer=pointer,
     )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

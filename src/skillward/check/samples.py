@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from skillward.check import contracts, exact, jsontext, keywords
 from skillward.check.kinds import CACHE_HINTS, NAMES, RESULT_KEYS, has_blocks, recognise
-from skillward.check.rules import counted, finding
+from skillward.check.rules import finding
 from skillward.errors import UsageError
+from skillward.phrases import counted
 from skillward.skill.findings import Finding
 from skillward.skill.json_schema import schema_faults
 from skillward.trust.records import Tool

@@ -10,7 +10,7 @@ from skillward.host.skills import Skill
 from skillward.install.places import LOCKFILE, Scope
 from skillward.install.project import Project
 from skillward.install.syncing import Installation, is_repinned
-from skillward.review.causes import some_of
+from skillward.phrases import counted, some_of
 from skillward.trust.copies import grants_to_add, obstacle
 from skillward.trust.decisions import Terms
 from skillward.trust.grants import GRANTS
@@ -54,7 +54,7 @@ class Admitting:
             for skill in parts.values():
                 await self._ask_about(registry.latest(skill))
         elif self._yes and (requests := [*filter(None, map(self._request, parts.values()))]):
-            async with self._progress.during(f"Verifying and approving {len(requests):,} skill(s)"):
+            async with self._progress.during(f"Verifying and approving {counted(len(requests), 'skill')}"):
                 await host.approve_each(requests)
         return [skill for skill in map(host.last_registry.latest, allowed) if await self._is_ready(skill, needed)]
 

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from skillward.check import report
 from skillward.check.folder import Checked, Progress, check_folder, scan_source
-from skillward.check.rules import counted
 from skillward.check.settings import CONFIG_FILE, Settings, find_config
 from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
 from skillward.cli.collector import gc_paused
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
+from skillward.phrases import counted
 from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
 from skillward.source import ARCHIVE_SUFFIXES, Source

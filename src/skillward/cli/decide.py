@@ -12,6 +12,7 @@ from skillward.errors import ApprovalNeeded, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
+from skillward.phrases import counted
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Grant
 from skillward.trust.seen import Seen
@@ -155,7 +156,8 @@ async def _all_waiting(host: BaseHost, label: str) -> list[Seen]:
     if not versions and (unseen or not host.server(label).contact.refreshed):
         raise ApprovalNeeded(f"You have not been shown these skills. Look at them with `skillward list {label}`.")
     if unseen:
-        tell(f"{len(unseen):,} skill(s) that you have not been shown stay as they are. See `skillward list {label}`.")
+        left = counted(len(unseen), "skill was", "skills were")
+        tell(f"{left} left undecided, because you have not been shown what waits. See `skillward list {label}`.")
     if not versions:
         tell(f"No {'other ' * bool(left_out)}skill of {label} waits for a decision.")
     return versions

@@ -11,12 +11,12 @@ import msgspec
 from skillward.check import exact
 from skillward.check.compare import Difference, compare
 from skillward.check.jsontext import Parsed
-from skillward.check.rules import counted
 from skillward.check.sides import Offering, fetch_side, read_side
 from skillward.cli.arguments import TakesCommand, secret_options
 from skillward.cli.check import Target, finish, identify_targets, read_document, run_async
 from skillward.cli.terminal import say, tell, to_json
 from skillward.errors import UsageError
+from skillward.phrases import counted
 from skillward.sources.parsing import parse_source
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}

@@ -14,6 +14,7 @@ from skillward.install import choosing
 from skillward.install.inventory import inventory
 from skillward.install.other_lockfiles import SKILLS_LOCK, read_skills_lock
 from skillward.install.places import find_project
+from skillward.phrases import counted
 from skillward.sources.agents import AGENTS
 
 
@@ -59,7 +60,9 @@ async def inventory_command(host: BaseHost, as_json: bool, to_review: tuple[str,
             has_lock = os.path.isfile(lock := os.path.join(project, SKILLS_LOCK))
             tell(f"`skillward inventory --review {short(lock) if has_lock else 'NAME'}` brings skills into review.")
     if denied := sum(each.state == "denied" for each in found):
-        raise SkillwardError(f"Agents here would load {denied:,} denied skill(s). Move them out of those folders.")
+        raise SkillwardError(
+            f"Agents here would load {counted(denied, 'denied skill')}. Move them out of those folders."
+        )
 
 
 async def _review_lockfile(host: BaseHost, file: Path, project: str) -> None:
@@ -74,7 +77,7 @@ async def _review_lockfile(host: BaseHost, file: Path, project: str) -> None:
             failed += 1
             tell(f"{source}: {error.for_people()}", fg="red")
     if failed:
-        raise SkillwardError(f"{failed} source(s) of {file} could not be brought into review.")
+        raise SkillwardError(f"{counted(failed, 'source')} of {file} could not be brought into review.")
 
 
 def _agents_that_have(names: list[str], project: str) -> list[str]:

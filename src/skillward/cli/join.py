@@ -12,7 +12,7 @@ from skillward.errors import UsageError
 from skillward.install.keeping import KeepingHost
 from skillward.install.places import Scope
 from skillward.install.syncing import opened
-from skillward.review.causes import some_of
+from skillward.phrases import counted, some_of
 from skillward.source import Source
 from skillward.sources.parsing import check_source
 from skillward.team.membership import check_gateway
@@ -44,7 +44,7 @@ async def join_command(host: KeepingHost, url: str, token_env: str | None, no_br
     registry = host.last_registry
     labels = [label for label, server in registry.servers.items() if server.team]
     count = sum(bool(skill.approval) for label in labels for skill in registry.skills(label))
-    tell(f"Joined {source.location}, which gives you {count:,} skill(s). `skillward list` shows them.")
+    tell(f"Joined {source.location}, which gives you {counted(count, 'skill')}. `skillward list` shows them.")
     if aside := sorted(registry.snapshot.set_aside):
         tell(
             f"The team has these labels or their sources too, so yours are set aside until you leave: {some_of(aside)}."
@@ -88,7 +88,7 @@ async def machines_command(
     With an ID, only those that have that skill. Run it where the team's database is.
     """
     if forget:
-        return tell(f"Forgot {await host.team.forget(forget):,} machine(s) of {forget}.")
+        return tell(f"Forgot {counted(await host.team.forget(forget), 'machine')} of {forget}.")
     machines = await host.team.machines()
     if host.team.gateway and not machines:
         raise UsageError("This machine has joined a team. Its machines are listed where the team's database is.")

@@ -6,6 +6,7 @@ from skillward.cli.copies import ProgressLine
 from skillward.cli.terminal import table, tell, to_json, with_host
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
+from skillward.phrases import counted
 from skillward.review.assessment import Assessment
 
 _NOTES_SHOWN = 5
@@ -62,7 +63,7 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: 
     if at_once:
         await show(skills)
     if risks and "unread" not in risks and (unread := sum(each.risk is None for each in assessed.values())):
-        tell(f"{unread:,} skill(s) have not been read, and so have no risk yet. --risk unread lists them.")
+        tell(f"{counted(unread, 'skill has', 'skills have')} not been read, so no risk is known. See --risk unread.")
     if not as_json:
         _tell_count(host, skills, assessed, total, is_filtered=bool(risks), waiting=waiting)
     if code:

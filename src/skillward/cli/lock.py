@@ -17,6 +17,7 @@ from skillward.install.lock_conflicts import joined
 from skillward.install.lock_sources import local, portable, powers
 from skillward.install.lock_writing import merged
 from skillward.install.lockfile import LockedServer, Lockfile
+from skillward.phrases import counted
 from skillward.skill.entry import digest_json
 from skillward.source import Source
 from skillward.store.home import SQLITE_FILE, home_folder
@@ -27,7 +28,9 @@ from skillward.store.home import SQLITE_FILE, home_folder
 @click.option("--check", is_flag=True, help="Exit 1, with a diff, if a server no longer matches FILE.")
 @click.option("--apply", is_flag=True, help="Give FILE's servers exactly its approvals, adding those that are missing.")
 @click.option("--merge", is_flag=True, help="Settle a merge conflict in FILE by keeping what both sides have.")
-@click.option("--yes", is_flag=True, help="With --apply, do not ask. Otherwise, drop what is not approved here.")
+@click.option(
+    "--yes", is_flag=True, help="With --apply, do not ask. Otherwise, drop FILE's approvals that are not yours."
+)
 def lock_command(file: Path, check: bool, apply: bool, merge: bool, yes: bool) -> None:
     """Write the servers and approvals to FILE (skillward.lock), for review in a pull request.
 
@@ -96,9 +99,11 @@ async def _check(file: Path, root: Path) -> None:
                 failures.append(_failed(label, error))
     if differing:
         remedy = "Review them, then run `skillward lock`. To stay with an earlier version, add its source at that ref."
-        raise SkillwardError(f"{differing:,} skill(s) no longer match {file}. {remedy}")
+        raise SkillwardError(
+            f"{counted(differing, 'skill no longer matches', 'skills no longer match')} {file}. {remedy}"
+        )
     if failures:
-        raise type(failures[0])(f"{len(failures)} server(s) of {file} could not be checked.")
+        raise type(failures[0])(f"{counted(len(failures), 'server')} of {file} could not be checked.")
     say(f"{file} matches: {_counts(locked)}.")
 
 
@@ -138,9 +143,11 @@ async def _apply(file: Path, root: Path, yes: bool) -> None:
         if others := [server.label for server in host.servers() if server.label not in locked.servers]:
             tell(f"Not in {file}, and left as they are: {', '.join(others)}.")
     if failures:
-        raise type(failures[0])(f"{len(failures)} server(s) of {file} could not be applied.")
+        raise type(failures[0])(f"{counted(len(failures), 'server')} of {file} could not be applied.")
     if differing:
-        raise ApprovalNeeded(f"{differing:,} skill(s) are not as {file} has them. The rest was applied.")
+        raise ApprovalNeeded(
+            f"{counted(differing, 'skill differs', 'skills differ')} from {file}. The rest was applied."
+        )
 
 
 async def _register(host: BaseHost, label: str, server: LockedServer, root: Path, *, for_tools: bool = False) -> bool:
@@ -198,6 +205,5 @@ def _failed(label: str, error: SkillwardError) -> SkillwardError:
 
 
 def _counts(locked: Lockfile) -> str:
-    return (
-        f"{sum(len(server.skills) for server in locked.servers.values()):,} skill(s) of {len(locked.servers)} server(s)"
-    )
+    skills = sum(len(server.skills) for server in locked.servers.values())
+    return f"{counted(skills, 'skill')} of {counted(len(locked.servers), 'server')}"

@@ -8,7 +8,7 @@ import click
 from skillward.cli.terminal import tell, to_json, with_host
 from skillward.host.host import BaseHost
 from skillward.limits import LIMITS
-from skillward.review.causes import some_of
+from skillward.phrases import counted, some_of
 from skillward.review.policy_file import read_policy, render_policy
 from skillward.trust.policy import Policy, falls_short
 
@@ -44,6 +44,7 @@ def _tell_effects(host: BaseHost, policy: Policy) -> None:
     if barred := [label for label, server in registry.servers.items() if server.barred]:
         tell(f"These sources are not allowed, so their skills are stopped until they are: {some_of(barred)}.", fg="red")
     if short := [skill.id for skill in registry.skills() if skill.approval and falls_short(policy, skill.approval)]:
-        tell(f"{len(short):,} approval(s) would not be enough under it, and stay in force: {some_of(short)}.")
+        earlier = counted(len(short), "earlier approval stays", "earlier approvals stay")
+        tell(f"{earlier} in force that would not be enough under it: {some_of(short)}.")
     if policy.signed_by and any(skill.approval for skill in registry.skills()):
         tell("Signatures are checked as a version is approved. Versions that are approved already stay in force.")

@@ -14,7 +14,7 @@ from skillward.errors import SkillwardError, StoreError, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
 from skillward.host.skills import Skill
-from skillward.review.causes import some_of
+from skillward.phrases import some_of
 from skillward.trust.decisions import Terms
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Grant

@@ -18,6 +18,7 @@ from skillward.host.inspection import Review
 from skillward.host.skills import Skill
 from skillward.install.writer import write_files
 from skillward.limits import LIMITS
+from skillward.phrases import counted
 from skillward.review.notes import Note
 from skillward.review.scanning import PLACEHOLDER, ScannerReport, check_command, run_scanner
 from skillward.skill.entry import digest_json
@@ -58,7 +59,7 @@ async def scan_command(
         if command:
             raise UsageError("--forget takes no command.")
         count = await host.notes.forget_scans(await _skills(host, chosen), actor=host.actor)
-        tell(f"Dropped the scanners' notes on {count:,} version(s).")
+        tell(f"Dropped the scanners' notes on {counted(count, 'version')}.")
         return
     check_command(command)
     skills, digest, program, code = await _skills(host, chosen), digest_json(command), _program(command), 0
@@ -82,7 +83,7 @@ async def scan_command(
                 found = [Note("scan-failed", "high", "", None, f"{program} gave no result: {cause}")]
             how = {"program": program, "command": digest, "actor": host.actor}
             risk = (await host.notes.keep_scan(version, found, scanner=scanner, **how)).risk
-            said = f"{len(found):,} note(s){f', risk {risk}' * bool(found)}" if scanner else found[0].message
+            said = f"{counted(len(found), 'note')}{f', risk {risk}' * bool(found)}" if scanner else found[0].message
             table([("Scanned" if scanner else "FAILED", skill.id, said)])
 
     workers = [asyncio.create_task(work()) for _ in range(jobs)]
@@ -94,7 +95,7 @@ async def scan_command(
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
     if len(due) < len(skills):
-        tell(f"{len(skills) - len(due):,} version(s) had been scanned with this command. --again scans them too.")
+        tell(f"{counted(len(skills) - len(due), 'version')} had been scanned with this command. --again repeats that.")
     tell("`skillward show ID` has the notes." if skills else "Nothing waits. Give an ID to scan an approved skill.")
     if code:
         raise ScannerFailed("Some skills were not scanned, and each has a note that says so.")

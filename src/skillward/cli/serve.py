@@ -10,16 +10,13 @@ import click
 from skillward.catalog.view import View
 from skillward.cli.team import Team, team_options
 from skillward.errors import UsageError
+from skillward.phrases import counted
 from skillward.skill.findings import Finding
 
 NAME = "skillward"
 _LEVELS = {"error": logging.ERROR, "warning": logging.WARNING}
 
 _log = logging.getLogger(__name__)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @click.command("serve")
@@ -49,9 +46,9 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
         _log.log(_LEVELS.get(finding.severity, logging.INFO), "%s", finding_line(finding), extra={"event": "finding"})
 
     def summarise(view: View) -> None:
-        found = ", ".join(_counted(count, severity) for severity, count in sorted(severities.items()))
+        found = ", ".join(counted(count, severity) for severity, count in sorted(severities.items()))
         advice = "" if view.listed else " A skill is a folder with a SKILL.md."
-        skills = _counted(len(view.listed), "skill")
+        skills = counted(len(view.listed), "skill")
         _log.info("Serving %s%s.%s", skills, f" ({found})" if found else "", advice, extra={"event": "serving"})
 
     catalog = PublishedCatalog(published, strict=strict, report=report)

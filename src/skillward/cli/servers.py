@@ -10,6 +10,7 @@ from skillward.cli.arguments import TakesCommand, oauth_options, secret_options,
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import SkillwardError, UsageError
 from skillward.host.host import BaseHost
+from skillward.phrases import counted
 
 
 @click.command(cls=TakesCommand)
@@ -89,7 +90,9 @@ async def _import(host: BaseHost, file: Path, only: str | None) -> None:
             failed += 1
             tell(f"{label} was left out: {error}")
     if failed or not sources:
-        raise SkillwardError(f"{len(sources) - failed if not only else 0} server(s) of {file} were imported.")
+        raise SkillwardError(
+            f"{counted(len(sources) - failed if not only else 0, 'server was', 'servers were')} imported from {file}."
+        )
 
 
 @click.command()

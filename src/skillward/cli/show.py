@@ -10,9 +10,9 @@ from skillward.cli.terminal import COLOURS, say, styled, table, to_json, with_ho
 from skillward.errors import UnknownSkill, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
+from skillward.phrases import counted, some_of
 from skillward.review import diff
 from skillward.review.assessment import in_order, in_other_places
-from skillward.review.causes import some_of
 from skillward.review.changes import FileReview
 from skillward.review.notes import Note
 from skillward.skill.inert import visible
@@ -94,7 +94,7 @@ async def _show_same_change(host: BaseHost, review: Review) -> list[Review]:
     updates = [each for each in host.last_registry.skills(own.server) if each.candidate.earlier_approval]
     await host.notes.make(updates, down=[own.server] if review.unconfirmed else ())
     if same := await host.same_change(review, among=updates):
-        _heading(f"The same change waits in {len(same):,} more skill(s)")
+        _heading(f"The same change waits in {counted(len(same), 'more skill')}")
         _print_sharers([review, *same], start=1)
         say(f"`skillward approve {own.id} --same-change` takes these too.")
     return same

@@ -17,13 +17,14 @@ from skillward.console.refusals import REFUSALS
 from skillward.console.request_checks import Fields
 from skillward.console.sessions import Notice, Session
 from skillward.console.state import ConsoleState
+from skillward.phrases import counted
 from skillward.skill.inert import visible
 
 T = TypeVar("T")
 
 
 def _count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
+    return counted(number, noun) if noun else f"{number:,}"
 
 
 templates = jinja2.Environment(

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from skillward.console.page_request import PageRequest
 from skillward.host.machines import InstalledCopy, Machine
 from skillward.limits import LIMITS
+from skillward.phrases import counted
 from skillward.review.policy_file import render_policy
 from skillward.review.signatures import describe_root
 from skillward.store.audit.query import Filter
@@ -61,7 +62,7 @@ def policy_changes(detail: Mapping[str, Any]) -> str:
 
 def _worded(key: str, value: object) -> str:
     if isinstance(value, tuple):
-        return f"{len(value)} root(s)" if key == "signed_by" else ", ".join(value) or "none"
+        return counted(len(value), "root") if key == "signed_by" else ", ".join(value) or "none"
     return "not set" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 

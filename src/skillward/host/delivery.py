@@ -15,7 +15,7 @@ from skillward.host.content import Contents
 from skillward.host.refresh import Refresher
 from skillward.host.skills import Skill
 from skillward.host.state import State
-from skillward.review.causes import some_of
+from skillward.phrases import counted, some_of
 from skillward.skill.entry import digest_json
 from skillward.skill.origin import tagged
 from skillward.skill.uri import SKILL_FILE
@@ -205,9 +205,10 @@ class Delivery:
         if skill_file.code and "exec" not in now.grants:
             withheld.append(f"The commands in {SKILL_FILE} were left out: they need the exec grant.")
         if (count := len(now.entry.files) - 1 - len(files)) > 0:
-            withheld.append(f"{count} code file(s) cannot be read: they need the exec grant.")
+            withheld.append(f"{counted(count, 'code file')} cannot be read without the exec grant.")
         if binding.withheld:  # Not by name: a new tool's name is text that nobody has approved.
-            withheld.append(f"{len(binding.withheld)} new or changed tool(s) are withheld until they are reviewed.")
+            tools = counted(len(binding.withheld), "new or changed tool is", "new or changed tools are")
+            withheld.append(f"{tools} withheld until a review.")
         if lacking := now.missing_tools(skill_file.data.decode(), [*binding.bound, *binding.withheld]):
             withheld.append(
                 f"It names tools that do not come with it: {some_of(lacking)}. Use them only if you have them."

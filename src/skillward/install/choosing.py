@@ -10,7 +10,7 @@ from skillward.errors import ApprovalNeeded, UnknownSkill, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.install.project import Project, free_label
-from skillward.review.causes import some_of
+from skillward.phrases import some_of
 from skillward.skill.rules import NAME_CHARS
 from skillward.skill.uri import root_of
 from skillward.source import Source

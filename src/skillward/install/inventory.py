@@ -18,7 +18,7 @@ from skillward.install.places import Scope
 from skillward.install.receipts import Written
 from skillward.install.writer import differences, read_digests
 from skillward.limits import LIMITS
-from skillward.review.causes import some_of
+from skillward.phrases import some_of
 from skillward.skill.entry import Entry, File, digest_of
 from skillward.skill.litter import is_litter
 from skillward.skill.repair import BeyondRepair, repair

@@ -16,8 +16,9 @@ from skillward.host.restoring import LockedVersion
 from skillward.host.skills import Skill, denied_id
 from skillward.install.lock_entries import entry_of, is_still_denied
 from skillward.install.lockfile import LockedServer, LockedSkill, render
+from skillward.phrases import some_of
 from skillward.review import diff
-from skillward.review.causes import changed_paths, some_of, what_differs
+from skillward.review.causes import changed_paths, what_differs
 from skillward.skill.entry import digest_json, digest_of
 from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.trust import other_tools, tools

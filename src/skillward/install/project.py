@@ -19,6 +19,7 @@ from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfi
 from skillward.install.places import LOCKFILE, Scope
 from skillward.install.receipts import Receipt
 from skillward.install.reconcile import Report, Wish
+from skillward.phrases import counted
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_CHARS
 from skillward.skill.uri import skill_path
@@ -227,7 +228,8 @@ class Project:
             wishes.append(Wish(skill_id, entry.name, entry.agents, entry.also_as, version, locked, is_denied))
         if unapproved:
             remedy = "Run `skillward sync` at a terminal to see and approve them, or `skillward sync --yes`."
-            message = f"{LOCKFILE} has {len(unapproved):,} skill version(s) that are not approved here. {remedy}"
+            versions = counted(len(unapproved), "skill version that is", "skill versions that are")
+            message = f"{LOCKFILE} has {versions} not approved here. {remedy}"
             report.problems.append(ApprovalNeeded(message))
         return wishes
 

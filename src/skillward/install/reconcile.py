@@ -15,7 +15,7 @@ from skillward.install.places import Scope
 from skillward.install.receipts import Receipt, Written
 from skillward.install.vendor_paths import InTheWay
 from skillward.install.writer import Writer, differences, holds_own_litter
-from skillward.review.causes import some_of
+from skillward.phrases import some_of
 from skillward.sources.agents import AGENTS
 from skillward.store.audit.chain import Record
 from skillward.trust.copies import check_installable

@@ -25,7 +25,7 @@ from skillward.install.lock_sources import portable
 from skillward.install.lockfile import render
 from skillward.install.vendor_paths import InTheWay, Layout, digests, plain, refuse_symlinks
 from skillward.install.writer import write_files
-from skillward.review.causes import some_of
+from skillward.phrases import some_of
 from skillward.skill.uri import SKILL_FILE, decode_path, skill_path
 from skillward.sources.local_skills import is_local_skill_folder
 from skillward.trust.admission import Admitted

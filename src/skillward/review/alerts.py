@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from skillward.limits import LIMITS
+from skillward.phrases import counted
 
 Kind = Literal["Stopped by a change", "Update", "Withdrawn", "Changed tools", "Needs another reviewer", "New"]
 _ID_CHARS = 120
@@ -21,7 +22,7 @@ def message(waiters: Sequence[Waiter]) -> str:
     named: dict[Kind, list[str]] = defaultdict(list)
     for each in sorted(waiters, key=lambda each: (each.kind == "New", each.kind, each.id))[: LIMITS.alert_skills]:
         named[each.kind].append(f"`{_inert(each.id)}`")
-    count = "1 skill has" if len(waiters) == 1 else f"{len(waiters):,} skills have"
+    count = counted(len(waiters), "skill has", "skills have")
     lines = [f"{count} started to wait for review in Skillward.", *(f"{k}: {', '.join(v)}" for k, v in named.items())]
     if (more := len(waiters) - LIMITS.alert_skills) > 0:
         lines.append(f"And {more:,} more.")

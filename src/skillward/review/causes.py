@@ -1,10 +1,9 @@
 """Why two sets of files are not the same, in a line."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
+from skillward.phrases import some_of
 from skillward.skill.entry import Entry
-
-_MOST_NAMED = 10
 
 
 def changed_paths(old: Mapping[str, object], new: Mapping[str, object], *, changed: str = "changed") -> list[str]:
@@ -14,12 +13,6 @@ def changed_paths(old: Mapping[str, object], new: Mapping[str, object], *, chang
         for path in sorted(old.keys() | new.keys())
         if old.get(path) != new.get(path)
     ]
-
-
-def some_of(items: Iterable[str]) -> str:
-    listed = [*items]
-    more = len(listed) - _MOST_NAMED
-    return ", ".join(listed[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def what_differs(old: Entry | None, new: Entry | None) -> str:

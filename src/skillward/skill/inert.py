@@ -9,7 +9,6 @@ HIDDEN = re.compile(
     "\u2060-\u206f\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
     "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
-BIDIRECTIONAL = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 # Hidden characters doing their everyday work: a CRLF, an opening BOM, or one selector or joiner inside an emoji or a
 # word of a script that needs it.
 _EVERYDAY = re.compile(

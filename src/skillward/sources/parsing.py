@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from ipaddress import ip_address
 from urllib.parse import parse_qsl, urlsplit
 
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from skillward.errors import ServerUnreachable, UsageError
 from skillward.limits import LIMITS, Limits
 from skillward.skill.inert import HIDDEN
-from skillward.source import OAUTH_FIELDS, WEB_URL, Source, archive_name
+from skillward.source import OAUTH_FIELDS, WEB_URL, Source, archive_name, is_loopback
 from skillward.sources.spellings import SOURCES, Spelling, is_ref, read_spelling
 
 _SECRET_NAME = r"(?:[\w.-]*[_.-])?(?:token|secret|passw(?:or)?d|(?:api|access|private|secret)[_-]?key|authorization)"
@@ -223,12 +222,5 @@ def _check_url(source: Source, signs_in: bool) -> None:
         remedies = {"http": _REMEDY, "git": "Use a git credential helper or an SSH key."}
         remedy = remedies.get(source.kind, "Download the skills, and name the file or folder.")
         raise UsageError(f"The URL holds a credential, which would be stored. {remedy}")
-    if signs_in and url.scheme == "http" and not _is_loopback(url.hostname or ""):
+    if signs_in and url.scheme == "http" and not is_loopback(url.hostname or ""):
         raise UsageError("Credentials would cross the network unencrypted. Use the server's https:// URL.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

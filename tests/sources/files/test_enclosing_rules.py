@@ -5,12 +5,11 @@ from hypothesis import given, settings, strategies as st
 
 from skillward.catalog.catalog import ANYONE
 from skillward.sources.files.catalog import PublishedCatalog
-from skillward.sources.files.scan import scan_folder
 from skillward.sources.files.single_skill_scan import scan_single_skill
 from tests.sources.files.test_leaks import LINES, PEM
 from tests.sources.listings import files_in, local, uri
 from tests.support.publishing import commit, git, view_when
-from tests.support.skills import write_skill
+from tests.support.skills import scan_folder, write_skill
 
 RULE_FILES = ["repo/.gitignore", "repo/team/.gitignore", "repo/.git/info/exclude", "user/.config/git/ignore"]
 

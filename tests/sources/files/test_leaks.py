@@ -13,9 +13,8 @@ from hypothesis import given, settings, strategies as st
 
 from skillward.limits import Limits
 from skillward.sources.files import walk
-from skillward.sources.files.scan import scan_folder
 from tests.support.publishing import commit, git, publish
-from tests.support.skills import skill_text, write_skill
+from tests.support.skills import scan_folder, skill_text, write_skill
 
 ED, EC = ed25519.Ed25519PrivateKey.generate(), ec.generate_private_key(ec.SECP256R1())
 PEM = ED.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, strategies as st
 from pydantic import AnyUrl
 
-from skillward.sources.files.scan import scan_folder
 from tests.support.publishing import publish
-from tests.support.skills import skill_text, write_skill
+from tests.support.skills import scan_folder, skill_text, write_skill
 
 
 def write_named(root, path, name):

@@ -9,9 +9,8 @@ import pytest
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.sources.files.catalog import PublishedCatalog
-from skillward.sources.files.scan import scan_folder
 from tests.support.publishing import publish, served
-from tests.support.skills import skill_text, write_skill
+from tests.support.skills import scan_folder, skill_text, write_skill
 
 
 async def test_skills_are_found_at_any_depth_and_under_hidden_folders(tmp_path):
@@ -106,7 +105,8 @@ def test_a_missing_folder_is_a_usage_error(tmp_path, open_):
 
 def test_a_folder_scan_imports_nothing_slow(tmp_path):
     write_skill(tmp_path, "pdf")
-    code = "import sys, skillward.sources.files.scan as s; s.scan_folder(sys.argv[1]); print(*sys.modules)"
+    code = "import sys, skillward.sources.files.scan as s, skillward.sources.files.tree as d\n"
+    code += "s.scan_tree(d.DiskTree(sys.argv[1], shown='')); print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split())
     assert "msgspec" in modules
     assert not modules & {"mcp", "asyncio", "anyio", "watchfiles", "pathspec", "subprocess"}

@@ -21,6 +21,7 @@ from skillward.host.delivery import Loaded
 from skillward.host.host import BaseHost
 from skillward.host.inspection import Review
 from skillward.host.skills import Skill
+from skillward.phrases import counted
 from skillward.skill.uri import SKILL_FILE
 from skillward.source import Source
 from skillward.sources.kinds import open_upstream
@@ -126,7 +127,7 @@ class _Acceptance:
             await map_concurrently(compare, skills)
         finally:
             await upstream.close()
-        return f"Both give the same entry for {len(skills):,} skill(s)."
+        return f"Both give the same entry for {counted(len(skills), 'skill')}."
 
     async def inspection(self, host: BaseHost) -> str:
         failures = []
@@ -139,7 +140,8 @@ class _Acceptance:
                 failures.append(f"{listed.uri}: {review.failure.for_people()}")
         require(not failures, " ".join(failures[:5]))
         files = sum(len(summary.files) for _, summary in self._inspected)
-        return f"{files:,} file(s) of {len(self._inspected):,} skill(s) match their size, digest and frontmatter."
+        checked = f"{counted(files, 'file')} of {counted(len(self._inspected), 'skill')}"
+        return f"The sizes, digests and frontmatter match, in {checked}."
 
     async def decision(self, host: BaseHost) -> str:
         decide, chosen = self._plan.decide, []
@@ -179,7 +181,7 @@ class _Acceptance:
         named = [loaded for loaded in self._loaded if task.skill in (loaded.skill.name, loaded.skill.uri)]
         require(len(named) == 1, f"The task is for {task.skill!r}, and {len(named)} approved skills have that name.")
         self._report.model, self._report.trials = model.name, await try_task(host, named[0], task, model, judge)
-        return f"{len(task.requests)} request(s) were answered with and without the skill. The verdicts are below."
+        return f"The model answered {counted(len(task.requests), 'request')} with and without the skill. See below."
 
     async def record(self, host: BaseHost) -> str:
         recorded = {r["fingerprint"] for r in host.audit() if (r["event"], r["outcome"]) == ("load", "delivered")}

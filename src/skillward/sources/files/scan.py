@@ -15,7 +15,7 @@ from skillward.sources.files.aliases import find_aliases
 from skillward.sources.files.disk import ReadFailed, kind_of
 from skillward.sources.files.marketplace import Marketplace
 from skillward.sources.files.skill_files import FoundSkill
-from skillward.sources.files.tree import DiskTree, Tree
+from skillward.sources.files.tree import Tree
 from skillward.sources.files.walk import Changes, Node, Walk, ancestors, mark
 
 
@@ -108,14 +108,6 @@ def scan_tree(
     """Scan `tree`, or only `changes` to it since `before`. `checkpoint` is called for each folder, and may raise."""
     walk = Walk(tree, before.by_folder if before else {}, strict=strict, checkpoint=checkpoint)
     return Scan(tree, walk.run(before.node if before else None, changes))
-
-
-def scan_folder(
-    folder: str | os.PathLike[str], *, strict: bool = False, checkpoint: Callable[[], None] = lambda: None
-) -> Scan:
-    """Scan one skill's folder, or any tree of them. With `strict`, a skill that needs a repair is left out."""
-    path = existing_folder(folder)
-    return scan_tree(DiskTree(path, shown=os.fspath(folder)), strict=strict, checkpoint=checkpoint)
 
 
 def existing_folder(folder: str | os.PathLike[str]) -> str:
