@@ -10,7 +10,7 @@ from skillward.catalog.catalog import ANYONE
 from skillward.errors import StoreError, UnknownSkill
 from skillward.limits import LIMITS
 from skillward.server import pages
-from skillward.server.index import index_text
+from skillward.server.index import index_of
 from skillward.server.sdk import SkillServer
 from skillward.skill.entry import digest_of
 from skillward.skill.rules import is_name
@@ -268,7 +268,7 @@ async def test_index_names_are_always_unique_and_legal(ids):
     catalog = MemoryCatalog()
     for label, path in ids:
         catalog.put(label + path)
-    names = [item["name"] for item in json.loads(index_text(await catalog.view(ANYONE)))["skills"]]
+    names = [item["name"] for item in json.loads(index_of(await catalog.view(ANYONE)))["skills"]]
     assert len(set(names)) == len(ids)
     assert all(map(is_name, names))
 

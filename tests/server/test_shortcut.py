@@ -1,6 +1,7 @@
 """The shortcut against the SDK: the same status, the same reply and the same calls to the catalog."""
 
 import json
+from base64 import b64decode
 
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -15,6 +16,7 @@ from tests.support.memory_catalog import MemoryCatalog
 
 URI = "skill://docs/s/SKILL.md"
 FILES = {"я b.md": '\ufeff"\\\x00\u2028😀\r\n', "p.png": b"\xff\x00", "f.bin": b"\xfe", "empty": ""}
+TEXTS = ["Vérifier — “déjà” → ✅", "Проверить заказ", "检查订单 🚀", "é\u0301\x7f\x85\ufffd\U0010ffff"]
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +71,36 @@ async def compare(headers, message, prepare=lambda catalog: None):
 @pytest.mark.parametrize(("headers", "message"), CASES)
 async def test_a_well_formed_read_takes_the_shortcut_and_gets_the_sdks_answer(headers, message):
     assert await compare(headers, message)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.sampled_from(TEXTS).map(str.encode) | st.text().map(str.encode) | st.binary(), min_size=1, max_size=3)
+)
+async def test_each_version_of_a_file_is_answered_alike_whatever_was_read_before(versions):
+    catalog = MemoryCatalog()
+    ours, sdk = (Endpoint(catalog, name="test", address=LOCAL, shortcut=shortcut) for shortcut in (True, False))
+    case = request("resources/read", uri="skill://docs/s/a.md")
+    async with ours.running(), sdk.running():
+        for data in versions * 2:
+            catalog.put("docs:s", {"a.md": data})
+            catalog.calls.clear()
+            first, again = await post(ours, *case), await post(ours, *case)
+            assert len(catalog.calls) == 2
+            assert first == again == await post(sdk, *case)
+            [sent] = first[1]["result"]["contents"]
+            assert (sent["text"].encode() if "text" in sent else b64decode(sent["blob"])) == data
+
+
+@pytest.mark.parametrize("text", TEXTS[:3])
+async def test_a_skill_in_any_script_is_answered_alike(text):
+    for case in (
+        request("skills/get", uri=URI),
+        request("resources/read", uri=URI),
+        request("tools/call", name="load_skill", arguments={"id": "docs:s"}),
+        request("tools/call", name="find_skills", arguments={"query": text}),
+    ):
+        assert await compare(*case, lambda catalog: catalog.put("docs:s", description=text))
 
 
 @pytest.mark.parametrize("error", [UnknownSkill("gone"), ServerUnreachable("down"), RuntimeError("secret")])

@@ -8,6 +8,7 @@ import uvicorn
 
 from skillward.server.address import Address
 from skillward.server.endpoint import Endpoint
+from skillward.server.runtime.connection import Connection
 
 META = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 LOCAL = Address("127.0.0.1", 0)
@@ -17,7 +18,7 @@ LOCAL = Address("127.0.0.1", 0)
 async def http_url(catalog, endpoint=Endpoint):
     """Serve `catalog` on loopback until the block ends, and yield its MCP URL."""
     app = endpoint(catalog, name="test", address=LOCAL)
-    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
+    server = uvicorn.Server(uvicorn.Config(app, http=Connection, lifespan="off", ws="none", log_config=None))
     with LOCAL.bind() as listener:
         async with app.running(), anyio.create_task_group() as group:
             group.start_soon(server.serve, [listener])

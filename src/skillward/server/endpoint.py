@@ -142,26 +142,59 @@ class Endpoint:
         if message["type"] != "http.request":
             return
 
-        method = headers.get(b"mcp-method", b"")
-        if self._shortcut and scope["method"] == "POST" and not repeats:
-            reply = await self._shortcut.answer(headers, body, caller)
-            if reply is not None:
-                self._metrics.answered(method, perf_counter() - started)
-                start = [_JSON, (b"content-length", b"%d" % len(reply))]
-                await send({"type": "http.response.start", "status": 200, "headers": start})
-                await send({"type": "http.response.body", "body": reply})
-                return
+        may_skip_sdk = scope["method"] == "POST" and not repeats
+        if may_skip_sdk and (reply := await self._by_shortcut(headers, body, caller, started)):
+            start = [_JSON, (b"content-length", b"%d" % len(reply))]
+            await send({"type": "http.response.start", "status": 200, "headers": start})
+            await send({"type": "http.response.body", "body": reply})
+            return
 
         unread = [message]
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        scope[CALLER] = caller
+        await self._by_sdk({CALLER: caller}, headers, body, started, scope, replay, send)
+
+    async def answer_whole(self, scope: Scope, headers: dict[bytes, bytes], body: bytes) -> bytes | ASGIApp:
+        """For a small POST to `PATH` that has arrived whole and repeats no header. Of a `scope` it needs the client.
+
+        Returns the JSON reply, or else the application that is still to answer the request.
+        """
+        started = perf_counter()
+        try:
+            self._check_source(headers.get(b"host", b""), headers.get(b"origin"))
+            caller = scope[CALLER] = await self.identify(scope, headers)
+        except Refusal as refusal:
+            return partial(self._refuse, refusal)
+        reply = await self._by_shortcut(headers, body, caller, started)
+        return reply or partial(self._by_sdk, scope, headers, body, started)
+
+    async def _by_shortcut(
+        self, headers: dict[bytes, bytes], body: bytes, caller: Caller, started: float
+    ) -> bytes | None:
+        if self._shortcut and (reply := await self._shortcut.answer(headers, body, caller)):
+            self._metrics.answered(headers[b"mcp-method"], perf_counter() - started)
+            return reply
+        return None
+
+    async def _by_sdk(
+        self,
+        known: Scope,
+        headers: dict[bytes, bytes],
+        body: bytes,
+        started: float,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        """`known` is what the guards have found out about the request."""
+        scope.update(known)
+        method = headers.get(b"mcp-method", b"")
         if stream := scope["method"] == "GET" or method == b"subscriptions/listen":
             self._metrics.opened(method)
         handshake = headers.get(b"mcp-protocol-version") != REVISION.encode()
-        await self._through_sdk(scope, replay, send, whole=handshake and _is_read(body))
+        await self._through_sdk(scope, receive, send, whole=handshake and _is_read(body))
         if not stream:
             self._metrics.answered(method, perf_counter() - started)
 

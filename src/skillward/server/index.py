@@ -21,7 +21,7 @@ def _by_digest(offer: Offer) -> str:
     return f"{offer.entry.name[: NAME_CHARS - 17].rstrip('-')}-{hashlib.sha256(offer.id.encode()).hexdigest()[:16]}"
 
 
-def index_text(view: View) -> str:
+def index_of(view: View) -> bytes:
     names: dict[str, str] = {}
     waiting = view.listed
     # A round settles the candidates that nobody else has or wants, so a qualified name never takes a real one.
@@ -34,4 +34,4 @@ def index_text(view: View) -> str:
         IndexItem(names.get(offer.id) or _by_digest(offer), "skill-md", offer.entry.description, offer.entry.uri)
         for offer in view.listed
     ]
-    return encode_index(items).decode()
+    return encode_index(items)

@@ -15,7 +15,7 @@ from skillward.catalog.view import Offer, View
 from skillward.errors import UnknownSkill
 from skillward.server.faults import NotServed
 from skillward.server.folders import children, skill_resource
-from skillward.server.index import index_text
+from skillward.server.index import index_of
 from skillward.server.media import contents
 from skillward.server.pages import page
 from skillward.skill.uri import INDEX_URI
@@ -75,19 +75,23 @@ class Resources:
         offers, more = page((await self.catalog.view(caller)).derived(_for_models), _uri, cursor)
         return {"resources": [*([] if cursor else [_INDEX]), *map(skill_resource, offers)], **more}
 
-    async def read(self, uri: str, caller: Caller, *, again: bool = True) -> Result:
+    async def read(self, uri: str, caller: Caller) -> Result:
+        return {"contents": [contents(uri, *await self.file(uri, caller))]}
+
+    async def file(self, uri: str, caller: Caller, *, again: bool = True) -> tuple[str, bytes]:
+        """The path and the bytes of the file at `uri`."""
         view = await self.catalog.view(caller)
         if uri == INDEX_URI:
-            return {"contents": [{"uri": uri, "mimeType": "application/json", "text": view.derived(index_text)}]}
+            return _INDEX["name"], view.derived(index_of)
         found = view.locate(uri)
         if found is None:
             raise await self._missed(uri, caller)
         try:
-            return {"contents": [contents(uri, found.path, await self.catalog.read(found.offer, found.path, caller))]}
+            return found.path, await self.catalog.read(found.offer, found.path, caller)
         except UnknownSkill:
             # A read may be the first to notice an edit. The file is then still served, under its new entry.
             if again and await self.catalog.view(caller) is not view:
-                return await self.read(uri, caller, again=False)
+                return await self.file(uri, caller, again=False)
             raise NotServed(uri) from None
 
     async def read_directory(self, uri: str, cursor: str | None, caller: Caller) -> Result:

@@ -5,7 +5,6 @@ touching the catalog, and the SDK takes the request. `tests/server/test_shortcut
 """
 
 import logging
-from collections.abc import Awaitable
 from functools import lru_cache
 from typing import Literal
 
@@ -16,8 +15,11 @@ from mcp_types import PROTOCOL_VERSION_META_KEY, SERVER_INFO_META_KEY, RequestPa
 from mcp_types.methods import validate_client_request
 
 from skillward.catalog.catalog import Caller
+from skillward.catalog.recent import Recent
 from skillward.errors import SkillwardError
+from skillward.limits import LIMITS
 from skillward.server.faults import INTERNAL_ERROR, wire_error
+from skillward.server.media import contents
 from skillward.server.resources import Result
 from skillward.server.sdk import SkillServer
 from skillward.server.tool_definitions import READING_TOOLS
@@ -29,7 +31,8 @@ _TOOLS = frozenset(tool["name"] for tool in READING_TOOLS)
 _CONTENT_TYPES = frozenset({b"application/json", b"application/json; charset=utf-8"})
 _BOTH = (b"application/json", b"text/event-stream")
 _ACCEPTS = frozenset({b"*/*", *(comma.join(kinds) for comma in (b",", b", ") for kinds in (_BOTH, _BOTH[::-1]))})
-_BODY_BYTES = 16 * 1024  # Far above any read, and it bounds what the envelope cache can hold.
+BODY_BYTES = 16 * 1024  # Far above any read, and it bounds what the envelope cache can hold.
+_LARGEST_ENCODED = LIMITS.encoded_cache_bytes // 16  # A larger file would push out too many others.
 _ENVELOPE_BRACKETS = 100  # Keeps an envelope's nesting well below where the SDK's parser gives up.
 
 
@@ -46,6 +49,12 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     id: int | str
     method: str
     params: _Params
+
+
+class _Reply(msgspec.Struct, gc=False):
+    jsonrpc: str
+    id: int | str
+    result: Result
 
 
 _decode = msgspec.json.Decoder(_Request).decode
@@ -75,6 +84,7 @@ class Shortcut:
         self._resources, self._tools = server.handlers.resources, server.handlers.tools
         stamp = msgspec.Raw(_encode({SERVER_INFO_META_KEY: server.server_info_stamp}))
         self._envelope = {"resultType": "complete", "_meta": stamp}
+        self._encoded: Recent[str, tuple[bytes, msgspec.Raw]] = Recent(LIMITS.encoded_cache_bytes)
 
     async def answer(self, headers: dict[bytes, bytes], body: bytes, caller: Caller) -> bytes | None:
         """The JSON reply to a POST in which no header is repeated, or None to leave it to the SDK."""
@@ -82,7 +92,7 @@ class Shortcut:
             headers.get(b"mcp-protocol-version") != _REVISION
             or headers.get(b"content-type") not in _CONTENT_TYPES
             or headers.get(b"accept") not in _ACCEPTS
-            or len(body) > _BODY_BYTES
+            or len(body) > BODY_BYTES
         ):
             return None
         try:
@@ -93,20 +103,20 @@ class Shortcut:
         if headers.get(b"mcp-method") != method.encode() or not _is_sound(bytes(params.meta)):
             return None
 
-        work: Awaitable[Result]
-        envelope = self._envelope | self._resources.cache_hints()
-        if method == "resources/read" and params.uri and _names(headers, params.uri):
-            work = self._resources.read(params.uri, caller)
-        elif method == "skills/get" and params.uri:
-            work = self._resources.get_skill(params.uri, caller)
-        elif method == "skills/list":
-            work = self._resources.list_skills(params.cursor, caller)
-        elif method == "tools/call" and params.name in _TOOLS and _names(headers, params.name):
-            work, envelope = self._tools.call(params.name, params.arguments, caller), self._envelope
-        else:
-            return None
+        cacheable = self._envelope | self._resources.cache_hints()
         try:
-            return _encode({"jsonrpc": "2.0", "id": request.id, "result": await work | envelope})
+            if method == "resources/read" and params.uri and _names(headers, params.uri):
+                path, data = await self._resources.file(params.uri, caller)
+                result = {"contents": self._contents(params.uri, path, data), **cacheable}
+            elif method == "skills/get" and params.uri:
+                result = await self._resources.get_skill(params.uri, caller) | cacheable
+            elif method == "skills/list":
+                result = await self._resources.list_skills(params.cursor, caller) | cacheable
+            elif method == "tools/call" and params.name in _TOOLS and _names(headers, params.name):
+                result = await self._tools.call(params.name, params.arguments, caller) | self._envelope
+            else:
+                return None
+            return _encode(_Reply("2.0", request.id, result))
         except SkillwardError as error:
             self._tools.failed(error)
             fault = wire_error(error)
@@ -115,3 +125,12 @@ class Shortcut:
             logging.getLogger(__name__).exception("%s failed", method)
             fault = {"code": INTERNAL_ERROR, "message": "Internal server error"}
         return _encode({"jsonrpc": "2.0", "id": request.id, "error": fault})
+
+    def _contents(self, uri: str, path: str, data: bytes) -> msgspec.Raw:
+        """Only the encoding is remembered, and it is used only for the very bytes that the catalog has just given."""
+        if (known := self._encoded.get(uri)) and known[0] == data:
+            return known[1]
+        encoded = msgspec.Raw(_encode([contents(uri, path, data)]))
+        if (size := len(uri) + len(data) + len(encoded)) < _LARGEST_ENCODED:
+            self._encoded.put(uri, (data, encoded), size)
+        return encoded

@@ -25,6 +25,7 @@ from skillward.server.address import Address
 from skillward.server.auth.authenticator import TokenStore
 from skillward.server.endpoint import PATH, Endpoint
 from skillward.server.metrics import Metrics
+from skillward.server.runtime.connection import Connection
 from skillward.server.sdk import SkillServer
 from skillward.server.settings import Settings
 from skillward.server.stdio import serve_stdio
@@ -162,6 +163,7 @@ class _HttpServer(uvicorn.Server):
 async def _http(endpoint: Endpoint, listener: socket.socket, service: Service, supervised: bool) -> None:
     config = uvicorn.Config(
         endpoint,
+        http=Connection,
         interface="asgi3",
         lifespan="off",
         ws="none",
