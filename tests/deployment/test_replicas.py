@@ -160,7 +160,7 @@ async def test_a_postgresql_backup_restores_decisions_tokens_and_the_chain(postg
         await host.add("docs", server.url)
         await approved(host)
         token, head = mint(host, "bot"), host.verify_audit().head
-    commands = "\n".join(re.findall(r"^\$ (pg_.*)", MANUAL.read_text("utf-8"), re.MULTILINE))
+    commands = "\n".join(re.findall(r"^\$ (pg_.*)", MANUAL.with_name("teams.md").read_text("utf-8"), re.MULTILINE))
     environment = os.environ | {"SKILLWARD_DATABASE_URL": postgres_url, "RESTORED_URL": restored}
     require("pg_dump")
     await asyncio.to_thread(subprocess.run, ["sh", "-ec", commands], cwd=tmp_path, env=environment, check=True)

@@ -57,7 +57,8 @@ def test_skills_take_within_a_tenth_of_the_specialists_tokens(results):
 
 
 def test_the_documented_token_counts_are_the_measured_ones(results):
-    rows = [line.replace(",", "").split("|") for line in (ROOT / "docs/comparison.md").read_text("utf-8").splitlines()]
+    page = (ROOT / "examples/ski_resort/README.md").read_text("utf-8")
+    rows = [line.replace(",", "").split("|") for line in page.splitlines()]
     for path, result in results.items():
         row = next(row for row in rows if row[1:2] == [f" `{path}` "])
         measured = [result[name] for name in ("model_calls", "tool_calls", "input_tokens", "output_tokens")]

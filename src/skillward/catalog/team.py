@@ -1,4 +1,4 @@
-"""What a joined machine can ask of a gateway besides a catalog's skills. The routes are in `docs/teams.md`."""
+"""What a joined machine can ask of a gateway besides a catalog's skills. `docs/reference.md` has the routes."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal, Protocol
