@@ -26,7 +26,7 @@ class Limits:
     repository_paths_bytes: int = 256 * MIB  # Two million paths. A tiny repository can unfold into billions.
     git_seconds: float = 300  # A shallow fetch of a large repository on a slow line.
     body_cache_bytes: int = 32 * MIB  # File contents in memory: the largest skill twice. Others are read again.
-    encoded_cache_bytes: int = 8 * MIB  # The files most in demand, ready as JSON: some 400 of 10 KB.
+    encoded_cache_bytes: int = 8 * MIB  # Hundreds of files ready as JSON, and as much for loads under their tags.
     follow_seconds: float = 15  # Between two looks of `serve` at a branch, an archive or a site.
     marketplace_bytes: int = 4 * MIB  # Thousands of plugins. A larger `marketplace.json` is ignored.
 

@@ -11,6 +11,7 @@ from skillward.catalog.catalog import ANYONE
 from skillward.errors import ServerUnreachable, UnknownSkill
 from skillward.server import handles, pages
 from skillward.server.endpoint import Endpoint
+from skillward.skill.origin import origins
 from tests.support.endpoints import LOCAL, META, post, request
 from tests.support.memory_catalog import MemoryCatalog
 
@@ -90,6 +91,14 @@ async def test_each_version_of_a_file_is_answered_alike_whatever_was_read_before
             assert first == again == await post(sdk, *case)
             [sent] = first[1]["result"]["contents"]
             assert (sent["text"].encode() if "text" in sent else b64decode(sent["blob"])) == data
+
+
+async def test_a_load_gives_the_text_of_now_under_the_tag_of_its_own_skill(catalog, rpc):
+    for id, text in [("a:s", TEXTS[1]), ("b:s", TEXTS[1]), ("a:s", TEXTS[2]), ("a:s", TEXTS[2]), ("a:s", TEXTS[1])]:
+        catalog.put(id, extra=f"license: {text}\n")
+        loaded = (await rpc("tools/call", name="load_skill", arguments={"id": id}))["structuredContent"]
+        assert text in loaded["instructions"]
+        assert [origin.skill for origin in origins(loaded["instructions"])] == [id]
 
 
 @pytest.mark.parametrize("text", TEXTS[:3])

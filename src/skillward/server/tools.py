@@ -4,12 +4,14 @@ A result tells a model the same in `content` and `structuredContent`, since a cl
 text is always under its origin tag. An unknown id, a hidden skill and a dead handle all get the one answer.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from skillward.catalog.catalog import Caller, Catalog, Event, Progress
+from skillward.catalog.recent import Recent
 from skillward.catalog.search.finding import find
 from skillward.catalog.view import Offer
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
@@ -53,6 +55,7 @@ class Tools:
         self.definitions = [*READING_TOOLS, *([CALLING_TOOL] if catalog.calls_tools else [])]
         self.failed: Callable[[Exception], None] = lambda _: None
         """Hears of each request and tool call that fails, on either path."""
+        self._openings: Recent[tuple[str | None, str], tuple[str, Part, str]] = Recent(LIMITS.encoded_cache_bytes)
         self.names = frozenset(tool["name"] for tool in self.definitions)
 
     async def call(
@@ -110,19 +113,20 @@ class Tools:
         """The result of loading `offer`. Its text leaves out what only a program has a use for."""
         loaded = await self.catalog.load(offer, caller)
         handle, files = handles.issue(self.catalog.secret, offer, caller), folded(loaded.files)
-        part = first_part(loaded.text, LIMITS.part_bytes)
+        part, instructions = self._opening(offer, loaded.text)
         position = _position(offer, loaded.text, part, ReadByHandle(handle=handle, path=SKILL_FILE))
         schemas = _json(loaded.tools) if loaded.tools else ""
         if schemas and weight(schemas) <= LIMITS.part_bytes < weight(schemas + part.text) - LIMITS.file_list_bytes:
             # A client would cut the two together, and the schemas can be had in no other way.
             call = _json({"handle": handle, "path": SKILL_FILE})
             part, position = Part("", 0, 0), {"next": f"For the instructions, call read_skill_file with {call}"}
+            instructions = self._tagged(offer, part.text)
         structured = {
             "id": offer.id,
             "server": offer.server or self.name,
             "fingerprint": offer.fingerprint,
             "handle": handle,
-            "instructions": self._tagged(offer, part.text),
+            "instructions": instructions,
             "files": files,
             "tools": list(loaded.tools),
             "grants": list(loaded.grants),
@@ -136,11 +140,21 @@ class Tools:
             f"folder: {loaded.folder} (the skill's relative paths start here)" if loaded.folder else "",
             f"grants: {', '.join(loaded.grants)}" if loaded.grants else "",
             *(f"withheld: {sentence}" for sentence in loaded.withheld),
-            structured["instructions"],
+            instructions,
             position.get("next", ""),
             "Files, for read_skill_file:\n" + self._tagged(offer, "\n".join(files)) if files else "",
             "Tools, for call_skill_tool:\n" + self._tagged(offer, schemas) if schemas else "",
         )
+
+    def _opening(self, offer: Offer, text: str) -> tuple[Part, str]:
+        """The first part of a `SKILL.md`, and the same under its tag. Finding them takes five passes over the text."""
+        if (known := self._openings.get(key := (offer.server, offer.id))) and known[0] == text:
+            return known[1:]
+        part = first_part(text, LIMITS.part_bytes)
+        instructions = self._tagged(offer, part.text)
+        size = sum(map(sys.getsizeof, (text, part.text, instructions))) + len(instructions.encode())
+        self._openings.put(key, (text, part, instructions), size)
+        return part, instructions
 
     async def _read(self, given: ReadByHandle, caller: Caller) -> Result:
         offer = await self._redeem(given.handle, caller, "read")

@@ -21,7 +21,8 @@ _POSITION_BITS = 22  # Four million documents, forty times the largest catalog m
 _LOW_BITS = _COUNT_BITS + _POSITION_BITS  # In the other 37, a word meets one of a million others once in 137,000 times.
 _MAX_COUNT, _MAX_POSITION, _LOW = ((1 << bits) - 1 for bits in (_COUNT_BITS, _POSITION_BITS, _LOW_BITS))
 _REMEMBERED = 1 << 18  # About 40 MB of words, which covers nearly all running text.
-_REMEMBERED_CHARS = 80  # A longer run without a space seldom comes twice.
+_REMEMBERED_CHARS = 80  # A longer run without a space seldom comes twice,
+_REMEMBERED_HASH_BYTES = 12 * 8  # nor does one of more than twelve terms, such as a line of Chinese.
 
 
 @lru_cache(maxsize=1 << 16)
@@ -38,7 +39,7 @@ class TermCounter(dict[str, bytes]):
 
     def __missing__(self, run: str) -> bytes:
         hashes = b"".join(map(_hash, self._terms(run)))
-        if len(run) <= _REMEMBERED_CHARS:
+        if len(run) <= _REMEMBERED_CHARS and len(hashes) <= _REMEMBERED_HASH_BYTES:
             if len(self) >= _REMEMBERED:
                 self.clear()
             self[run] = hashes
