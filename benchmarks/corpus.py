@@ -5,6 +5,7 @@ The shares of frontmatter styles, and of files with characters outside ASCII, ar
 
 import hashlib
 import random
+import re
 import textwrap
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.calls import Call
-from benchmarks.prose import ENGLISH, Language, Marks, Writer
+from benchmarks.prose import ENGLISH, LANGUAGES, Language, Marks, Writer
 
 SIZES = {"SKILL.md": 8192} | dict.fromkeys(("references/a.md", "references/b.md", "assets/form.txt", "notes.md"), 2048)
 
@@ -89,8 +90,31 @@ def write_corpus(
             opening = _opening(skill, description, chance).encode() if path == "SKILL.md" else b""
             ending = f"\n\n{proof}\n".encode()
             data = opening + text.take(SIZES[path] - len(opening) - len(ending), chance) + ending
-            file = folder / skill / path
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(data)
-            samples.append(Sample(skill, path, f"sha256:{hashlib.sha256(data).hexdigest()}", proof, len(data)))
+            samples.append(_write(folder, skill, path, data, proof))
     return samples
+
+
+def by_language(files: Sequence[Sample]) -> dict[Language, list[Sample]]:
+    """The `SKILL.md` files of a corpus that was written in all `LANGUAGES`."""
+    mains = [file for file in files if file.path == "SKILL.md"]
+    return {language: mains[turn :: len(LANGUAGES)] for turn, language in enumerate(LANGUAGES)}
+
+
+def copy_real(source: Path, folder: Path, most: int | None = None) -> list[Sample]:
+    """Copy each `SKILL.md` under `source` that the format's reference validator accepts, so every peer can serve it."""
+    from skills_ref import validate
+
+    samples: dict[str, Sample] = {}
+    for file in sorted(source.rglob("SKILL.md")):
+        if len(samples) != most and (skill := file.parent.name) not in samples and not validate(file.parent):
+            data = file.read_bytes()
+            proof = max(re.findall(rb"[A-Za-z0-9 ,.-]+", data), key=len).decode()
+            samples[skill] = _write(folder, skill, file.name, data, proof)
+    return list(samples.values())
+
+
+def _write(folder: Path, skill: str, path: str, data: bytes, proof: str) -> Sample:
+    file = folder / skill / path
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(data)
+    return Sample(skill, path, f"sha256:{hashlib.sha256(data).hexdigest()}", proof, len(data))

@@ -21,6 +21,10 @@ OTHER_CORES = ",".join(map(str, _CORES[:-1] or _CORES))
 LIFETIME_SECONDS = 900
 
 
+class TooSlow(Exception):
+    """A server has not started in the time that it was given."""
+
+
 @contextmanager
 def started(command: Sequence[str], *, cores: str = SERVER_CORE, **options: Any) -> Iterator[Process]:
     """Run `command` until the block ends. A `BenchError` gains the end of what it wrote to stderr."""
@@ -39,15 +43,23 @@ def started(command: Sequence[str], *, cores: str = SERVER_CORE, **options: Any)
 
 
 @contextmanager
-def listening(command: Callable[[int], Sequence[str]], **options: Any) -> Iterator[tuple[int, Process]]:
-    """Run `command(port)`, and yield the loopback port and the process once it accepts connections."""
+def listening(
+    command: Callable[[int], Sequence[str]], *, within: float = LIFETIME_SECONDS, **options: Any
+) -> Iterator[tuple[int, Process]]:
+    """Run `command(port)`, and yield the loopback port and the process once it accepts connections.
+
+    Raises `TooSlow` unless that is `within` so many seconds.
+    """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     words = command(port)
+    deadline = time.monotonic() + within
     with started(words, stdout=subprocess.DEVNULL, **options) as process:
         while not _accepts(port):
             if process.poll() is not None:
                 raise BenchError(f"{' '.join(words)} exited with {process.returncode}")
+            if time.monotonic() > deadline:
+                raise TooSlow(" ".join(words))
             time.sleep(0.05)
         yield port, process
 

@@ -7,18 +7,18 @@ from statistics import median
 
 from benchmarks import peers
 from benchmarks.bench import OURS, Bench, Row
-from benchmarks.calls import CONNECTIONS, Load, latency_ms, tool
-from benchmarks.corpus import write_corpus
+from benchmarks.calls import CONNECTIONS, Call, Load, latency_ms, tool
+from benchmarks.corpus import Sample, by_language, write_corpus
 from benchmarks.homes import LABEL, approved_home, gateway
 from benchmarks.processes import OTHER_CORES, listening
+from benchmarks.prose import LANGUAGES
 
 _SCRIPT = str(Path(__file__).parent.parent / "servers" / "upstream.py")
 
 
 def run(bench: Bench) -> None:
     bench.remarks += ["The gateway has one core, and its audit is durable, in SQLite.", peers.versions()]
-    folder, seconds = bench.scratch / "skills", 1 if bench.quick else 3
-    mains = [file for file in write_corpus(folder, 10 if bench.quick else 100) if file.path == "SKILL.md"]
+    files = write_corpus(folder := bench.scratch / "skills", 12 if bench.quick else 100, languages=LANGUAGES)
     with ExitStack() as stack:
 
         def script(*words: str, **options: str) -> int:
@@ -31,22 +31,22 @@ def run(bench: Bench) -> None:
         sdk, _ = stack.enter_context(listening(partial(peers.command, "mcp", folder)))
         proxy = script("proxy", url)
 
-        direct = Load([file.read() for file in mains], bench.scratch)
-        reads = Load([file.read(f"{LABEL}/") for file in mains], bench.scratch)
-        loading = [tool("load_skill", {"id": f"{LABEL}:{f.skill}"}, f.read().proof, f.read().size) for f in mains]
-        loads = Load(loading, bench.scratch)
-        latency_ms(ours, loading)  # So that every file is held.
-        turns = {OURS: partial(reads.rate, ours, seconds), "mcp, no gate": partial(direct.rate, sdk, seconds)}
-        bench.at_least(2, "Approved, held 8 KB reads", "requests/s", bench.interleave(turns, 5))
+        everything = Load([file.read() for file in files if file.path == "SKILL.md"], bench.scratch)
         # The proxy slows down as connections are added, so it gets the number that suits it best, and longer turns.
-        direct.rate(proxy, seconds, 1)
-        best = 1 if bench.quick else max((1, 2, 4, 8), key=partial(direct.rate, proxy, 4))
-        bench.remarks.append(f"wrk has {CONNECTIONS} connections, and for the proxy {best}, the best of 1, 2, 4 and 8.")
-        turns = {
-            OURS: partial(loads.rate, ours, seconds),
-            "fastmcp proxy": partial(direct.rate, proxy, 2 * seconds, best),
-        }
-        bench.at_least(50, "load_skill, against a proxied read", "requests/s", bench.interleave(turns))
+        everything.rate(proxy, 1, 1)
+        best = 1 if bench.quick else max((1, 2, 4), key=partial(everything.rate, proxy, 2))
+        bench.remarks.append(f"wrk has {CONNECTIONS} connections, and for the proxy {best}, the best of 1, 2 and 4.")
+        proxied = bench.interleave({"fastmcp proxy": partial(everything.rate, proxy, 2, best)})
+
+        for language, mains in by_language(files).items():
+            direct = Load([file.read() for file in mains], bench.scratch)
+            reads = Load([file.read(f"{LABEL}/") for file in mains], bench.scratch)
+            loads = Load(loading := [*map(_load, mains)], bench.scratch)
+            latency_ms(ours, loading)  # So that every file is held.
+            turns = {OURS: partial(reads.rate, ours, 1), "mcp, no gate": partial(direct.rate, sdk, 1)}
+            bench.at_least(3, f"Approved, held 8 KB reads, {language.title}", "requests/s", bench.interleave(turns))
+            samples = bench.interleave({OURS: partial(loads.rate, ours, 1)}) | proxied
+            bench.at_least(50, f"load_skill, {language.title}, against a proxied read", "requests/s", samples)
 
         handle, prices = loading[0].over_http(ours)["structuredContent"]["handle"], {"prices": [4000, 321]}
         through = tool("call_skill_tool", {"handle": handle, "tool": "total", "arguments": prices}, "4321")
@@ -58,15 +58,20 @@ def run(bench: Bench) -> None:
     _search(bench, 50 if bench.quick else 10_000)
 
 
+def _load(file: Sample) -> Call:
+    return tool("load_skill", {"id": f"{LABEL}:{file.skill}"}, file.proof, file.size)
+
+
 def _search(bench: Bench, count: int) -> None:
-    """Every skill matches every query, which is the most work that a search can be."""
-    write_corpus(folder := bench.scratch / "many", count)
+    """A query matches every skill of its language."""
+    write_corpus(folder := bench.scratch / "many", count, ["SKILL.md"], LANGUAGES)
     with (
         listening(partial(peers.command, OURS, folder), cores=OTHER_CORES) as (upstream, _),
         gateway(approved_home(bench.scratch / "large", f"http://127.0.0.1:{upstream}/mcp")) as (port, _),
     ):
-        numbers = range(10, count, count // 50)
-        queries = [tool("find_skills", {"query": f"check an order, task {n}"}, f"skill-{n:06}") for n in numbers]
-        samples = bench.interleave({OURS: partial(latency_ms, port, queries)}, 5)
-    took = median(samples[OURS])
-    bench.record(Row(f"find_skills over HTTP, {count:,} skills", "ms", samples, f"{took:.1f} ms", "5 ms", took <= 5))
+        for turn, language in enumerate(LANGUAGES):
+            numbers = range(12 + turn, count, len(LANGUAGES) * max(1, count // 200))
+            queries = [tool("find_skills", {"query": language.query.format(n)}, f"skill-{n:06}") for n in numbers]
+            samples = bench.interleave({OURS: partial(latency_ms, port, queries)}, 5)
+            took, title = median(samples[OURS]), f"find_skills over HTTP, {language.title}, {count:,} skills"
+            bench.record(Row(title, "ms", samples, f"{took:.1f} ms", "5 ms", took <= 5))

@@ -14,6 +14,7 @@ from benchmarks.calls import Load
 from benchmarks.corpus import write_corpus
 from benchmarks.homes import LABEL, approved_home, gateway
 from benchmarks.processes import OTHER_CORES, listening, off_the_server_core
+from benchmarks.prose import LANGUAGES
 from skillward.store.audit import verification
 from skillward.store.database import Database
 from skillward.store.move import move
@@ -29,8 +30,9 @@ def run(bench: Bench) -> None:
         "The gateway has one core, and checks a token and access rules. PostgreSQL has its default settings,"
         " with fsync, and shares the other cores with PgBouncer and wrk."
     )
-    folder, home, seconds = bench.scratch / "skills", bench.scratch / "home", 1 if bench.quick else 3
-    mains = [file for file in write_corpus(folder, 10 if bench.quick else 100) if file.path == "SKILL.md"]
+    folder, home, seconds = bench.scratch / "skills", bench.scratch / "home", 1 if bench.quick else 2
+    files = write_corpus(folder, 10 if bench.quick else 100, languages=LANGUAGES)
+    mains = [file for file in files if file.path == "SKILL.md"]
     (rules := bench.scratch / "access.toml").write_text(f'[[allow]]\ngroups = ["team"]\nservers = ["{LABEL}"]')
     with ExitStack() as stack:
         with off_the_server_core():
@@ -61,8 +63,8 @@ def run(bench: Bench) -> None:
             [(size,)] = connection.execute("SELECT pg_total_relation_size('audit')")
 
     title, pooled = "Approved, held 8 KB reads on PostgreSQL", samples.pop(_POOLED)
-    bench.at_least(2, title, "requests/s", samples)
-    bench.at_least(2, f"{title}, through PgBouncer", "requests/s", samples | {OURS: pooled})
+    bench.at_least(3, title, "requests/s", samples)
+    bench.at_least(3, f"{title}, through PgBouncer", "requests/s", samples | {OURS: pooled})
     for what, unit, figure in (
         ("An audit record, with its indexes", "bytes", size / records),
         (f"Sizing for a peak of {_PEAK:,} requests a second", "workers", ceil(_PEAK * _MARGIN / median(samples[OURS]))),

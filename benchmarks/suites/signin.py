@@ -12,6 +12,7 @@ from benchmarks.calls import Load
 from benchmarks.corpus import write_corpus
 from benchmarks.homes import LABEL, approved_home, gateway
 from benchmarks.processes import OTHER_CORES, listening
+from benchmarks.prose import LANGUAGES
 from skillward.store.database import Database
 from skillward.store.tokens import Tokens
 from tests.server.issuer import AUDIENCE, Issuer
@@ -22,8 +23,9 @@ _OPEN = "no sign-in"
 
 def run(bench: Bench) -> None:
     bench.remarks.append("The gateway has one core and a SQLite audit. There are 50 rules, and the rate limit counts.")
-    folder, seconds = bench.scratch / "skills", 1 if bench.quick else 2
-    hidden, *mains = [file for file in write_corpus(folder, 11 if bench.quick else 101) if file.path == "SKILL.md"]
+    folder, seconds = bench.scratch / "skills", 1
+    files = write_corpus(folder, 11 if bench.quick else 101, languages=LANGUAGES)
+    hidden, *mains = [file for file in files if file.path == "SKILL.md"]
     rules = [f'[[allow]]\ngroups = ["team-{number}"]\nskills = ["{LABEL}:*"]' for number in range(49)]
     rules.append(f'[[deny]]\ncallers = ["*"]\nskills = ["{LABEL}:{hidden.skill}"]')
     (file := bench.scratch / "access.toml").write_text("\n".join(rules))
