@@ -1,13 +1,12 @@
 import json
 import os
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.support.imports import imported_by
 from tests.support.misbehaving import Misbehaving
 from tests.support.processes import free_port, skillward
 from tests.support.skills import write_skill
@@ -28,9 +27,9 @@ def test_warnings_alone_exit_0_and_errors_exit_1(tmp_path):
     assert [(found["rule"], found["line"]) for found in json.loads(done.stdout)] == [("description-missing", 3)]
 
 
-def test_folder_check_imports_nothing_heavy():
-    done = subprocess.run([sys.executable, "-Ximporttime", "-m", "skillward", "check", "."], capture_output=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+def test_folder_check_imports_nothing_heavy(tmp_path):
+    write_skill(tmp_path, "demo")
+    imported, _ = imported_by("check", tmp_path)
     assert "skillward.check.folder" in imported
     assert not imported & {"mcp", "sqlalchemy", "rich", "asyncio", "jsonschema_rs", "yaml", "hashlib"}
 

@@ -1,9 +1,8 @@
 import os
-import subprocess
-import sys
 from importlib.metadata import version
 
 from skillward.cli.main import COMMANDS
+from tests.support.imports import imported_by
 from tests.support.processes import skillward
 
 
@@ -22,9 +21,6 @@ def test_the_shell_completes_every_command_and_a_choice():
 
 
 def test_help_imports_nothing_slow():
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "skillward", "--help"], capture_output=True, text=True
-    )
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    imported, _ = imported_by("--help")
     assert "click" in imported
     assert not imported & {"mcp", "sqlalchemy", "yaml", "msgspec", "asyncio"}

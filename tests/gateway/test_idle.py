@@ -10,7 +10,7 @@ from skillward import ApprovalNeeded, Host, Limits, UnknownSkill
 from skillward.catalog.catalog import ANYONE, PROBE
 from skillward.console.state import ConsoleState
 from skillward.demand import Demand
-from skillward.host import refresh
+from skillward.host import refresh, watch
 from skillward.host.gateway import ApprovedCatalog
 from skillward.host.watch import Watch
 from skillward.sources.local import LocalUpstream
@@ -70,6 +70,32 @@ async def reviewer(home, database_url, server, notes):
         await host.add("local", notes.parent)
         await host.approve(*await host.list())
         yield host
+
+
+async def test_the_first_view_waits_only_for_sources_that_could_stop_a_skill(home, tmp_path, monkeypatch):
+    folders = {label: write_skill(tmp_path / label, label, body=label) for label in ("keep", "stop", "pending")}
+    async with Host(home) as host:
+        for label, folder in folders.items():
+            await host.add(label, folder.parent, on_change="keep" if label == "keep" else "stop")
+        await host.approve(*[skill for skill in await host.list() if skill.name != "pending"])
+    write_skill(tmp_path / "stop", "stop", body="Edited while no gateway ran.")
+    answer, listing = asyncio.Event(), refresh.Refresher.server
+
+    async def held_back(self, server):
+        if server.label != "stop":
+            await answer.wait()
+        await listing(self, server)
+
+    monkeypatch.setattr(refresh.Refresher, "server", held_back)
+    monkeypatch.setattr(watch, "_FIRST_REFRESH_SECONDS", 3600)
+    catalog = ApprovedCatalog(Host(home), owned=True)
+    async with catalog.running():
+        probing = asyncio.create_task(catalog.view(PROBE))
+        [offer] = (await asyncio.wait_for(catalog.view(ANYONE), 30)).offers
+        assert (await catalog.load(offer, ANYONE)).text.endswith("keep")
+        assert not probing.done()
+        answer.set()
+        await probing
 
 
 async def test_listings_that_find_nothing_new_write_nothing(reviewer, home, database_url, server, monkeypatch):

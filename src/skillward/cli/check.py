@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -16,13 +15,13 @@ from skillward.check import report
 from skillward.check.folder import Checked, Progress, check_folder, scan_source
 from skillward.check.settings import CONFIG_FILE, Settings, find_config
 from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
-from skillward.cli.collector import gc_paused
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.phrases import counted
 from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
 from skillward.source import ARCHIVE_SUFFIXES, Source
+from skillward.startup import gc_paused, prepare_sdk
 
 Target = Source | str
 """A string is the path of a folder or a document as it was given, or `-`."""
@@ -33,10 +32,9 @@ _QUIET_SECONDS = 0.5  # A check that ends sooner needs no progress line.
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
     """Run work that talks to a server."""
-    with gc_paused():
-        import anyio
+    prepare_sdk()
+    import anyio
 
-        import_module("skillward.sources.mcp.client")  # The SDK, which the work would import under the collector's eye.
     return anyio.run(lambda: work, backend_options={"use_uvloop": sys.platform != "win32"})
 
 

@@ -1,7 +1,5 @@
 """The `skillward` command. A command's module is imported only when it runs, so that `--help` is quick."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -9,8 +7,8 @@ from importlib import import_module
 
 import click
 
-from skillward.cli.collector import gc_paused
 from skillward.errors import SkillwardError
+from skillward.startup import gc_paused, own_process
 
 # Section, then command: (module in this package, summary). The module defines the command as `NAME_command`.
 COMMANDS = {
@@ -91,9 +89,7 @@ def skillward() -> None:
 def main() -> None:
     if sys.getfilesystemencoding() == "ascii":  # Arguments and stored paths must mean what they do in other locales.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    # Imports and listings make few cycles, and looking for them took a third of a command's time.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+    own_process()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -52,11 +52,7 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
         _log.info("Serving %s%s.%s", skills, f" ({found})" if found else "", advice, extra={"event": "serving"})
 
     catalog = PublishedCatalog(published, strict=strict, report=report)
-    from skillward.server.runtime.run import (  # Last, so that a wrong source is refused without a wait.
-        Service,
-        run,
-        run_http,
-    )
+    from skillward.server.runtime.run import Service, run, run_http  # Last, so that a wrong source is refused at once.
 
     if not team:
         run(catalog, name=NAME, http=None, ready=summarise)

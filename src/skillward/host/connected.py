@@ -7,7 +7,7 @@ import platform
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from skillward.errors import SkillwardError, UsageError
 from skillward.host import servers
@@ -24,7 +24,6 @@ from skillward.host.restoring import Restorer
 from skillward.host.servers import Server
 from skillward.host.state import State
 from skillward.host.team import Team
-from skillward.host.watch import Watch
 from skillward.limits import LIMITS, Limits, check_host_limits
 from skillward.skill.inert import one_line
 from skillward.source import Source
@@ -36,6 +35,9 @@ from skillward.store.home import home_folder
 from skillward.store.tokens import Tokens
 from skillward.team.folder import TeamFolder
 from skillward.trust.records import ServerRecord
+
+if TYPE_CHECKING:
+    from skillward.host.watch import Watch
 
 
 class ConnectedHost:
@@ -166,6 +168,8 @@ class ConnectedHost:
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Refresh in the background, by notifications and, while skills are in use, by cache hints."""
+        from skillward.host.watch import Watch  # With all that reads files, which most commands do without.
+
         watch = Watch(self._state)
         self._watches.append(watch)
         work = watch.run(self._refresher), self._state.team.watch(), self._alerts.follow(watch.changed)

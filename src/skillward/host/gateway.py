@@ -13,6 +13,7 @@ from skillward.catalog.catalog import PROBE, Activation, Bundle, Caller, Catalog
 from skillward.catalog.matching import Names
 from skillward.catalog.view import Offer, View
 from skillward.errors import ApprovalNeeded, GrantNeeded, SkillUnusable, SkillwardError, UnknownSkill
+from skillward.host import watch  # noqa: F401 (imported before workers fork, so that they share it)
 from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
 from skillward.host.sharing import Sharing

@@ -30,7 +30,9 @@ class Watch:
         self._state = state
         self._followers: dict[str, tuple[Source, asyncio.Task[None], Follower]] = {}
         self._heard_from: set[str] = set()
-        self._ready, self._changed = asyncio.Event(), asyncio.Event()
+        self._changed = asyncio.Event()
+        self._ready, self._all_heard = asyncio.Event(), asyncio.Event()
+        """Set once each source has answered that has a say in what is in service, and once every source has."""
         self._failure: SkillwardError | None = None
         self._polling_since: float | None = None
         self._demand, self._polled = Demand(), Snapshot()
@@ -38,9 +40,11 @@ class Watch:
         self._in_use: tuple[Snapshot | None, set[str]] = None, set()
 
     async def registry(self, *, fresh: bool = False) -> Registry:
-        """The latest decisions. Raises `StoreError` while they cannot be known. With `fresh`, resting sources wake."""
-        if not self._ready.is_set():
-            await self._ready.wait()
+        """The latest decisions. Raises `StoreError` while they cannot be known.
+
+        `fresh` is for a request: it wakes the sources that have a say in what is in service, and waits for no other.
+        """
+        await (self._ready if fresh else self._all_heard).wait()
         await self._demand.met(_STALE_SECONDS)
         if fresh and time.monotonic() > self._fresh_until:
             await self._catch_up()
@@ -69,27 +73,39 @@ class Watch:
                 await self._follow_each(
                     {key: each for key, each in servers.items() if not (each.team or each.barred)}, refresher
                 )
-                if self._heard_from >= set(self._followers) or time.monotonic() > started + _FIRST_REFRESH_SECONDS:
-                    self._ready.set()
+                self._end_first_wait(overdue=time.monotonic() > started + _FIRST_REFRESH_SECONDS)
                 if registry is not announced:
                     announced = registry
                     self._changed.set()
                     self._changed = asyncio.Event()
-                await (self._demand.pause() if self._ready.is_set() else asyncio.sleep(0.02))
+                await (self._demand.pause() if self._all_heard.is_set() else asyncio.sleep(0.02))
         finally:
             self._demand.answered()
             await self._follow_each({}, refresher)
 
     def _heard(self, server_id: str) -> None:
         self._heard_from.add(server_id)
+        self._end_first_wait()
         if self._state.store.snapshot is not self._polled:  # Listeners need not wait for the next poll.
             self._demand.wanted.set()
 
-    async def _catch_up(self) -> None:
-        """Have each source kept fresh whose word could change which versions are in service."""
+    def _end_first_wait(self, *, overdue: bool = False) -> None:
+        if self._all_heard.is_set():
+            return
+        if overdue or not (awaited := self._followers.keys() - self._heard_from):
+            self._all_heard.set()
+            self._ready.set()
+        elif not self._ready.is_set() and awaited.isdisjoint(self._with_say()):
+            self._ready.set()
+
+    def _with_say(self) -> set[str]:
+        """The ids of the sources whose word could change which versions are in service."""
         if self._in_use[0] is not (snapshot := self._state.store.snapshot):
             self._in_use = snapshot, {key for key, server in snapshot.servers.items() if _has_say(server, snapshot)}
-        await self.wake(self._in_use[1])
+        return self._in_use[1]
+
+    async def _catch_up(self) -> None:
+        await self.wake(self._with_say())
         self._fresh_until = time.monotonic() + min(BUSY_SECONDS, self._state.limits.fresh_min_seconds)
 
     async def wake(self, server_ids: Container[str] | None = None) -> None:

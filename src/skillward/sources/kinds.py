@@ -7,10 +7,12 @@ from typing import NamedTuple
 from skillward.limits import LIMITS, Limits
 from skillward.source import Source, SourceKind
 from skillward.sources.upstream import Upstream
+from skillward.startup import prepare_sdk
 from skillward.trust.records import OnChange
 
 
 def _open_server(source: Source, limits: Limits, credentials: Path | None, label: str) -> Upstream:
+    prepare_sdk()
     from skillward.sources.mcp.client import McpUpstream  # The SDK is slow to import.
 
     return McpUpstream(source, limits=limits, credentials=credentials, label=label)

@@ -17,6 +17,7 @@ from skillward.rules import Rule
 from skillward.source import Source
 from skillward.sources.pauses import Pauses
 from skillward.sources.upstream import Progress
+from skillward.startup import prepare_sdk
 from skillward.team.folder import route
 
 if TYPE_CHECKING:
@@ -154,6 +155,7 @@ class TeamClient:
     def _signed_in(self) -> httpx2.Auth | None:
         if not self._source.oauth:
             return None
+        prepare_sdk()
         from skillward.sources.mcp.oauth import stored_auth  # The SDK is slow to import.
 
         return _SignedIn(stored_auth(self._source, self._credentials))

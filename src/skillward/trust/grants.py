@@ -5,10 +5,8 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import get_args
 
-import yaml
-
 from skillward.limits import LIMITS
-from skillward.skill import frontmatter
+from skillward.skill import frontmatter, libyaml as yaml
 from skillward.skill.entry import Entry, digest_json
 from skillward.trust.records import Approval, Grant, Version
 

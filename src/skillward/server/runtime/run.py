@@ -9,8 +9,9 @@ import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from types import FrameType
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import anyio
 import uvicorn
@@ -22,13 +23,12 @@ from skillward.demand import until_beat
 from skillward.errors import SkillwardError
 from skillward.limits import LIMITS
 from skillward.server.address import Address
-from skillward.server.auth.authenticator import TokenStore
-from skillward.server.endpoint import PATH, Endpoint
-from skillward.server.metrics import Metrics
-from skillward.server.runtime.connection import Connection
-from skillward.server.sdk import SkillServer
 from skillward.server.settings import Settings
-from skillward.server.stdio import serve_stdio
+from skillward.startup import prepare_sdk
+
+if TYPE_CHECKING:
+    from skillward.server.auth.authenticator import TokenStore
+    from skillward.server.endpoint import Endpoint
 
 __all__ = ["Address", "Service", "run", "run_http"]
 
@@ -43,7 +43,7 @@ class Service(NamedTuple):
     """What one process serves."""
 
     catalog: Catalog
-    tokens: TokenStore | None = None
+    tokens: "TokenStore | None" = None
     ready: Ready | None = None
     """Gets the catalog's first view, before any access rule. Failing to get it then ends the run."""
 
@@ -55,13 +55,16 @@ def run(
     if http:
         run_http(lambda _: Service(catalog, ready=ready), name=name, http=http, settings=Settings())
     else:
-        _prepare()
+        _prepare("skillward.server.stdio")
         _run_loop(partial(_stdio, catalog, name, ready, caller))
 
 
 def run_http(service: Callable[[int], Service], *, name: str, http: Address, settings: Settings) -> None:
     """`service(number)` is called in each worker, so that they share no connection or thread."""
-    _prepare()
+    _prepare("skillward.server.runtime.connection")
+    from skillward.server.endpoint import PATH, Endpoint
+    from skillward.server.metrics import Metrics
+
     metrics = Metrics(settings.workers)
     with http.bind() as listener:
         address = replace(http, port=listener.getsockname()[1])
@@ -85,8 +88,11 @@ def run_http(service: Callable[[int], Service], *, name: str, http: Address, set
             supervise(work, settings.workers, listener, grace=LIMITS.shutdown_seconds + 3)
 
 
-def _prepare() -> None:
+def _prepare(transport: str) -> None:
+    """Import the module of one transport. An editor starts a server on stdio for each window."""
     configured_model()  # A wrong setting is for the operator to meet, not a client.
+    prepare_sdk()
+    import_module(transport)
     gc.freeze()  # What is imported stays, so the collections that a scan sets off need not walk it.
 
 
@@ -126,6 +132,9 @@ async def _announce(catalog: Catalog, ready: Ready | None) -> None:
 
 
 async def _stdio(catalog: Catalog, name: str, ready: Ready | None, caller: Caller) -> None:
+    from skillward.server.sdk import SkillServer
+    from skillward.server.stdio import serve_stdio
+
     serving = anyio.CancelScope()
     _on_signal(serving.cancel)
     async with catalog.running():
@@ -156,11 +165,13 @@ class _HttpServer(uvicorn.Server):
                 await self._stopping.wait()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        cast(Endpoint, self.config.app).end_waiting()
+        cast("Endpoint", self.config.app).end_waiting()
         await super().shutdown(sockets)
 
 
-async def _http(endpoint: Endpoint, listener: socket.socket, service: Service, supervised: bool) -> None:
+async def _http(endpoint: "Endpoint", listener: socket.socket, service: Service, supervised: bool) -> None:
+    from skillward.server.runtime.connection import Connection
+
     config = uvicorn.Config(
         endpoint,
         http=Connection,
