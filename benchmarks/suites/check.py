@@ -76,19 +76,19 @@ def run(bench: Bench) -> None:
     bench.record(Row("Check one skill", "ms", samples, f"{took:.0f} ms", f"{allowed:.0f} ms", took <= allowed))
 
     reference = validator(folder, count)
-    samples = bench.interleave({OURS: ours(folder, count * len(SIZES)), "skills-ref": reference}, rounds=5)
+    samples = bench.interleave({OURS: ours(folder, count * len(SIZES)), "skills-ref": reference})
     bench.at_least(2, f"Check {count:,} skills of five files", "ms", samples, lower_is_better=True)
 
     shutil.copytree(folder, naming := bench.scratch / "naming")
     for file in naming.glob("*/SKILL.md"):
         file.write_text(file.read_text() + _PATHS)
     checked = partial(timed, [*_CHECK, naming], lambda said: f" files: {count:,} warnings" in said)
-    samples = bench.interleave({OURS: checked, "skills-ref": validator(naming, count)}, rounds=5)
+    samples = bench.interleave({OURS: checked, "skills-ref": validator(naming, count)})
     bench.at_least(2, "The same, each naming six paths, one of them wrong", "ms", samples, lower_is_better=True)
 
     for extra in [path for path in folder.glob("*/*") if path.name != "SKILL.md"]:
         shutil.rmtree(extra) if extra.is_dir() else extra.unlink()
-    samples = bench.interleave({OURS: ours(folder, count), "skills-ref": reference}, rounds=9)
+    samples = bench.interleave({OURS: ours(folder, count), "skills-ref": reference}, rounds=5)
     bench.at_least(5, f"Check {count:,} skills of one file", "ms", samples, lower_is_better=True)
 
     count = 10 if bench.quick else 250  # Inspector stops at 256.

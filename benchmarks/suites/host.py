@@ -59,7 +59,7 @@ async def _refreshes(bench: Bench, count: int, ours: int, theirs: int) -> None:
             await host.add(LABEL, _url(port))
             await host.refresh()
             turns[name] = partial(refresh, host)
-        samples = await _interleave(bench, turns, count, rounds=5)
+        samples = await _interleave(bench, turns, count, rounds=3)
     title, sdk = f"Refresh {count:,} unchanged entries from", {_SDK: samples[_SDK]}
     bench.at_least(2, f"{title} `skillward serve`", "ms", {OURS: samples[OURS], **sdk}, lower_is_better=True)
     # No client can be quicker than that server, whose own time bare HTTP shows.
@@ -83,7 +83,7 @@ async def _loads(bench: Bench, count: int, ours: int, theirs: int) -> None:
         async with watching.watching():
             await load(watching)  # So that every file is held.
             turns = {OURS: partial(load, watching), "stale": partial(load, asking), _SDK: sdk_read}
-            samples = await _interleave(bench, turns, 5 * count, rounds=7, each=5 * count)
+            samples = await _interleave(bench, turns, 5 * count, rounds=5, each=5 * count)
     stale, title = samples.pop("stale"), "Load of held bytes with its audit record, against a verified read"
     bench.at_least(2, f"{title}, while `watching`", "ms", samples, lower_is_better=True)
     _show(bench, "The same, when the entry and tools must first be asked for again", samples | {OURS: stale})

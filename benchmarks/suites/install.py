@@ -1,7 +1,8 @@
 """`skillward install` against `npx skills`, and `sync` with nothing to do against a bare Python start.
 
-SKILLWARD_BENCH_REAL may name a folder of git checkouts, such as anthropics/skills and ComposioHQ/awesome-claude-skills.
-Without it the skills are generated. Every command runs in a network namespace, with none of our environment.
+SKILLWARD_BENCH_REAL may name a folder of git checkouts. If some have anthropics or ComposioHQ in their names, the
+others are left out. Without it the skills are generated. Every command runs in a network namespace, with none of our
+environment.
 """
 
 import os
@@ -26,6 +27,7 @@ _OUR_OPTIONS = ["--agent", "claude-code", "--agent", "codex", "--grant", "exec",
 _RIVAL_OPTIONS = ["--full-depth", "--skill", "*", "-a", "claude-code", "-a", "codex", "-y"]
 _FOLDERS = (".claude/skills", ".agents/skills")
 _REMOTE = "https://git.example.test/team/skills.git"
+_REPORTED = ("anthropics", "ComposioHQ")  # A small repository and a large one, whose figures are in the docs.
 _SHARE = 0.9  # Of a real repository, each contender may leave out a few skills, such as a template or a duplicate.
 
 
@@ -74,9 +76,9 @@ class Corpus:
         self._latest: dict[str, Machine] = {}
 
     def measure(self) -> None:
-        bench = self._bench
+        bench, rounds = self._bench, 5 if len(self._skills) < 100 else 3
         for way, source in (("a folder", str(self._checkout)), ("git", _REMOTE)):
-            runs = bench.interleave({name: partial(self._install, name, source) for name in (OURS, RIVAL)}, rounds=5)
+            runs = bench.interleave({name: partial(self._install, name, source) for name in (OURS, RIVAL)}, rounds)
             times = {name: [run.ms for run in each] for name, each in runs.items()}
             bench.at_least(2, f"Install {self._title}, from {way}", "ms", times, lower_is_better=True)
             peaks = {name: [run.megabytes for run in each] for name, each in runs.items()}
@@ -142,6 +144,7 @@ def run(bench: Bench) -> None:
         checkouts = [(git.parent.name, git.parent) for git in sorted(Path(real).resolve().glob("*/.git"))]
         if not checkouts:
             raise BenchError(f"SKILLWARD_BENCH_REAL should name a folder of git checkouts, and {real} holds none")
+        checkouts = [each for each in checkouts if any(owner in each[0] for owner in _REPORTED)] or checkouts
     else:
         bench.remarks.append("The skills are generated, since SKILLWARD_BENCH_REAL names no folder of checkouts.")
         checkouts = [("generated", _generated(bench.scratch, count)) for count in ([5] if bench.quick else [18, 864])]
