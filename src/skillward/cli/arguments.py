@@ -40,13 +40,17 @@ def oauth_options(command: Command) -> Command:
     for option in (
         click.option("--issuer", metavar="URL", help="The sign-in service.  [default: the one that the server names]"),
         click.option(
-            "--scope", "scopes", metavar="SCOPE", multiple=True, help="Ask for this, not what the server suggests."
+            "--scope",
+            "scopes",
+            metavar="SCOPE",
+            multiple=True,
+            help="A scope to ask for, instead of those that the server suggests.",
         ),
         click.option(
             "--callback-port",
             metavar="PORT",
             type=click.IntRange(1, 65535),
-            help="Of the client's redirect URI, http://localhost:PORT/callback.  [default: any free port]",
+            help="The port of the redirect URI, http://localhost:PORT/callback.  [default: any free port]",
         ),
         click.option("--client-secret-env", metavar="VARIABLE", help="The variable that holds that client's secret."),
         click.option("--client-id", metavar="ID", help="An OAuth client that is registered at the sign-in service."),

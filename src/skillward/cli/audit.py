@@ -21,10 +21,10 @@ from skillward.store.audit.chain import Chain
 @click.argument("archives", nargs=-1, type=click.Path(path_type=Path), metavar="[ARCHIVE]...")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.option("--verify", is_flag=True, help="Recompute the hash chain, and print its head.")
-@click.option("--head", help="A head that --verify printed earlier. Shows a cut tail or a recomputed chain too.")
+@click.option("--head", help="A head that --verify printed earlier, to detect a shortened or rewritten audit.")
 @click.option("--alone", is_flag=True, help="Verify the archives without the database.")
 @click.option("--prune", metavar="DATE", help="Move the records from before this day or time, in UTC, to an archive.")
-@click.option("--to", type=click.Path(path_type=Path), metavar="FILE", help="The new archive.")
+@click.option("--to", type=click.Path(path_type=Path), metavar="FILE", help="The archive file that --prune creates.")
 def audit_command(
     archives: tuple[Path, ...],
     as_json: bool,

@@ -90,18 +90,22 @@ def read_document(path: str) -> bytes:
 
 @click.command("check", cls=TakesCommand)
 @click.argument("targets", metavar="TARGET...", nargs=-1)
-@click.option("--format", "form", type=click.Choice(["text", "json", "sarif"]), default="text", help="Of the findings.")
+@click.option(
+    "--format", "form", type=click.Choice(["text", "json", "sarif"]), default="text", help="How to print the findings."
+)
 @click.option("--all", "whole", is_flag=True, help="Print every finding, and not only the first few of each rule.")
 @click.option("--fix", is_flag=True, help="Make the repairs that change no meaning, then check. Nothing is moved.")
 @click.option("--diff", is_flag=True, help="Show what --fix would change, as a patch, and change nothing.")
 @click.option(
     "--rename", is_flag=True, help="With --fix or --diff: also rename, where nothing is found that would break."
 )
-@click.option("--config", metavar="FILE", help=f"Settings, in place of the {CONFIG_FILE} of this project.")
+@click.option("--config", metavar="FILE", help=f"Read settings from FILE instead of this project's {CONFIG_FILE}.")
 @click.option("--no-config", is_flag=True, help="Use no file of settings.")
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out paths, spelled as in .gitignore.")
 @click.option("--level", metavar="RULE=LEVEL", multiple=True, help="Make a rule an error, a warning, a note or off.")
-@click.option("--fail-on", type=click.Choice(["error", "warning"]), help="The least severity that exits 1.")
+@click.option(
+    "--fail-on", type=click.Choice(["error", "warning"]), help="Exit 1 for findings of this severity or worse."
+)
 @click.option("--baseline", metavar="FILE", help="Leave out the findings that this file has.")
 @click.option("--write-baseline", is_flag=True, help="Put all of today's findings in the baseline.")
 @click.option("--ignore", metavar="RULE", multiple=True, help="Leave out a rule's findings.")

@@ -34,22 +34,28 @@ def ask_grant(skill: Skill, grant: Grant) -> bool:
 
 @click.command()
 @click.argument("ids", metavar="ID...", nargs=-1)
-@click.option("--all", "label", metavar="LABEL", help="Every waiting skill of this server that you were shown.")
+@click.option("--all", "label", metavar="LABEL", help="Approve every waiting skill of this server that you were shown.")
 @click.option("--fingerprint", help="Approve only this version of the one skill.")
 @click.option(
     "--grant",
     "grants",
     type=click.Choice(GRANTS),
     multiple=True,
-    help="Give a grant too; with --all, to skills that ask.",
+    help="Also give this grant. With --all, only skills that ask for it get it.",
 )
-@click.option("--keep-grants", is_flag=True, help="Give an update its earlier grants, where what asks is unchanged.")
-@click.option("--same-change", is_flag=True, help="Also the updates that `show` listed with the same change.")
+@click.option(
+    "--keep-grants",
+    is_flag=True,
+    help="Keep an update's earlier grants, if the fields and files that need them are unchanged.",
+)
+@click.option(
+    "--same-change", is_flag=True, help="Also approve the updates that `show` listed as making the same change."
+)
 @click.option("--revoke", type=click.Choice(GRANTS), multiple=True, help="Only take back a grant. Contacts no server.")
 @click.option(
     "--tools",
     metavar="NAME,...|all|none|default",
-    help="Bind these, and not those that the skill names. LABEL:TOOL is another server's.",
+    help="Bind these tools instead of those that the skill names. Write LABEL:TOOL for another server's.",
 )
 @click.option("--reason", default="", help="A sentence for the audit.")
 @click.option("--yes", is_flag=True, help="Do not ask. The audit records the approval as unattended.")

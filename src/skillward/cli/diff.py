@@ -25,7 +25,9 @@ _SHOWN_CHARS = 160
 
 @click.command("diff", cls=TakesCommand)
 @click.argument("targets", metavar="A B", nargs=-1)
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="Of the differences.")
+@click.option(
+    "--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print the differences."
+)
 @secret_options
 def diff_command(targets: tuple[str, ...], command: tuple[str, ...], form: str, **access: Any) -> None:
     """Compare A with B by meaning. Exits 1 if they differ, and says what it ignored.

@@ -26,12 +26,20 @@ from skillward.trust.records import Grant
 
 @click.command()
 @click.argument("given", metavar="SOURCE|ID...", nargs=-1, required=True)
-@click.option("--skill", "-s", "names", metavar="NAME", multiple=True, help="Only this skill of SOURCE. '*' is all.")
-@click.option("--plugin", "plugins", metavar="NAME", multiple=True, help="The skills of this plugin of a marketplace.")
+@click.option(
+    "--skill", "-s", "names", metavar="NAME", multiple=True, help="Install only this skill of SOURCE. '*' means all."
+)
+@click.option(
+    "--plugin",
+    "plugins",
+    metavar="NAME",
+    multiple=True,
+    help="Install the skills of this plugin in a Claude marketplace.",
+)
 @agent_option
 @global_option
 @click.option(
-    "--grant", "grants", type=click.Choice(GRANTS), multiple=True, help="Give this to skills that ask for it."
+    "--grant", "grants", type=click.Choice(GRANTS), multiple=True, help="Give this grant to the skills that ask for it."
 )
 @click.option("--yes", "-y", is_flag=True, help="Approve new skills without asking. Never an update or a denied skill.")
 @move_aside_option

@@ -75,9 +75,7 @@ async def leave_command(host: KeepingHost) -> None:
 @click.command()
 @click.argument("skill_id", metavar="[ID]", required=False)
 @click.option("--behind", is_flag=True, help="Only those that have not synced since a denial, or have a stopped copy.")
-@click.option(
-    "--forget", metavar="CALLER", help="Drop this caller's machines from the list, as for containers long gone."
-)
+@click.option("--forget", metavar="CALLER", help="Remove this caller's machines from the list, such as old containers.")
 @click.option("--json", "as_json", is_flag=True, help="Print an array of machines, each with its copies.")
 @with_host
 async def machines_command(

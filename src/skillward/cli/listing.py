@@ -17,7 +17,7 @@ risk_option = click.option(
     "risks",
     type=click.Choice(["high", "low", "none", "unread"]),
     multiple=True,
-    help="Only the skills whose review notes reach just this level.",
+    help="Only the skills with this risk, which is the level of their highest review note.",
 )
 
 

@@ -15,7 +15,7 @@ COMMANDS = {
     "Install": {
         "install": ("install", "Review skills from a source, and put them into your coding agents."),
         "uninstall": ("uninstall", "Take skills out of your coding agents."),
-        "sync": ("sync", "Make the installed skills equal the lockfile and the decisions."),
+        "sync": ("sync", "Update the installed skills from the lockfile and the decisions."),
         "inventory": ("inventory", "List every skill that your coding agents would load."),
     },
     "Publish": {
@@ -83,7 +83,7 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="skillward", message="skillward %(version)s")
 def skillward() -> None:
-    """Get Agent Skills into agents verified, approved and on the record."""
+    """Give agents only the skills that a person approved, and keep a record of it."""
 
 
 def main() -> None:

@@ -29,8 +29,10 @@ _VERDICTS = {"b": "better with the skill", "s": "the same", "w": "worse with the
 @click.argument("source", required=False)
 @click.option("--yes", is_flag=True, help="Approve without asking. The report says that nobody attended.")
 @click.option("--report", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write it here; JSON if .json.")
-@click.option("--skill", "only", metavar="NAME", multiple=True, help="Try this skill, by path, name or URI, not all.")
-@click.option("--task", metavar="FILE", help="Reference requests for the configured model; 'example' for the bundled.")
+@click.option("--skill", "only", metavar="NAME", multiple=True, help="Try only this skill, given by path, name or URI.")
+@click.option(
+    "--task", metavar="FILE", help="Sample requests for the configured model. 'example' uses the bundled ones."
+)
 @secret_options
 @with_host
 async def pilot_command(

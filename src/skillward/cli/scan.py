@@ -27,15 +27,19 @@ from skillward.skill.entry import digest_json
 @click.command(cls=TakesCommand)
 @click.argument("chosen", metavar="[LABEL|ID]...", nargs=-1)
 @click.option("--again", is_flag=True, help="Also scan versions for which this command has given a result.")
-@click.option("--forget", is_flag=True, help="Scan nothing, and drop every scanner's notes and failures on them.")
-@click.option("--jobs", type=click.IntRange(1, 64), default=min(os.cpu_count() or 1, 4), help="Scanners at one time.")
+@click.option(
+    "--forget", is_flag=True, help="Delete every scanner's notes and failures for these skills, instead of scanning."
+)
+@click.option(
+    "--jobs", type=click.IntRange(1, 64), default=min(os.cpu_count() or 1, 4), help="How many scans to run at once."
+)
 @click.option(
     "--timeout",
     type=click.IntRange(1),
     metavar="SECONDS",
     default=int(LIMITS.scanner_seconds),
     show_default=True,
-    help="For each skill.",
+    help="How long the scan of one skill may take.",
 )
 @with_host
 async def scan_command(

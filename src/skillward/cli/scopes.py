@@ -18,9 +18,17 @@ agent_option = click.option(
     multiple=True,
     help=f"Only for this agent: {', '.join(AGENTS)}.",
 )
-global_option = click.option("--global", "-g", "for_user", is_flag=True, help="For you in every project, not this one.")
+global_option = click.option(
+    "--global",
+    "-g",
+    "for_user",
+    is_flag=True,
+    help="Use your own skill folders, which every project sees, instead of this project's.",
+)
 move_aside_option = click.option(
-    "--move-aside", is_flag=True, help="Move an edited copy or a folder in the way to the Skillward home."
+    "--move-aside",
+    is_flag=True,
+    help="If an edited copy or another folder is in the way, move it to the Skillward home.",
 )
 
 

@@ -18,7 +18,11 @@ from skillward.phrases import counted
 @click.argument("source", required=False)
 @secret_options
 @click.option(
-    "--set", "settings", metavar="NAME=VALUE", multiple=True, help="Give a command a variable that is no secret."
+    "--set",
+    "settings",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Set a variable for a command. The value is stored, so give no secret.",
 )
 @oauth_options
 @click.option(
@@ -99,7 +103,7 @@ async def _import(host: BaseHost, file: Path, only: str | None) -> None:
 @click.argument("label")
 @with_host
 async def remove_command(host: BaseHost, label: str) -> None:
-    """Drop a server with its approvals and held bytes. Its denials and audit records stay."""
+    """Remove a server, its approvals and its stored files. Its denials and audit records stay."""
     await host.remove(label)
     tell(f"Removed {label}.")
 

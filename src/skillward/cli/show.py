@@ -33,7 +33,7 @@ _LEVEL_COLOURS = {"high": "red", "low": "yellow"}
 async def show_command(
     host: BaseHost, skill_id: str, file: str | None, everything: bool, explain: bool, as_json: bool
 ) -> None:
-    """Inspect a skill, or one FILE of it, as inert text, with what changed since it was last approved."""
+    """Inspect a skill, or one FILE of it, and see what changed since it was last approved."""
     if as_json and (file or everything or explain):
         raise UsageError("--json takes no FILE, --all or --explain.")
     review, same = await host.inspect(skill_id), list[Review]()

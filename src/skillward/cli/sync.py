@@ -12,10 +12,14 @@ from skillward.team.folder import TeamFolder
 @click.command()
 @click.option("--check", is_flag=True, help="Change nothing, and exit 1 if anything differs.")
 @click.option("--yes", is_flag=True, help="Approve the lockfile's versions without asking. Recorded as unattended.")
-@click.option("--move-aside", is_flag=True, help="Move an edited copy or a folder in the way to the Skillward home.")
+@click.option(
+    "--move-aside",
+    is_flag=True,
+    help="If an edited copy or another folder is in the way, move it to the Skillward home.",
+)
 @click.option("--quiet", is_flag=True, help="Print only what needs you, and ask nothing. For start-up hooks.")
 def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool) -> None:
-    """Make the skills installed for this project, and for you, equal the record.
+    """Update this project's skills, and your global ones, from the lockfile and the decisions.
 
     It restores the versions in skillward.lock, applies updates that a review has approved, and takes away what is
     denied. An edited copy, or a folder that Skillward did not write, is never overwritten.

@@ -23,10 +23,12 @@ from skillward.server.settings import Oidc, Settings
 from skillward.source import is_protected
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "--sign-in/--no-sign-in": {"help": "Require a token or JWT. By default: once a token exists, or with rules."},
+    "--sign-in/--no-sign-in": {
+        "help": "Require a token or JWT. This is the default once a token exists, or with --access."
+    },
     "--access": {"metavar": "FILE", "help": "Access rules. What they do not allow is denied."},
     "--issuer": {"metavar": "URL", "help": "Also accept JWTs from this OpenID Connect issuer."},
-    "--public-url": {"metavar": "URL", "help": "The MCP URL that clients use, as through a proxy."},
+    "--public-url": {"metavar": "URL", "help": "The MCP URL that clients use, such as a proxy's."},
     "--audience": {"metavar": "TEXT", "help": "What a JWT's aud must hold, if not the public URL."},
     "--scope": {"metavar": "TEXT", "help": "The scopes that clients ask the issuer for, with spaces between."},
     "--groups-claim": {"metavar": "NAME", "help": "The claim with a caller's groups.  [default: groups]"},
@@ -79,7 +81,9 @@ def team_options(*, labelled: bool) -> Callable[[Command], Command]:
             command(*args, team=_team(http, given, labelled) if http else None, **options)
 
         formats = click.Choice(["text", "json"])
-        decorated: Command = click.option("--log-format", type=formats, default="text", help="For stderr.")(with_team)
+        decorated: Command = click.option(
+            "--log-format", type=formats, default="text", help="The format of the log on stderr."
+        )(with_team)
         for flag, settings in reversed(_OPTIONS.items()):
             decorated = click.option(flag, default=None, **settings)(decorated)
         return http_options()(decorated)
