@@ -112,8 +112,9 @@ class View:
                 path = path_within(entry.root, uri)
             except UriError:
                 return None
-            if file := next((file for file in entry.files if file.uri == uri), None):
-                return Located(offer, path, file)
+            for file in entry.files:
+                if file.uri == uri:
+                    return Located(offer, path, file)
             if entry.dynamic:
                 return Located(offer, path, None)
             if found := file_at(entry.by_path(), path):

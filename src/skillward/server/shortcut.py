@@ -76,7 +76,8 @@ def _is_sound(envelope: bytes) -> bool:
 
 
 def _names(headers: dict[bytes, bytes], name: str) -> bool:
-    return decode_header_value(headers.get(b"mcp-name", b"").decode("latin-1")) == name
+    value = headers.get(b"mcp-name", b"").decode("latin-1")
+    return (decode_header_value(value) if value.startswith("=") else value) == name
 
 
 class Shortcut:
@@ -131,6 +132,6 @@ class Shortcut:
         if (known := self._encoded.get(uri)) and known[0] == data:
             return known[1]
         encoded = msgspec.Raw(_encode([contents(uri, path, data)]))
-        if (size := len(uri) + len(data) + len(encoded)) < _LARGEST_ENCODED:
+        if (size := len(uri) + len(data) + len(encoded)) < _LARGEST_ENCODED and self._encoded.admits(size):
             self._encoded.put(uri, (data, encoded), size)
         return encoded

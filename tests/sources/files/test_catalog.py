@@ -73,6 +73,17 @@ async def test_the_cache_keeps_only_what_was_read_last(tmp_path):
         await catalog.read(offer, "b", ANYONE)
 
 
+async def test_a_full_cache_takes_in_a_file_in_demand_and_little_of_a_pass_over_all(tmp_path):
+    names = [f"{number:02}" for number in range(20)]
+    folder = write_skill(tmp_path, "pdf", {name: name * 5_000 for name in names})
+    catalog, offer = await opened(tmp_path, limits=Limits(body_cache_bytes=105_000))
+    for name in [*names, *["19"] * 8]:
+        await catalog.read(offer, name, ANYONE)
+    shutil.rmtree(folder)
+    for name in ("05", "19"):
+        assert await catalog.read(offer, name, ANYONE) == name.encode() * 5_000
+
+
 async def test_refresh_reads_only_what_changed(tmp_path, monkeypatch):
     monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
     write_skill(tmp_path, "same", {"a.md": "a"})

@@ -142,7 +142,8 @@ class PublishedCatalog(Catalog):
                 if self._is_current(offer):  # Else another read has just done this.
                     await self._update({file.location})
             raise _outdated(offer)
-        self._cache.put(file.digest, data, len(data))
+        if file.size > _INLINE_BYTES or self._cache.admits(file.size):
+            self._cache.put(file.digest, data, len(data))
         return data
 
     async def load(self, offer: Offer, caller: Caller) -> Activation:
