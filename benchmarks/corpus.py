@@ -69,7 +69,8 @@ def _opening(skill: str, description: str, chance: random.Random) -> str:
         case "literal":
             description = f"|\n  {description}"
     fields = "".join(field for field, share in _FIELDS.items() if chance.random() < share)
-    return f"---\nname: {skill}\ndescription: {description}\n{fields}---\n\n# The invoice of {skill}\n\n"
+    title = f"# The invoice of {skill}\n\nReport its `total`."  # Suites search for one word, and call the other.
+    return f"---\nname: {skill}\ndescription: {description}\n{fields}---\n\n{title}\n\n"
 
 
 def write_corpus(

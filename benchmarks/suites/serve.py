@@ -16,13 +16,16 @@ from benchmarks import peers
 from benchmarks.bench import OURS, Bench, BenchError, Samples
 from benchmarks.calls import CONNECTIONS, Call, Load, list_all
 from benchmarks.corpus import SIZES, Sample, by_language, copy_real, write_corpus
-from benchmarks.processes import Process, TooSlow, listening, peak_megabytes, started
+from benchmarks.processes import LIFETIME_SECONDS, Process, TooSlow, listening, peak_megabytes, started
 from benchmarks.prose import LANGUAGES
 from skillward.limits import LIMITS
 
 TIMES = 7
 HOT_SKILLS = 100
-START_SECONDS = 30
+_START_SECONDS, _START_TIMES = (
+    30,
+    10,
+)  # A peer has this long to start, or so many times our own start if that is longer.
 _FAR_BEHIND = 4
 
 
@@ -89,15 +92,16 @@ def _serving(bench: Bench, size: str, folder: Path, files: list[Sample]) -> Iter
     with ExitStack() as stack:
         for name in peers.SERVERS:
             command, start = partial(peers.command, name, folder), perf_counter()
+            within = max(_START_SECONDS, _START_TIMES * race.seconds[OURS][0]) if race.seconds else LIFETIME_SECONDS
             try:
-                port, process = stack.enter_context(listening(command, within=START_SECONDS))
+                port, process = stack.enter_context(listening(command, within=within))
             except TooSlow:
-                bench.remarks.append(f"With {size}, {name} had not started after {START_SECONDS} s, and is left out.")
+                bench.remarks.append(f"With {size}, {name} had not started after {within:.0f} s, and is left out.")
                 continue
             end = list_all(partial(Call.over_http, port=port), files)
             race.ports[name], race.seconds[name], race.megabytes[name] = port, [end - start], [peak_megabytes(process)]
-        if OURS not in race.ports or len(race.ports) < 2:
-            raise BenchError(f"with {size}, only {list(race.ports)} started in time")
+        if len(race.ports) < 2:
+            raise BenchError(f"with {size}, no peer started in time")
         yield race
 
 

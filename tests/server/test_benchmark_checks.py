@@ -12,7 +12,7 @@ from benchmarks import peers
 from benchmarks.bench import OURS, Bench, BenchError
 from benchmarks.calls import Call, Load, list_all
 from benchmarks.corpus import SIZES, write_corpus
-from benchmarks.processes import listening, started
+from benchmarks.processes import TooSlow, listening, started
 from benchmarks.prose import LANGUAGES
 from tests.support.processes import require
 
@@ -25,6 +25,11 @@ def test_one_wrong_reply_under_load_fails_the_run(tmp_path):
         assert Load([first, second], tmp_path).rate(port, 1) > 0
         with pytest.raises(BenchError, match="failed under load"):
             Load([first, second._replace(proof=first.proof)], tmp_path).rate(port, 1)
+
+
+def test_a_server_that_never_listens_is_given_up():
+    with pytest.raises(TooSlow), listening(lambda _: [sys.executable, "-c", "input()"], within=0):
+        pass
 
 
 def test_a_target_is_held_against_the_best_peer(tmp_path):
