@@ -21,6 +21,7 @@ class Limits:
 
     # Publishing
     folder_depth: int = 64  # Real repositories reach 6.
+    link_hops: int = 40  # Symlinks on the way to one file of a repository or an archive. Linux follows as many.
     linked_entries: int = 1_000_000  # Files and folders reached through symlinks, a few of which unfold into billions.
     repository_bytes: int = 4096 * MIB  # The files at one git ref; 100,000 skills take about 1 GiB.
     repository_paths_bytes: int = 256 * MIB  # Two million paths. A tiny repository can unfold into billions.
@@ -42,9 +43,17 @@ class Limits:
     archive_bytes: int = 256 * MIB  # As downloaded: sixteen skills of the largest size, uncompressed.
     unpacked_bytes: int = 1024 * MIB  # One archive's files, or one site's; 100,000 skills take about this much.
     archive_entries: int = 100_000  # Files and folders; a few seconds to read.
+    archive_directory_bytes: int = (
+        32 * MIB
+    )  # All paths, links and headers of an archive or a site, which stay in memory.
+    tar_header_bytes: int = 64 * KIB  # One extended header: two of the longest paths, and a file's attributes.
     archive_ratio: int = 100  # Unpacked to packed size, once past 32 MiB. Text reaches about ten.
     site_index_bytes: int = 16 * MIB  # The most skills, each with the longest description.
     site_skills: int = 10_000  # Each is a download.
+    site_archive_bytes: int = (
+        32 * MIB
+    )  # One skill's archive at a site, with its headers and litter, packed or unpacked.
+    site_archive_entries: int = 2048  # Its files and folders: four times the files of the largest skill.
     download_seconds: float = 300  # One archive, or all of one site, on a slow line.
     redirects: int = 5  # For one download. A release on a forge takes one or two.
     probe_seconds: float = 3  # To tell a site from an MCP server, which may be down.
@@ -69,6 +78,9 @@ class Limits:
     # A team
     team_seconds: float = 5  # For a team's gateway to connect and say what is new, while an agent waits to start.
     caller_machines: int = 1_000  # Remembered for one caller. A token of CI gains one with each container.
+    policy_reviewers: int = (
+        10  # The most that a policy can ask for. More is likelier a slip that would stop all approvals.
+    )
     alert_skills: int = 20  # Named in one message, which people have to read. The rest are counted.
     alert_attempts: int = 100  # With growing pauses, about eight hours.
     policy_bytes: int = 1 * MIB  # Thousands of patterns.
@@ -98,7 +110,10 @@ class Limits:
 
     # What people hand us
     document_bytes: int = 256 * MIB  # A saved listing or lockfile of 100,000 skills.
-    rules_bytes: int = 4 * MIB  # Access rules that name 100,000 callers.
+    document_values: int = 6_000_000  # In such JSON, counted by commas and opening brackets. A skill has about 40.
+    source_chars: int = 8192  # A source's address. Web servers take no longer URL.
+    rules_bytes: int = 4 * MIB  # Access rules that name 100,000 callers. Also for `skillward.toml`.
+    toml_key_parts: int = 16  # In one dotted key of a policy, access rules or `skillward.toml`, which need three.
     mcp_json_bytes: int = 64 * MIB  # Claude Code keeps each project's history in the same file as its servers.
     mcp_json5_bytes: int = 256 * KIB  # Such a file with comments, which is slow to parse. About a thousand servers.
     card_bytes: int = 1 * MIB  # An Agent Card has a few kilobytes, and a prompt of this size fills any context.
@@ -126,6 +141,7 @@ class Limits:
     roots_bytes: int = 1 * MIB  # One file of trusted roots. A browser's whole list takes a quarter of this.
     scanner_seconds: float = 300  # For one skill, by default. A scanner that asks a model takes a minute or two.
     scanner_output_bytes: int = 16 * MIB  # Stdout and stderr together. Some logs describe thousands of rules.
+    scanner_results: int = 20_000  # In one log: forty for each file of the largest skill.
     scanner_notes: int = 200  # From one scan, high ones first. The rest are counted.
     scanner_message_chars: int = 500  # A paragraph.
 
@@ -142,6 +158,7 @@ _OF_A_HOST = (
     *_ONLY_LOWER,
     *("repository_bytes", "repository_paths_bytes", "git_seconds", "body_cache_bytes"),
     *("archive_bytes", "unpacked_bytes", "archive_entries", "archive_ratio", "site_index_bytes", "site_skills"),
+    *("archive_directory_bytes", "tar_header_bytes", "site_archive_bytes", "site_archive_entries"),
     *("download_seconds", "redirects", "probe_seconds"),
     *("reply_bytes", "reply_depth", "listing_pages", "listing_entries", "listing_bytes", "server_tools"),
     *("connect_seconds", "request_seconds", "listing_seconds", "tool_call_seconds"),

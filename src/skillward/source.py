@@ -17,6 +17,12 @@ WEB_URL = re.compile(r"(?P<origin>https?://(?:[^/?#]*@)?(?:www\.)?(?P<host>[^/?#
 WELL_KNOWN = re.compile(r"/\.well-known/(?:agent-)?skills(?:/|/index\.json)?$")
 
 _REMOTE = re.compile(r"(?:(?P<scheme>\w+)://)?(?:(?P<user>[^/]*)@)?(?P<host>\[[^/]*\]|[^/:]*)(?P<rest>.*)", re.DOTALL)
+_USER_AND_HOST = r"(?:[\w.+~-]+@)?(?:[\w.-]+|\[[0-9a-f:.]+\])"
+_PLAIN_HOST = re.compile(
+    rf"https?://{_USER_AND_HOST}(?::\d+)?(?:[/?#]|\Z)"
+    rf"|(?:\w+://{_USER_AND_HOST}(?::\d+)?(?:/|\Z)|{_USER_AND_HOST}:(?!//|[^/]*@))(?!.*(?:@|%40)(?:\[|%5b))",
+    re.IGNORECASE | re.DOTALL,
+)
 _USUAL_PORTS = {"ssh": ":22", "http": ":80", "https": ":443", "git": ":9418"}
 
 
@@ -152,11 +158,19 @@ def _git_address(url: str, ref: str | None, subdirectory: str | None) -> str:
     return f"git+{url}" + (f"@{ref}" if ref and is_plain else "") + (f"#{fragment}" if fragment else "")
 
 
+def has_plain_host(url: str) -> bool:
+    """Whether git, ssh and HTTP clients all find the same host in a remote address.
+
+    They differ on `a?@b`, `a%2f@b` and `a:x@b`, and git takes `@[` anywhere in an SSH address for the host's start.
+    """
+    return bool(_PLAIN_HOST.match(url))
+
+
 def _repository(url: str) -> str:
     """A repository's host and path, without what differs between the ways to reach it."""
     if url.startswith("file://"):
         url = "/" + unquote(url).removeprefix("file://").partition("/")[2]
-    elif not url.startswith(("/", ".")) and (remote := _REMOTE.fullmatch(url)):
+    elif not url.startswith(".") and has_plain_host(url) and (remote := _REMOTE.fullmatch(url)):
         scheme, user, host, rest = remote["scheme"], remote["user"], remote["host"].lower(), remote["rest"]
         if scheme:
             port, _, path = rest.partition("/")

@@ -7,3 +7,8 @@ FULL = os.environ.get("SKILLWARD_FAULTS") == "full"
 
 def scaled(quick, full):
     return full if FULL else quick
+
+
+def heavy(*cases):
+    """Cases for the full form alone."""
+    return scaled((), cases)

@@ -7,7 +7,6 @@ While the file is missing or broken, nobody gets anything.
 
 import asyncio
 import logging
-import tomllib
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -27,6 +26,7 @@ from skillward.demand import until_beat
 from skillward.errors import SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS, MIB
 from skillward.rules import Rule as RuleName
+from skillward.skill.documents import parse_toml
 from skillward.skill.rules import is_name
 from skillward.skill.uri import SKILL_FILE
 
@@ -146,13 +146,13 @@ class Rules:
         try:
             if isinstance(self.source, str):
                 raise ValueError(self.source)
-            tables = msgspec.convert(tomllib.loads(self.source.decode("utf-8-sig")), _File)
+            tables = msgspec.convert(parse_toml(self.source.decode("utf-8-sig")), _File)
             self.all = [
                 Rule(effect, number, table, labelled=labelled)
                 for effect, group in (("deny", tables.deny), ("allow", tables.allow))
                 for number, table in enumerate(group, 1)
             ]
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise UsageError(f"The access rules in {path} cannot be used: {error!s:.300}.") from None
         self.audience = lru_cache(_CACHED_CALLERS)(self._audience)
 

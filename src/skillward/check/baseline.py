@@ -14,6 +14,7 @@ import msgspec
 
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
+from skillward.skill.documents import check_json_size
 from skillward.skill.findings import Finding
 
 _SIZE = re.compile(r"\d[\d,]*+(?= (?:characters|tokens|lines|files|bytes|skills?|UTF-16)\b)")
@@ -76,7 +77,7 @@ def beyond_baseline(path: str, findings: Sequence[Finding]) -> list[Finding]:
 def _read(path: str) -> Counter[_Key]:
     try:
         with open(path, "rb") as file:
-            document = json.loads(file.read(LIMITS.document_bytes))
+            document = json.loads(check_json_size(file.read(LIMITS.document_bytes + 1)))
         entries = msgspec.convert(document, _Baseline).findings
     except OSError as error:
         raise UsageError(f"Cannot use the baseline {path}: {error.strerror}. Write it with --write-baseline.") from None

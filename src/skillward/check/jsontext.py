@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from skillward.check.rules import finding
 from skillward.errors import SkillwardError
-from skillward.limits import LIMITS, MIB
+from skillward.limits import LIMITS
 from skillward.rules import Rule
+from skillward.skill.documents import check_json_size
 from skillward.skill.findings import Finding
 from skillward.skill.json_pointer import outwards, pointer, step
 from skillward.sources.mcp.wire import measure, without_lone_surrogates
@@ -60,8 +61,10 @@ class Parsed(NamedTuple):
 
 def parse(data: bytes) -> Parsed:
     """Raises `NotJson`, or `SkillwardError` past a limit."""
-    if len(data) > LIMITS.document_bytes:
-        raise SkillwardError(f"The document is over {LIMITS.document_bytes // MIB} MiB.", rule="document-too-large")
+    try:
+        check_json_size(data)
+    except ValueError as cause:
+        raise SkillwardError(f"The document is too large: {cause}.", rule="document-too-large") from None
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)

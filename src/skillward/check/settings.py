@@ -10,6 +10,7 @@ import msgspec
 from skillward.check.rules import RULES, Level
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
+from skillward.skill.documents import parse_toml
 from skillward.skill.findings import Finding
 from skillward.sources.files.ignore import IgnoreFile
 from skillward.sources.files.walk import ancestors
@@ -110,13 +111,13 @@ def _read(config: str | None) -> _Table:
             data = file.read(LIMITS.rules_bytes + 1)
         if len(data) > LIMITS.rules_bytes:
             raise ValueError(f"it takes over {LIMITS.rules_bytes:,} bytes")
-        return msgspec.toml.decode(data.decode("utf-8-sig"), type=_Config).check
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        return msgspec.convert(parse_toml(data.decode("utf-8-sig")), _Config).check
+    except (OSError, ValueError, msgspec.ValidationError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         if unknown := re.match(r"Object contains unknown field `([^`]*)`", str(cause)):
             cause = f"there is no key {unknown[1]!r:.80}{_suggestion(unknown[1], _KEYS)}"
         keys = "Its [check] table takes exclude, fail-on, baseline and rules."
-        raise UsageError(f"Cannot use {config}: {cause}. {keys}") from None
+        raise UsageError(f"Cannot use {config}: {cause!s:.300}. {keys}") from None
 
 
 def _suggestion(word: str, known: Iterable[str]) -> str:

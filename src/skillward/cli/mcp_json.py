@@ -21,6 +21,7 @@ import msgspec
 from skillward.cli.config import ENTRY_NAME
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
+from skillward.skill.documents import check_json_size
 from skillward.skill.inert import one_line
 from skillward.skill.rules import NAME_CHARS, is_name
 from skillward.source import Source
@@ -124,6 +125,10 @@ def _document(path: Path) -> object:
             data = file.read(LIMITS.mcp_json_bytes + 1)
         if len(data) > LIMITS.mcp_json_bytes:
             raise UsageError(f"{path} is over {LIMITS.mcp_json_bytes:,} bytes. {remedy}")
+        try:
+            check_json_size(data)
+        except ValueError as cause:
+            raise UsageError(f"{path} is too large: {cause}. {remedy}") from None
         text = data.decode("utf-8-sig")
         with suppress(ValueError):
             return json.loads(text)

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from skillward.install import lockfile
 from skillward.install.lockfile import LockedServer, LockedSkill, Lockfile, LockfileError
+from skillward.skill.documents import check_json_size
 from skillward.trust.grants import GRANTS
 
-_MARK = re.compile(rb"(<{7}|\|{7}|={7}|>{7})")
+_MARK = re.compile(rb"^(?:<{7}|\|{7}|={7}|>{7}).*\n?", re.MULTILINE)
 
 
 def joined(path: Path) -> Lockfile:
@@ -23,14 +24,12 @@ def joined(path: Path) -> Lockfile:
 
 
 def _sides(data: bytes) -> tuple[bytes, bytes]:
-    ours, theirs, part = [], [], b">"
-    for line in data.splitlines(keepends=True):
-        if _MARK.match(line):
-            part = line[:1]
-            continue
-        ours += [line] if part in b"><" else []
-        theirs += [line] if part in b">=" else []
-    return b"".join(ours), b"".join(theirs)
+    ours, theirs, part, start = bytearray(), bytearray(), b">", 0
+    for mark in _MARK.finditer(check_json_size(data) + b"\n>>>>>>>"):
+        ours += data[start : mark.start()] if part in b"><" else b""
+        theirs += data[start : mark.start()] if part in b">=" else b""
+        part, start = mark[0][:1], mark.end()
+    return bytes(ours), bytes(theirs)
 
 
 def _server(label: str, ours: LockedServer, theirs: LockedServer) -> LockedServer:
@@ -42,7 +41,10 @@ def _server(label: str, ours: LockedServer, theirs: LockedServer) -> LockedServe
     for path in ours.denials.keys() | theirs.denials.keys():
         by_id = {each.id: each for side in (ours, theirs) for each in side.denials.get(path, ())}
         denials[path] = tuple(by_id[key] for key in sorted(by_id))
-    return replace(ours, skills=ours.skills | theirs.skills | skills, denials=denials)
+    on_change = ours.on_change
+    if on_change != theirs.on_change:  # The stricter one. Only a source that usually stops has "keep" written.
+        on_change = "stop" if "stop" in (ours.on_change, theirs.on_change) else None
+    return replace(ours, skills=ours.skills | theirs.skills | skills, denials=denials, on_change=on_change)
 
 
 def _skill(skill_id: str, ours: LockedSkill, theirs: LockedSkill) -> LockedSkill:

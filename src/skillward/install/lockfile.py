@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from skillward.errors import SkillwardError
 from skillward.install.writer import write_file
-from skillward.limits import LIMITS, MIB
+from skillward.limits import LIMITS
 from skillward.rules import Rule
+from skillward.skill.documents import check_json_size
 from skillward.skill.entry import Entry, EntryError, File, check_entry, fingerprint
 from skillward.skill.inert import HIDDEN
 from skillward.skill.rules import NAME_GRAMMAR, is_name
@@ -111,6 +112,8 @@ def write(path: Path, lockfile: Lockfile) -> None:
 
 
 def read_bytes(path: Path) -> bytes:
+    if path.exists() and not path.is_file():  # A clone can hold a symlink to a terminal, which would never end.
+        raise LockfileError(f"{path} is not a plain file. Remove it, or restore it from git.")
     try:
         with path.open("rb") as stream:
             return stream.read(LIMITS.document_bytes + 1)
@@ -137,9 +140,7 @@ def is_irreplaceable(data: bytes) -> bool:
 
 
 def parse(data: bytes) -> Lockfile:
-    if len(data) > LIMITS.document_bytes:
-        raise ValueError(f"it is over {LIMITS.document_bytes // MIB} MiB")
-    text = data.decode("utf-8-sig")
+    text = check_json_size(data).decode("utf-8-sig")
     if conflict := _CONFLICT.search(text):
         line = text.count("\n", 0, conflict.start()) + 1
         raise ValueError(f"line {line} has an unresolved merge conflict")

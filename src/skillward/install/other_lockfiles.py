@@ -8,6 +8,7 @@ import msgspec
 
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
+from skillward.skill.documents import check_json_size
 from skillward.source import Source
 
 SKILLS_LOCK = "skills-lock.json"
@@ -27,8 +28,9 @@ class _File(msgspec.Struct):
 def read_skills_lock(path: Path) -> dict[str, list[str]]:
     """The skills' names, by their source as `install` takes it."""
     try:
-        with path.open(encoding="utf-8-sig") as stream:
-            entries = msgspec.json.decode(stream.read(LIMITS.document_bytes), type=_File).skills
+        with path.open("rb") as stream:
+            data = check_json_size(stream.read(LIMITS.document_bytes + 1))
+        entries = msgspec.json.decode(data.decode("utf-8-sig"), type=_File).skills
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not a {SKILLS_LOCK}: {error}.") from None
     found = defaultdict(list)

@@ -1,7 +1,7 @@
 """A project's lockfile, as this machine reads it: which server here each of its labels is, and what it asks for."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -101,7 +101,8 @@ class Project:
                 path for path in denied if not ((skill := self._skill(label, path)) and skill.status == "denied")
             ]
             versions, ours = {}, [] if self._is_of_team(label) else self._copied(label)
-            for path in (path for path in ours if not _holds_any(path, denied)):
+            stopped = _with_folders_above(denied)
+            for path in (path for path in ours if path not in stopped):
                 skill, entry = self._skill(label, path), server.skills[path]
                 if not skill or not (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                     versions[path] = entry
@@ -200,10 +201,11 @@ class Project:
     def wishes(self, report: Report) -> list[Wish]:
         """Why a skill has no version to install goes in `report`."""
         registry, wishes, unapproved = self._host.last_registry, [], []
-        denied = {label: self._denied(label) for label in self._servers}
+        denied = {label: {*self._denied(label)} for label in self._servers}
+        stopped = {label: _with_folders_above(paths) for label, paths in denied.items()}
         for label, path, entry in self._installed():
             skill, skill_id, version = self._skill(label, path), self._id(label, path), None
-            if is_denied := _holds_any(path, denied[label]):
+            if is_denied := path in stopped[label]:
                 how = "is denied" if path in denied[label] else "holds a denied skill"
                 report.remarks.append(f"{skill_id} {how}, so it is not installed.")
             elif error := self._failures.get(f"{label}:{path}"):
@@ -292,8 +294,8 @@ def _not_from_team(skill_id: str, skill: Skill | None) -> ApprovalNeeded:
     return ApprovalNeeded(message, rule="team-decides")
 
 
-def _holds_any(path: str, others: list[str]) -> bool:
-    return any(f"{other}/".startswith(f"{path}/") for other in others)
+def _with_folders_above(paths: Iterable[str]) -> set[str]:
+    return {each for path in paths for each in (path, *folders_above(path))}
 
 
 def _joined(old: tuple[str, ...], new: set[str]) -> tuple[str, ...]:

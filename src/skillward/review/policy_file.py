@@ -3,7 +3,6 @@
 import difflib
 import json
 import re
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import msgspec
 from skillward.errors import UsageError
 from skillward.limits import LIMITS, MIB
 from skillward.review.signatures import describe_root, read_roots
+from skillward.skill.documents import parse_toml
 from skillward.trust import source_patterns
 from skillward.trust.policy import MOST_REVIEWERS, Policy
 
@@ -38,10 +38,10 @@ def read_policy(data: bytes, name: str, folder: Path) -> Policy:
     if len(data) > LIMITS.policy_bytes:
         raise refusal(f"it is over {LIMITS.policy_bytes // MIB} MiB")
     try:
-        values = tomllib.loads(text := data.decode("utf-8-sig"))
+        values = parse_toml(text := data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise refusal("it is not UTF-8; save it as that", data.count(b"\n", 0, error.start) + 1) from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", cause := str(error))
         line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
         raise refusal(f"it is not TOML: {cause[: place.start() if place else 200]}", line) from None
@@ -57,7 +57,7 @@ def read_policy(data: bytes, name: str, folder: Path) -> Policy:
         if fault := source_patterns.fault(pattern):
             raise refusal(f"the pattern {pattern!r:.200} {fault}", _line_of(text, "sources", pattern))
     roots: list[str] = []
-    for root in values.get("signed_by", ()):
+    for root in dict.fromkeys(values.get("signed_by", ())):
         try:
             roots += read_roots(root.encode() if "-----BEGIN" in root else _read(folder / Path(root).expanduser()))
         except (OSError, ValueError, RuntimeError, UsageError) as error:
@@ -100,7 +100,7 @@ def _read(path: Path) -> bytes:
 
 def _line_of(text: str, key: str, item: str = "") -> int:
     """That of a key or, where it is written plainly, of an item in its list. The parser keeps no places."""
-    found = re.search(rf"""^[ \t]*\[*[ \t]*["']?{re.escape(key)}["']?[ \t]*[=.\]]""", text, re.MULTILINE)
+    found = re.search(rf"""^[ \t]*+\[*+[ \t]*+["']?{re.escape(key)}["']?[ \t]*[=.\]]""", text, re.MULTILINE)
     start = found.start() if found else 0
     quoted = re.compile(rf"""["']{re.escape(item)}["']""").search(text, start) if item else None
     return text.count("\n", 0, quoted.start() if quoted else start) + 1

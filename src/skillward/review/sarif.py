@@ -142,6 +142,8 @@ def read_sarif(data: bytes) -> tuple[str, list[Result]]:
             "The scanner did not print SARIF 2.1.0. Give it the option that prints SARIF, and nothing else, to stdout.",
             detail=f"{shortened(str(error))}; it starts: {start}" if start else "it printed nothing",
         ) from None
+    if sum(len(run.results or ()) for run in log.runs) > LIMITS.scanner_results:
+        raise ScannerFailed(f"The scanner gave over {LIMITS.scanner_results:,} results. Run it by hand to see them.")
     for run in log.runs:
         _check_finished(run)
     name = shortened(log.runs[0].tool.driver.name, _NAME_CHARS) or "scanner"
@@ -220,6 +222,10 @@ def _uris(location: _ArtifactLocation, run: _Run) -> tuple[str, ...]:
     if not location.uri and 0 <= location.index < len(run.artifacts):
         location = run.artifacts[location.index].location or location
     base = run.original_uri_base_ids.get(location.uri_base_id)
+    if (
+        len(location.uri) + len(base.uri if base else "") > LIMITS.uri_chars
+    ):  # No file's, and many results may share it.
+        return ()
     try:
         return (urljoin(base.uri, location.uri), location.uri) if base else (location.uri,)
     except ValueError:

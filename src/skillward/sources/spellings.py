@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 from skillward.errors import UsageError
+from skillward.limits import LIMITS
 from skillward.source import ARCHIVE_SUFFIXES, WEB_URL, WELL_KNOWN, Source, url_kind
 
 SOURCES = "a folder, OWNER/REPO, the URL of a repository, site or MCP server, a .zip, .skill or .tar.gz, or -- COMMAND"
@@ -33,6 +34,8 @@ class Spelling(NamedTuple):
 
 def read_spelling(text: str) -> Spelling:
     """Raises `UsageError`, whose message repeats no URL, since that may hold a credential."""
+    if len(text) > LIMITS.source_chars:
+        raise UsageError(f"The source has {len(text):,} characters; the limit is {LIMITS.source_chars:,}.")
     prefix, _, rest = text.partition("+")
     if prefix == "git":
         return Spelling(git_source(rest))

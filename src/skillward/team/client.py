@@ -1,7 +1,7 @@
 """Requests to a team's gateway. No redirect is followed, and no answer is read past the limits."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -176,12 +176,21 @@ class TeamClient:
         return ServerUnreachable(f"Your sign-in to the team has ended. {remedy}", rule="sign-in-needed")
 
 
-def decoded(data: bytes | bytearray | msgspec.Raw, kind: type[T], *, packed: bool = False) -> T:
+def decoded(
+    data: bytes | bytearray | msgspec.Raw,
+    kind: type[T],
+    *,
+    packed: bool = False,
+    check: Callable[[T], None] | None = None,
+) -> T:
     try:
-        return msgspec.msgpack.decode(data, type=kind) if packed else msgspec.json.decode(data, type=kind)
+        value = msgspec.msgpack.decode(data, type=kind) if packed else msgspec.json.decode(data, type=kind)
+        if check:
+            check(value)
     except (ValueError, RecursionError) as error:
         message = "The answer is not that of a team's gateway which this Skillward knows."
         raise ServerFault(message, rule="reply-malformed", detail=str(error)[:200]) from None
+    return value
 
 
 def _encoded(request: object) -> bytes:

@@ -205,7 +205,7 @@ def heard_from(url: str, etag: str, body: bytes) -> Heard:
     if (found := decoded(body, _Format).format) != FORMAT:
         message = f"Your team's gateway speaks format {found}, and this Skillward {FORMAT}. Upgrade the older one."
         raise ServerFault(message, rule="newer-format")
-    return Heard(url, etag, "", decoded(body, TeamState))
+    return Heard(url, etag, "", decoded(body, TeamState, check=TeamState.check))
 
 
 class _Format(msgspec.Struct):

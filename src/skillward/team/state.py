@@ -2,6 +2,8 @@
 
 import msgspec
 
+from skillward.skill.rules import is_name
+from skillward.skill.uri import SKILL_FILE
 from skillward.source import Source
 from skillward.trust.policy import Policy
 from skillward.trust.records import Approval, Denial, ServerRecord
@@ -21,6 +23,17 @@ class TeamState(msgspec.Struct, frozen=True):
     policy: Policy = Policy()
     hidden_origins: tuple[str, ...] = ()
     """Of the sources that the access rules hide from this caller."""
+
+    def check(self) -> None:
+        """Raises `ValueError` for what no gateway sends, and the rules could not work on."""
+        for server in self.servers:
+            if not server.team or server.toolset not in server.toolsets or not is_name(server.label):
+                raise ValueError(f"the server {server.label!r:.80} is malformed")
+        approved = (each.version for skills in self.skills.values() for approvals in skills for each in approvals)
+        for version in (*approved, *(denial.version for denial in self.denials)):
+            entry = version.entry
+            if entry and entry.files and (SKILL_FILE not in entry.by_path() or "name" not in entry.frontmatter):
+                raise ValueError(f"the manifest of {version.uri!r:.120} is malformed")
 
     def claims(self, source: Source) -> bool:
         """Whether the team has this source too, so that a machine cannot decide on it by itself."""

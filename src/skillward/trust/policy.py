@@ -7,11 +7,12 @@ from typing import Annotated
 import msgspec
 
 from skillward.errors import ApprovalNeeded
+from skillward.limits import LIMITS
 from skillward.source import Source
 from skillward.trust.records import Approval, Approver
 from skillward.trust.source_patterns import matches
 
-MOST_REVIEWERS = 10
+MOST_REVIEWERS = LIMITS.policy_reviewers
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

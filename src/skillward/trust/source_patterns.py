@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from skillward.source import Source
+from skillward.source import WEB_URL, Source, has_plain_host
 
 _REMOTE = re.compile(
     r"(?:(?P<scheme>[a-z]+)://)?(?:[^/@]*@)?(?P<host>\[[^/]*\]|[^/:]*)(?P<port>:[\d*]+(?=/|$))?[:/]?(?P<path>.*)",
@@ -44,7 +44,10 @@ def matches(pattern: str, source: Source) -> bool:
         return True
     if source.kind == "stdio":
         return pattern.startswith("-- ") and _fits(pattern, source.address)
-    wanted, place = _place(pattern), _place(source.location, shorthand=False)
+    web = WEB_URL.match(source.location)  # Without its query, which may follow the host directly.
+    wanted, place = _place(pattern), _place(web[0] if web else source.location, shorthand=False)
+    if place.host and not has_plain_host(source.location):
+        return False
     path = re.split("[?#]", place.path)[0] if place.host else place.path
     if bool(wanted.host) != bool(place.host) or (place.is_plain_text and not wanted.is_plain_text):
         return False

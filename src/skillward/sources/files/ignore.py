@@ -5,6 +5,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _END = "\0"  # In no file's name.
+# In the regular expressions that pathspec writes, `*` is `[^/]*` and `/**` is `(?:/.+)?`.
+_ONE_CHARACTER = r"\\.|\[\^?\]?(?:\\.|[^]\\])*+\](?![*+])|[^/()\[\\]"
+_BETWEEN_STARS = re.compile(rf"(?<!\\)\[\^/\]\*((?:{_ONE_CHARACTER})*+)(?=\[\^/\]\*)", re.DOTALL)
+_BETWEEN_FOLDERS = re.compile(r"\(\?:/\.\+\)\?(/.*?)(?=\(\?:/\.\+\)\?)", re.DOTALL)
 
 
 class _Pattern(NamedTuple):
@@ -59,13 +63,22 @@ def _compile(text: str) -> tuple[list[_Pattern], list[tuple[int | None, _Pattern
             continue
         if not glob or not compiled or compiled[0].regex is None:
             continue
-        pattern = _Pattern(number, compiled[0].regex, bool(compiled[0].include), line.endswith("/"))
+        pattern = _Pattern(
+            number, _without_backtracking(compiled[0].regex), bool(compiled[0].include), line.endswith("/")
+        )
         glob = glob.removeprefix("!")
         if "/" not in glob.removeprefix("**/"):
             for_names.append(pattern)
         else:
             for_paths.append((None if "**" in glob else glob.lstrip("/").count("/"), pattern))
     return for_names, for_paths
+
+
+def _without_backtracking(regex: re.Pattern[str]) -> re.Pattern[str]:
+    """What stands between two stars is taken at its first place, or a dozen stars would take years on one name."""
+    text = _BETWEEN_STARS.sub(r"(?>[^/]*?\1)", regex.pattern)
+    text = _BETWEEN_FOLDERS.sub(r"(?>(?:/.+?)??\1(?=/))", text)
+    return regex if text == regex.pattern else re.compile(text, regex.flags)
 
 
 def _last_match(patterns: list[_Pattern], path: str, is_folder: bool) -> _Pattern | None:

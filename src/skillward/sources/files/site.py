@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,11 +27,10 @@ from skillward.sources.files.site_index import Index, read_index
 from skillward.sources.files.spooled import Blob, Member, Spool, SpooledTree
 from skillward.sources.files.threads import side_by_side
 from skillward.sources.files.tree import Tree
-from skillward.sources.files.unpack import ArchiveRefused, Paths, path_names, unpack
+from skillward.sources.files.unpack import ArchiveRefused, Paths, directory_size, path_names, unpack
 from skillward.sources.pauses import Pauses
 
 _AT_ONCE = 8
-_ARCHIVE_BYTES = 2 * LIMITS.skill_bytes  # One skill with its headers and litter, packed or unpacked.
 
 
 class _Item(msgspec.Struct):
@@ -163,6 +163,7 @@ class _Fetcher:
     ) -> None:
         self._index, self._spool, self._known = tree.index, tree.spool, known
         self._downloader, self._limits, self._checkpoint = downloader, limits, checkpoint
+        self._directory_bytes, self._counting = 0, threading.Lock()
 
     def skill(self, name: str, raw: dict[str, Any], times_listed: int) -> _Download:
         """Raises `_Unusable` or `DownloadFailed`."""
@@ -181,6 +182,8 @@ class _Fetcher:
             raise _Unusable("download-refused", f"its download is refused: {cause}") from None
         if not any(path.lower() == "skill.md" and each.kind != "folder" for path, each in download.members.items()):
             raise _Unusable("download-refused", f"its download has no {SKILL_FILE} at its root")
+        with self._counting:
+            self._directory_bytes += sum(directory_size(f"{name}/{path}") for path in download.members)
         return download
 
     def last(self, name: str) -> _Download | None:
@@ -190,14 +193,16 @@ class _Fetcher:
     def check_size(self) -> None:
         if self._spool.size > self._limits.unpacked_bytes:
             raise DownloadFailed(f"its skills take over {self._limits.unpacked_bytes:,} bytes")
+        if self._directory_bytes > self._limits.archive_directory_bytes:
+            raise DownloadFailed(f"the paths of its skills take over {self._limits.archive_directory_bytes:,} bytes")
 
     def _pinned(self, item: _Item, before: _Download | None) -> _Download:
         if not re.fullmatch("sha256:[0-9a-fA-F]{64}", item.digest):
             raise _Unusable("entry-malformed", "its digest in the index is not sha256: and 64 hexadecimal digits")
         if before and before.item and (before.item.type, before.digest) == (item.type, item.digest.lower()):
             return self._copied(before)
-        body = io.BytesIO()
-        limit = LIMITS.skill_bytes if item.type == "skill-md" else min(_ARCHIVE_BYTES, self._limits.archive_bytes)
+        body, most = io.BytesIO(), self._limits.site_archive_bytes
+        limit = LIMITS.skill_bytes if item.type == "skill-md" else min(most, self._limits.archive_bytes)
         self._downloader.get(self._resolve(item.url), body, limit)
         if (digest := digest_of(body.getvalue())) != item.digest.lower():
             raise _Unusable("digest-mismatch", f"its download has the digest {digest}, but the index has {item.digest}")
@@ -205,8 +210,8 @@ class _Fetcher:
             return _Download(digest, {SKILL_FILE: self._file(body.getvalue())}, item)
         limits = replace(
             self._limits,
-            unpacked_bytes=min(_ARCHIVE_BYTES, self._limits.unpacked_bytes),
-            archive_entries=min(4 * LIMITS.skill_files, self._limits.archive_entries),
+            unpacked_bytes=min(most, self._limits.unpacked_bytes),
+            archive_entries=min(self._limits.site_archive_entries, self._limits.archive_entries),
         )
         return _Download(digest, unpack(body, self._spool, limits, self._checkpoint).members, item)
 

@@ -8,6 +8,7 @@ import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Generator
 from typing import NamedTuple
 
 from skillward.limits import LIMITS
@@ -16,8 +17,6 @@ from skillward.sources.files.tree import Tree
 
 OUTSIDE = ".."
 """The target of a symlink that leaves the tree."""
-
-_LINK_HOPS = 40  # What Linux follows.
 
 
 class Spool:
@@ -64,6 +63,13 @@ class Member(NamedTuple):
     blob: Blob | None = None
 
 
+class _Way(NamedTuple):
+    at: str
+    stop: str | None
+    """Where it ends early: `OUTSIDE`, or the symlink that is not followed."""
+    hops: int
+
+
 class SpooledTree(Tree):
     root = ""
     outside = ("is outside the source", "copy the target in")
@@ -74,10 +80,12 @@ class SpooledTree(Tree):
         self._base = f"/{subdirectory}" if subdirectory else ""
         self._folders: dict[str, dict[str, Kind]] = {"": {}}
         self._blobs: dict[str, Blob] = {}
+        self._ways: dict[str, _Way] = {}
 
     def add(self, path: str, kind: Kind, blob: Blob | None = None) -> None:
         """`path` is relative to the root. Each folder has to be added too."""
         location = f"/{path}"
+        self._ways.clear()
         folder, _, name = location.rpartition("/")
         self._folders.setdefault(folder, {})[name] = kind
         if blob:
@@ -91,26 +99,46 @@ class SpooledTree(Tree):
         return self.entries(folder).get(name) if location else "folder"
 
     def target(self, link: str) -> str:
-        at, rest, hops = self._base, link.split("/")[::-1], 0
-        while rest:
-            name = rest.pop()
+        """Each symlink is walked once, or thousands that lead into one long chain would each walk all of it."""
+        walks, entered, way = {"": self._walk(self._base, link)}, [""], None
+        while True:
+            try:
+                at, step = walks[entered[-1]].send(way)  # type: ignore[arg-type]  # None starts it.
+            except StopIteration as end:
+                way = end.value
+                del walks[step := entered.pop()]
+                if not entered:
+                    return str(way.stop or self._location(way.at))
+                self._ways[step] = way
+                continue
+            if step in walks or self._blobs[step].size > LIMITS.uri_chars:
+                way = _Way(at, step, 0)
+            elif not (way := self._ways.get(step)):
+                if (text := os.fsdecode(self.read(step)[0])).startswith("/"):
+                    way = _Way(at, OUTSIDE, 0)
+                else:
+                    walks[step] = self._walk(at, text)
+                    entered.append(step)
+
+    def _walk(self, at: str, path: str) -> Generator[tuple[str, str], _Way, _Way]:
+        """From the folder `at` of the whole. Yields each symlink with its folder, and is sent where that leads."""
+        hops = 0
+        for name in path.split("/"):
             if name == "..":
                 if not at:
-                    return OUTSIDE
+                    return _Way(at, OUTSIDE, hops)
                 at = at.rpartition("/")[0]
             elif name in ("", "."):
                 continue
             elif self.kind(step := self._location(f"{at}/{name}")) == "link":
-                if (hops := hops + 1) > _LINK_HOPS or self._blobs[step].size > LIMITS.uri_chars:
-                    return step
-                if (text := os.fsdecode(self.read(step)[0])).startswith("/"):
-                    return OUTSIDE
-                rest += text.split("/")[::-1]
+                at, stop, more = yield at, step
+                if (hops := hops + 1 + more) > LIMITS.link_hops or stop:
+                    return _Way(at, stop or step, hops)
             elif step == OUTSIDE and not self._base.startswith(f"{at}/{name}/"):  # What lies there was not fetched.
-                return OUTSIDE
+                return _Way(at, OUTSIDE, hops)
             else:
                 at = f"{at}/{name}"
-        return self._location(at)
+        return _Way(at, None, hops)
 
     def read(self, location: str, limit: int = LIMITS.skill_bytes) -> tuple[bytes, int]:
         if not (blob := self._blobs.get(location)):

@@ -21,7 +21,9 @@ from skillward.skill.litter import is_litter
 from skillward.sources.files.spooled import OUTSIDE, Blob, Member, Spool, SpooledTree
 
 _ANY_RATIO_BYTES = 2 * LIMITS.skill_bytes  # One skill always fits, however well it compresses.
-_HEADER_BYTES = 32 * MIB  # A zip's directory or a tar's long name, which the libraries read into memory at once.
+_ENTRY_BYTES = 46  # What a zip's directory takes for an entry, besides its path.
+_PAX_RECORD = re.compile(rb"([1-9][0-9]{0,8}) [^=\n]{1,300}=")
+_MANY_DIGITS = re.compile(rb"(?<![0-9])[0-9]{256}")  # More than a file's name can have.
 _MALFORMED = (
     *(zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, struct.error),
     *(EOFError, ValueError, IndexError, OverflowError, NotImplementedError, RecursionError),
@@ -58,7 +60,7 @@ def unpack(file: IO[bytes], spool: Spool, limits: Limits, checkpoint: Callable[[
         raise ArchiveRefused("it is neither a zip nor a gzipped tar archive")
     contents = _Contents(spool, allowance)
     try:
-        for entry in _zip_entries(file, allowance) if magic == b"PK" else _tar_entries(file, allowance):
+        for entry in (_zip_entries if magic == b"PK" else _tar_entries)(file, allowance, limits):
             checkpoint()
             contents.add(entry)
     except _MALFORMED as error:
@@ -80,11 +82,17 @@ def path_names(path: str) -> list[str]:
     return names
 
 
+def directory_size(path: str) -> int:
+    """What an entry counts toward `archive_directory_bytes`."""
+    return _ENTRY_BYTES + len(path.encode(errors="surrogatepass"))
+
+
 class Paths:
     """Members by path, of which no two would be one file on any system. Raises `ArchiveRefused`."""
 
     def __init__(self) -> None:
         self.members: dict[str, Member] = {}
+        self.directory_bytes = 0
         self._spellings: dict[str, str] = {}
 
     def put(self, names: list[str], member: Member) -> None:
@@ -102,12 +110,23 @@ class Paths:
         if len(names) > 1:
             self.put(names[:-1], Member("folder"))
         self.members[path] = member
+        self.directory_bytes += directory_size(path)
 
 
 class _Allowance:
     def __init__(self, packed_bytes: int, limits: Limits) -> None:
         self._limits = limits
         self._by_ratio = max(packed_bytes * limits.archive_ratio, _ANY_RATIO_BYTES)
+        self._header_bytes = 0
+
+    def count_headers(self, size: int) -> None:
+        """Links' targets and a tar's extended headers, which take room in the directory besides the paths."""
+        self._header_bytes += size
+        self.check_directory(0)
+
+    def check_directory(self, size: int) -> None:
+        if size + self._header_bytes > (most := self._limits.archive_directory_bytes):
+            raise ArchiveRefused(f"its paths, links and headers take over {most:,} bytes")
 
     def check(self, size: int, entries: int = 0) -> None:
         if entries > self._limits.archive_entries:
@@ -133,6 +152,7 @@ class _Contents(Paths):
         if names and not any(map(is_litter, names)):
             self.put(names, self._member(entry))
             self._count(0)
+            self._allowance.check_directory(self.directory_bytes)
 
     def _count(self, size: int) -> None:
         self._size += size
@@ -152,22 +172,24 @@ class _Contents(Paths):
         if entry.size > LIMITS.skill_bytes:
             return Member(entry.kind, Blob(0, entry.size))
         data = entry.read()
+        self._allowance.count_headers(len(data) if entry.kind == "link" else 0)
         return Member(entry.kind, Blob(self._spool.add(data), len(data), bool(entry.mode & stat.S_IXUSR)))
 
 
 class _Bounded:
     """A file of which a library can read only so much, whatever the archive's headers ask for."""
 
-    def __init__(self, file: IO[bytes] | gzip.GzipFile, check_position: Callable[[int], None]) -> None:
-        self._file, self._check_position = file, check_position
+    def __init__(self, file: IO[bytes] | gzip.GzipFile, check_position: Callable[[int], None], most: int) -> None:
+        """`most` is for one read."""
+        self._file, self._check_position, self._most = file, check_position, most
         self.tell, self.seekable = file.tell, file.seekable
         self.last = b""
         """What was last read."""
 
     def read(self, size: int = -1) -> bytes:
-        if size > _HEADER_BYTES:
-            raise ArchiveRefused(f"its directory or one of its headers takes over {_HEADER_BYTES:,} bytes")
-        self.last = self._file.read(size if size >= 0 else _HEADER_BYTES)
+        if size > self._most:
+            raise ArchiveRefused(f"its directory or one of its headers takes over {self._most:,} bytes")
+        self.last = self._file.read(size if size >= 0 else self._most)
         self._check_position(self.tell())
         return self.last
 
@@ -178,14 +200,53 @@ class _Bounded:
         return self._file.seek(offset, whence)
 
 
-def _zip_entries(file: IO[bytes], allowance: _Allowance) -> Iterator[_Entry]:
+class _TarStream(_Bounded):
+    """Checks each extended header before the library parses it, which can take time in the square of its length."""
+
+    def __init__(self, file: gzip.GzipFile, allowance: _Allowance, limits: Limits) -> None:
+        super().__init__(file, allowance.check, LIMITS.skill_bytes)
+        self._allowance, self._header_bytes, self._is_pax_next = allowance, limits.tar_header_bytes, False
+        self.is_in_content = False
+
+    def read(self, size: int = -1) -> bytes:
+        if self.is_in_content or size == 1:  # With one byte the library tests that the last file was whole.
+            return super().read(size)
+        if not 0 <= size <= self._header_bytes:
+            raise ArchiveRefused(f"one of its headers takes over {self._header_bytes:,} bytes")
+        data = super().read(size)
+        if self._is_pax_next or size != tarfile.BLOCKSIZE or data[257:262] != b"ustar":  # Not an entry's plain header.
+            self._allowance.count_headers(len(data) - data.count(0))
+        if self._is_pax_next:
+            _check_pax(data.rstrip(b"\0"))
+        self._is_pax_next = _is_pax_header(data)
+        return data
+
+
+def _is_pax_header(block: bytes) -> bool:
+    try:
+        kind = block[156:157]
+        return kind in (b"x", b"X", b"g") and bool(tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape"))
+    except tarfile.HeaderError:  # A long name.
+        return False
+
+
+def _check_pax(records: bytes) -> None:
+    at = 0
+    while (record := _PAX_RECORD.match(records, at)) and record.end() < at + int(record[1]):
+        at += int(record[1])
+    if at != len(records) or _MANY_DIGITS.search(records):
+        raise ValueError("an extended header is damaged")
+
+
+def _zip_entries(file: IO[bytes], allowance: _Allowance, limits: Limits) -> Iterator[_Entry]:
     end = file.seek(0, os.SEEK_END)
 
     def check_position(position: int) -> None:
         if position > end:
             raise ValueError("an offset lies past its end")
 
-    with zipfile.ZipFile(cast(IO[bytes], _Bounded(file, check_position)), metadata_encoding="utf-8") as archive:
+    stream = _Bounded(file, check_position, max(limits.archive_directory_bytes, _ANY_RATIO_BYTES))
+    with zipfile.ZipFile(cast(IO[bytes], stream), metadata_encoding="utf-8") as archive:
 
         def read(info: zipfile.ZipInfo) -> bytes:
             # The library puts no bound on what the other methods unfold at once.
@@ -205,9 +266,9 @@ def _zip_entries(file: IO[bytes], allowance: _Allowance) -> Iterator[_Entry]:
             yield entry
 
 
-def _tar_entries(file: IO[bytes], allowance: _Allowance) -> Iterator[_Entry]:
+def _tar_entries(file: IO[bytes], allowance: _Allowance, limits: Limits) -> Iterator[_Entry]:
     with gzip.GzipFile(fileobj=file, mode="rb") as plain:
-        stream = _Bounded(plain, allowance.check)
+        stream = _TarStream(plain, allowance, limits)
         with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:", encoding="utf-8") as archive:
 
             def read(info: tarfile.TarInfo) -> bytes:
@@ -218,13 +279,18 @@ def _tar_entries(file: IO[bytes], allowance: _Allowance) -> Iterator[_Entry]:
                 return member.read()
 
             for info in archive:
+                # Each entry gets a copy of every global header.
+                allowance.count_headers(sum(map(directory_size, info.pax_headers)))
                 entry = _Entry(info.name, "special", info.size, info.mode, partial(read, info))
                 if info.isreg() or info.isdir():
                     entry = entry._replace(kind="file" if info.isreg() else "folder")
                 elif info.issym() or info.islnk():
                     entry = entry._replace(kind="link" if info.issym() else "hard link")
+                stream.is_in_content = True
                 yield entry
+                stream.is_in_content = False
         # The library takes a damaged header for the end. Reading on also has gzip compare its checksum.
+        stream.is_in_content = True
         while stream.last:
             if stream.last.strip(b"\0"):
                 raise ValueError("a header is damaged")
