@@ -39,7 +39,7 @@ def report(name):
         command = [sys.executable, "-m", "tests.fuzz", name, f"--seconds={options.seconds}", f"--corpus={corpus}"]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     runs = int("".join(re.findall(r"number_of_executed_units: (\d+)", done.stdout)) or 0)
-    print(f"{name:12} {runs:>11,} runs, {'a find' if done.returncode else 'no find'}", flush=True)
+    print(f"{name:14} {runs:>11,} runs, {'a find' if done.returncode else 'no find'}", flush=True)
     if done.returncode:
         print(done.stdout.rpartition("=== Uncaught")[2][-3000:], file=sys.stderr)
         print(f"Keep that input in tests/fuzz/finds/{name}/, named for its fault.", file=sys.stderr)

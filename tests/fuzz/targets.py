@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
+import io
 import json
 import posixpath
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,13 +16,15 @@ import msgspec
 
 from skillward.catalog.catalog import ANYONE, Caller
 from skillward.errors import UsageError, VerificationFailed
-from skillward.install import lock_sources, lockfile
+from skillward.install import lock_conflicts, lock_sources, lockfile
 from skillward.server import handles, pages
 from skillward.server.sdk import SkillServer
 from skillward.server.shortcut import Shortcut
 from skillward.skill import frontmatter, inert, repair, rules, uri
 from skillward.skill.entry import Entry, EntryError, convert_entry, fingerprint
 from skillward.trust import grants, verify, versions
+from tests.fuzz.document_targets import check_settings, policies, sarif, signatures, team_states
+from tests.fuzz.source_targets import archives, members, sites, spellings
 from tests.server.test_shortcut import compare, make_catalog
 from tests.skill.test_frontmatter import sdk_reads
 
@@ -195,7 +199,47 @@ def lockfiles(data):
             raw = msgspec.to_builtins(skill)
             assert not versions.judge_entry(raw, {}).rule
             assert fingerprint(convert_entry(raw), index_description=skill.index_description) == skill.fingerprint
+        for denial in (each for denials in server.denials.values() for each in denials):
+            assert denial.version().uri == denial.uri
     return True
+
+
+def merges(data):
+    """Merging a conflict gives a sound file with every skill and denial of each side, and no grant that one lacks."""
+    sides = [_sealed(_side(data, dropped)) for dropped in (b"|=", b"<|")]
+    seals = {fingerprint for side in sides for fingerprint in re.findall(rb'"fingerprint": "(sha256:\w+)"', side)}
+    data = data.replace(b"SEAL", min(seals, default=b""))
+    with patch.object(lockfile, "read_bytes", lambda path: data):
+        try:
+            merged = lock_conflicts.joined(Path("skillward.lock"))
+        except lockfile.LockfileError:
+            return False
+    assert lockfile.parse(lockfile.render(merged).encode()) == merged
+    for dropped in (b"|=", b"<|"):
+        for label, server in lockfile.parse(_side(data, dropped)).servers.items():
+            joined = merged.servers[label]
+            assert joined.source == server.source
+            assert joined.on_change in (server.on_change, "stop") or (server.on_change, joined.on_change) == (
+                "keep",
+                None,
+            )
+            for path, skill in server.skills.items():
+                assert joined.skills[path].fingerprint == skill.fingerprint
+                assert set(joined.skills[path].agents) >= set(skill.agents)
+                assert set(joined.skills[path].grants) <= set(skill.grants)
+            for path, denials in server.denials.items():
+                assert {each.id for each in joined.denials[path]} >= {each.id for each in denials}
+    return True
+
+
+def _side(data, dropped):
+    kept, mark = [], ord(">")
+    for line in io.BytesIO(data):
+        if line[:7] in (b"<" * 7, b"|" * 7, b"=" * 7, b">" * 7):
+            mark = line[0]
+        elif mark not in dropped:
+            kept.append(line)
+    return b"".join(kept)
 
 
 def _sealed(data):
@@ -230,5 +274,9 @@ def _shortcut():
 
 TARGETS = {
     target.__name__.rstrip("_"): target
-    for target in (frontmatter_, repairs, uris, entries, cursors, handles_, lockfiles, shortcut)
+    for target in (
+        *(frontmatter_, repairs, uris, entries, cursors, handles_, shortcut),
+        *(spellings, archives, members, sites),
+        *(lockfiles, merges, policies, signatures, sarif, team_states, check_settings),
+    )
 }
