@@ -105,8 +105,8 @@ def chat(*statuses):
 
 
 @contextmanager
-def counting_proxy(port):
-    """Passes connections on to a loopback port. Yields its MCP URL, and the first line of each request."""
+def counting_proxy(port, is_up=lambda: True):
+    """Passes connections on to a loopback port while `is_up`. Yields its MCP URL, and each request's first line."""
     requests = []
 
     def pass_on(source, target, is_request):
@@ -121,6 +121,8 @@ def counting_proxy(port):
         with suppress(OSError):
             while True:
                 with listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
+                    if not is_up():
+                        continue
                     for ends in ((near.dup(), far.dup(), True), (far.dup(), near.dup(), False)):
                         threading.Thread(target=pass_on, args=ends, daemon=True).start()
 

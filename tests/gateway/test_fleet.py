@@ -1,0 +1,62 @@
+"""Installs, branch switches, edits, joins, outages and a team's decisions in random order, against a simple model.
+
+After every command, whatever it wrote is approved and recorded, and nothing of the user's is lost. After a sync, no
+copy is unapproved, and each one that is wanted and approved is there. A failing run prints its steps for `walk`.
+"""
+
+import random
+
+import pytest
+from hypothesis import settings
+
+from tests.faults.conftest import forks  # noqa: F401
+from tests.gateway.fleet import Fleet
+from tests.gateway.fleet_model import NAMES
+
+LAPTOP, BOTH = (0, 0, 1), (False, True)
+SCOPE = (False, False, True)
+
+# Each step's weight, and the choices for each of its arguments.
+STEPS = {
+    "publish": (3, NAMES),
+    "vote": (3, NAMES, ("ann", "bob")),
+    "release": (3, NAMES),
+    "deny_for_team": (1, NAMES),
+    "revoke_for_team": (1,),
+    "network": (2, (True, True, False)),
+    "revoke_token": (0.5, LAPTOP),
+    "give_token": (2, LAPTOP),
+    "join": (2, LAPTOP),
+    "leave": (1, LAPTOP),
+    "install": (8, LAPTOP, NAMES, SCOPE),
+    "uninstall": (2, LAPTOP, NAMES, SCOPE),
+    "sync": (10, LAPTOP, ("--quiet", "--quiet", "--yes", "--yes", "--move-aside")),
+    "review": (4, LAPTOP, NAMES),
+    "deny": (1, LAPTOP, NAMES),
+    "load": (3, LAPTOP, NAMES),
+    "edit": (2, LAPTOP, NAMES, SCOPE, ("SKILL.md", "mine.md")),
+    "delete_copy": (1, LAPTOP, NAMES, SCOPE),
+    "push": (4, LAPTOP),
+    "switch": (4, (0, 1), (None, 0, 1, 2, -1, -1), (False, False, True)),
+}
+
+
+@pytest.fixture
+def walk(tmp_path, forks):  # noqa: F811
+    def walk(*steps):
+        for name, *arguments in steps:
+            print(f"{(name, *arguments)},")
+            getattr(fleet, name)(*arguments)
+        return fleet
+
+    with Fleet(tmp_path.resolve(), forks) as fleet:
+        yield walk
+
+
+@pytest.mark.parametrize("seed", range(settings.default.max_examples // 33))
+def test_random_runs(walk, seed):
+    rng = random.Random(seed)
+    walk(*(("vote", name, "ann", "bob") for name in NAMES), *[("join", 0)] * (seed % 2))
+    for name in rng.choices([*STEPS], [weight for weight, *_ in STEPS.values()], k=50):
+        walk((name, *map(rng.choice, STEPS[name][1:])))
+    walk(("sync", 0), ("sync", 1))
