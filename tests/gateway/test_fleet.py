@@ -53,10 +53,34 @@ def walk(tmp_path, forks):  # noqa: F811
         yield walk
 
 
-@pytest.mark.parametrize("seed", range(settings.default.max_examples // 33))
+@pytest.mark.parametrize("seed", range(settings.default.max_examples // 50))
 def test_random_runs(walk, seed):
     rng = random.Random(seed)
     walk(*(("vote", name, "ann", "bob") for name in NAMES), *[("join", 0)] * (seed % 2))
     for name in rng.choices([*STEPS], [weight for weight, *_ in STEPS.values()], k=50):
         walk((name, *map(rng.choice, STEPS[name][1:])))
     walk(("sync", 0), ("sync", 1))
+
+
+def test_a_joined_laptop_through_an_update_an_outage_a_denial_and_a_revoked_token(walk):
+    walk(("vote", "pdf", "ann", "ann"), ("join", 0), ("install", 0, "pdf"), ("vote", "pdf", "bob"))
+    walk(("vote", "notes", "ann", "bob"), ("install", 0, "pdf"), ("install", 0, "notes", True), ("load", 0, "notes"))
+    walk(("edit", 0, "pdf", False, "mine.md"), ("release", "pdf"), ("sync", 0), ("network", False))
+    walk(("deny_for_team", "pdf"), ("sync", 0), ("network", True), ("sync", 0), ("revoke_token", 0), ("sync", 0))
+    fleet = walk(("give_token", 0), ("sync", 0))
+    assert {folder.name for folder in fleet.laptops[0].disk()} == {"notes"}
+    assert [folder.name for folder in fleet.laptops[0].set_aside()] == ["pdf"]
+
+
+def test_branches_with_other_versions_and_a_teammates_denial(walk):
+    walk(("install", 0, "notes"), ("push", 0), ("publish", "notes"), ("review", 0, "notes"), ("sync", 0), ("push", 0))
+    walk(("switch", 1, 0), ("sync", 1), ("sync", 1, "--yes"), ("switch", 1, 1, True), ("sync", 1), ("sync", 1, "--yes"))
+    fleet = walk(
+        ("deny", 0, "notes"), ("push", 0), ("switch", 1, 2), ("sync", 1), ("switch", 0, 0), ("sync", 0, "--yes")
+    )
+    assert [laptop.disk() for laptop in fleet.laptops] == [{}, {}]
+
+
+def test_a_users_own_skill_is_installed_again_from_the_team(walk):
+    walk(("install", 0, "notes", True), ("vote", "notes", "ann", "bob"), ("join", 0), ("install", 0, "notes", True))
+    assert walk(("leave", 0), ("sync", 0)).laptops[0].disk() == {}

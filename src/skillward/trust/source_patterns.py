@@ -48,10 +48,9 @@ def matches(pattern: str, source: Source) -> bool:
     wanted, place = _place(pattern), _place(web[0] if web else source.location, shorthand=False)
     if place.host and not has_plain_host(source.location):
         return False
-    path = re.split("[?#]", place.path)[0] if place.host else place.path
     if bool(wanted.host) != bool(place.host) or (place.is_plain_text and not wanted.is_plain_text):
         return False
-    paths = [path, "/".join(filter(None, [path, source.subdirectory]))]
+    paths = [place.path, "/".join(filter(None, [place.path, source.subdirectory]))]
     if not _fits(wanted.host, place.host) or _climbs(paths[-1]):
         return False
     return any(not wanted.path or _fits(wanted.path, each) or _fits(wanted.path, f"{each}/") for each in paths)
