@@ -62,7 +62,7 @@ class Installation:
                 registry.admit_copy(skill)
                 _check_outside(skill, parents)
                 owner = owners.setdefault(skill.name, skill.id)
-                if is_repinned(registry, owner, skill):
+                if is_repinned(registry, owner, skill) or (not self._project and _gave_way(registry, owner)):
                     replaced[skill.id] = owner
                 elif owner != skill.id:
                     remedy = f"Run `skillward uninstall {owner}` first."
@@ -166,6 +166,11 @@ def _check_outside(skill: Skill, parents: Sequence[str]) -> None:
     source, folder = skill.standing.server.source, skill.standing.version.traits.folder
     if source.kind == "folder" and any(Path(at).is_relative_to(Path(source.location, folder or "")) for at in parents):
         raise UsageError(f"A copy of {skill.id} would lie in the skill itself. Install it elsewhere, or give --global.")
+
+
+def _gave_way(registry: Registry, installed_id: str) -> bool:
+    """Whether joining a team has set this skill's source aside. Its copies are gone, so its name is free."""
+    return installed_id.partition(":")[0] in registry.snapshot.set_aside and not registry.known(installed_id)
 
 
 def is_repinned(registry: Registry, installed_id: str, skill: Skill) -> bool:
