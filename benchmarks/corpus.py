@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from benchmarks.calls import Call
 from benchmarks.prose import ENGLISH, LANGUAGES, Language, Marks, Writer
+from skillward.skill.repair import repair
 
 SIZES = {"SKILL.md": 8192} | dict.fromkeys(("references/a.md", "references/b.md", "assets/form.txt", "notes.md"), 2048)
 
@@ -108,7 +109,7 @@ def copy_real(source: Path, folder: Path, most: int | None = None) -> list[Sampl
     samples: dict[str, Sample] = {}
     for file in sorted(source.rglob("SKILL.md")):
         if len(samples) != most and (skill := file.parent.name) not in samples and not validate(file.parent):
-            data = file.read_bytes()
+            data = repair(file.read_bytes(), skill).data  # Or only Skillward would mend it, and serve other bytes.
             proof = max(re.findall(rb"[A-Za-z0-9 ,.-]+", data), key=len).decode()
             samples[skill] = _write(folder, skill, file.name, data, proof)
     return list(samples.values())
