@@ -25,6 +25,8 @@ class Limits:
     linked_entries: int = 1_000_000  # Files and folders reached through symlinks, a few of which unfold into billions.
     repository_bytes: int = 4096 * MIB  # The files at one git ref; 100,000 skills take about 1 GiB.
     repository_paths_bytes: int = 256 * MIB  # Two million paths. A tiny repository can unfold into billions.
+    kept_repository_bytes: int = 1024 * MIB  # A repository's last fetch, in the home. A larger one is not kept.
+    kept_packs: int = 32  # Each fetch adds one or two to those kept. Then one starts afresh, and old objects go.
     git_seconds: float = 300  # A shallow fetch of a large repository on a slow line.
     body_cache_bytes: int = 32 * MIB  # File contents in memory: the largest skill twice. Others are read again.
     encoded_cache_bytes: int = 8 * MIB  # Hundreds of files ready as JSON, and as much for loads under their tags.
@@ -157,6 +159,7 @@ _ONLY_LOWER = ("skill_files", "skill_bytes")
 _OF_A_HOST = (
     *_ONLY_LOWER,
     *("repository_bytes", "repository_paths_bytes", "git_seconds", "body_cache_bytes"),
+    *("kept_repository_bytes", "kept_packs"),
     *("archive_bytes", "unpacked_bytes", "archive_entries", "archive_ratio", "site_index_bytes", "site_skills"),
     *("archive_directory_bytes", "tar_header_bytes", "site_archive_bytes", "site_archive_entries"),
     *("download_seconds", "redirects", "probe_seconds"),

@@ -11,14 +11,14 @@ from skillward.errors import ServerFault, UnknownSkill
 from skillward.host.concurrency import AT_ONCE, map_concurrently
 from skillward.host.holding import placed_and_examined
 from skillward.host.links import Link
-from skillward.host.reconcile import Observation
+from skillward.host.reconcile import Observation, Recorded
 from skillward.host.servers import Contact
 from skillward.limits import LIMITS
 from skillward.skill import links
 from skillward.skill.index import IndexItem
 from skillward.skill.inert import as_text, one_line
 from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri, root_of
-from skillward.sources.upstream import Listing
+from skillward.sources.upstream import Declaration, Form, Listing
 from skillward.store.audit.chain import now
 from skillward.trust import versions
 from skillward.trust.changes import says_nothing_about
@@ -32,16 +32,25 @@ _MOST_NOTES = 200
 class Inquiry:
     """One round of questions. `known` is what the store holds of this source's skills, by URI."""
 
-    def __init__(self, link: Link, known: Mapping[str, SkillRecord], denied: Collection[str]) -> None:
-        """`denied` are the URIs whose ids are denied."""
+    def __init__(
+        self, link: Link, known: Mapping[str, SkillRecord], denied: Collection[str], recorded: Recorded | None
+    ) -> None:
+        """`denied` are the URIs whose ids are denied. `recorded` is the listing that `known` is equal to."""
+        self._recorded = recorded
         self._link, self._upstream, self._known, self._denied = link, link.upstream, known, denied
         self._notes: list[str] = []
         self.contact: Contact | None = None
         """Set once the whole listing was read."""
+        self.is_news = True
+        """False if the source is still at the recorded listing."""
         self.files: list[Verified] = []
         """What `index_item` has read."""
 
     async def everything(self) -> Observation:
+        if (recorded := self._recorded) and await self._upstream.is_at(recorded.edition):
+            self.is_news = False
+            self._note_contact(await self._upstream.declaration(), "extension", recorded.ttl_ms, recorded.notes)
+            return Observation(self._known, {})
         listing = await self._upstream.listing()
         self._notes += listing.notes[:_MOST_NOTES]
         last = {uri: versions.last_offer(record) for uri, record in self._known.items()}
@@ -60,10 +69,16 @@ class Inquiry:
                 if says_nothing_about(last[uri], unreadable):
                     del current[uri]
         tools = await self._tools()
-        self._link.hint_seconds = min(listing.ttl_ms or 0, 2**53) / 1000
         notes = tuple(map(one_line, self._notes))
-        self.contact = Contact(declaration=listing.declaration, form=listing.form, refreshed=now(), notes=notes)
-        return Observation(self._known, current, listed, tools)
+        self._note_contact(listing.declaration, listing.form, listing.ttl_ms, notes)
+        recorded = Recorded(listing.edition, listing.ttl_ms, notes) if listing.edition else None
+        return Observation(self._known, current, listed, tools, recorded)
+
+    def _note_contact(
+        self, declaration: Declaration, form: Form | None, ttl_ms: int | None, notes: tuple[str, ...]
+    ) -> None:
+        self._link.hint_seconds = min(ttl_ms or 0, 2**53) / 1000
+        self.contact = Contact(declaration=declaration, form=form, refreshed=now(), notes=notes)
 
     async def some(self, uris: Collection[str]) -> Observation:
         """Through `skills/get` where that is cheaper and settles it, else through the whole listing."""

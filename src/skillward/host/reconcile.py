@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from skillward.host.audit_records import offered_files
@@ -19,6 +20,14 @@ from skillward.trust.tools import same_tool
 from skillward.trust.versions import with_traits_of
 
 
+class Recorded(msgspec.Struct, frozen=True):
+    """A whole listing that the store is known to equal, so that it need not be made again while the source is at it."""
+
+    edition: str
+    ttl_ms: int | None
+    notes: tuple[str, ...]
+
+
 class Observation(NamedTuple):
     known: Mapping[str, SkillRecord]
     """What the store held, by URI, before the source was asked."""
@@ -26,6 +35,8 @@ class Observation(NamedTuple):
     listed: Container[str] | None = None
     """The URIs in the source's listing, if that was read."""
     tools: Toolset | None = None
+    recorded: Recorded | None = None
+    """What to remember of the listing, if all of it gets stored."""
 
 
 class _Plan:
@@ -38,6 +49,7 @@ class _Plan:
         self.drop: list[SkillRecord] = []
         self.merged: list[tuple[SkillRecord, SkillRecord]] = []
         self.news: list[News] = []
+        self.is_overtaken = False
 
     def observe(self, seen: Observation) -> "_Plan":
         absorbed = {
@@ -69,7 +81,8 @@ class _Plan:
             if version is record.offered and listed == record.listed and not aliases:
                 return
         elif old and not (known and known.offered.fingerprint == old.offered.fingerprint):
-            return  # Another process has later news.
+            self.is_overtaken = True  # Another process has later news.
+            return
         for alias in aliases:
             record = merge_alias(record, alias)
         record = follow(replace(record, listed=listed), version, server.on_change)
@@ -132,14 +145,14 @@ class _Plan:
 
 
 def record_observation(state: State, actor: str, server_id: str, source: Source, seen: Observation) -> None:
-    """Blocks. An observation that changes nothing takes no lock and writes nothing."""
+    """Blocks. An observation that changes nothing, and has no new edition, takes no lock and writes nothing."""
 
     def plan_for(snapshot: Snapshot) -> _Plan | None:
         server = snapshot.servers.get(server_id)
         if not server or server.source.identity != source.identity:  # It was removed, or pinned to another ref.
             return None
         plan = _Plan(snapshot, server, actor).observe(seen)
-        return plan if plan.put or plan.news else None
+        return plan if plan.put or plan.news or seen.recorded else None
 
     if not (plan := plan_for(snapshot := state.store.sync())):
         return
@@ -152,9 +165,24 @@ def record_observation(state: State, actor: str, server_id: str, source: Source,
             for alias, record in plan.merged:
                 change.copy_held(alias, record)
             change.drop_skills(plan.server, plan.drop)
+            # A skill that another process added meanwhile was not looked for.
+            if (
+                seen.recorded
+                and not plan.is_overtaken
+                and all(uri in seen.versions for uri in change.before.skills[server_id])
+            ):
+                change.put_recorded(server_id, seen.recorded)
             recorded = state.allowance.choose(plan.news)
             change.record(news.record for news in recorded)
     state.allowance.spend(recorded)
+
+
+def recorded_listing(state: State, server_id: str) -> Recorded | None:
+    """Blocks."""
+    try:
+        return msgspec.json.decode(state.store.recorded(server_id) or "null", type=Recorded | None)
+    except (msgspec.DecodeError, TypeError):  # Without it the source is listed.
+        return None
 
 
 def record_traits(state: State, learned: Iterable[tuple[SkillRecord, Version]]) -> None:

@@ -11,9 +11,9 @@ from skillward.host import holding
 from skillward.host.asking import Inquiry
 from skillward.host.concurrency import map_concurrently
 from skillward.host.links import Link
-from skillward.host.reconcile import Observation, record_observation
+from skillward.host.reconcile import Observation, record_observation, recorded_listing
 from skillward.host.registry import split_id
-from skillward.host.servers import Contact, last_contact
+from skillward.host.servers import Contact, forget_repositories, last_contact
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
@@ -139,7 +139,9 @@ class Refresher:
         try:
             inquiry, seen = await self._answer(server, link, question)
             await asyncio.to_thread(record_observation, state, self._actor, server.id, link.source, seen)
-            if not link.kind.mcp and inquiry.contact:
+            if seen.recorded:
+                await asyncio.to_thread(forget_repositories, state)
+            if not link.kind.mcp and inquiry.contact and (inquiry.is_news or question is Inquiry.everything):
                 await self._hold_what_waits(server)
         except SERVER_FAILURES as error:
             await self._note_failure(server, link, error)
@@ -166,10 +168,13 @@ class Refresher:
     async def _answer(self, server: ServerRecord, link: Link, question: Question) -> tuple[Inquiry, Observation]:
         """A child process that is behind the store is replaced, and asked again."""
         for may_restart in (True, False):
+            recorded = (
+                None if link.kind.answers_for_one else await asyncio.to_thread(recorded_listing, self._state, server.id)
+            )
             snapshot = self._state.store.snapshot
             denials = snapshot.denials.by_id.values()
             denied = {each.version.uri for each in denials if each.binds_id and each.label == server.label}
-            seen = await question(inquiry := Inquiry(link, snapshot.skills.get(server.id, {}), denied))
+            seen = await question(inquiry := Inquiry(link, snapshot.skills.get(server.id, {}), denied, recorded))
             if not link.kind.child_process:
                 break
             toolset = None if seen.tools is None else digest_json(seen.tools)

@@ -158,3 +158,13 @@ def remove(state: State, label: str, actor: str) -> None:
         change.drop_server(server)
         change.record([Record(actor=actor, event="remove", outcome="removed", server=label)])
     shutil.rmtree(state.credentials(server.id), ignore_errors=True)
+    forget_repositories(state)
+
+
+def forget_repositories(state: State) -> None:
+    """Those of servers that were removed, here or by a process with another home. Blocks."""
+    from skillward.sources.files.leftovers import discard, names_in
+
+    names = names_in(state.repositories)  # Before the servers are read, or one that was just added would lose its own.
+    for name in names - state.store.sync().servers.keys():
+        discard(state.repositories / name)

@@ -27,6 +27,8 @@ from skillward.trust.records import ServerRecord
 class State:
     def __init__(self, home: Path, database_url: str | None, limits: Limits, team: TeamFolder) -> None:
         self.home, self.limits = home, limits
+        self.repositories = home / "repositories"
+        """By server id, the last fetch of each."""
         self.team = Membership(team, limits)
         self.team.read_files()
         self.store = Store(home, database_url)
@@ -80,7 +82,13 @@ class State:
         if not link or (link.source is not source and link.source != source):
             self._unlink(server.id)
             credentials = self.credentials(server.id)
-            upstream = open_upstream(source, limits=self.limits, credentials=credentials, label=server.label)
+            upstream = open_upstream(
+                source,
+                limits=self.limits,
+                credentials=credentials,
+                label=server.label,
+                kept=self.repositories / server.id,
+            )
             link = self._links[server.id] = Link(
                 snapshot.servers.get(server.id, server), upstream, snapshot, self.limits
             )

@@ -1,5 +1,6 @@
 """The one table of source kinds. Code elsewhere asks it about a source, and does not compare kinds itself."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -10,22 +11,39 @@ from skillward.sources.upstream import Upstream
 from skillward.startup import prepare_sdk
 from skillward.trust.records import OnChange
 
+_LOADED = time.time()
 
-def _open_server(source: Source, limits: Limits, credentials: Path | None, label: str) -> Upstream:
+
+class _Options(NamedTuple):
+    limits: Limits
+    credentials: Path | None
+    label: str
+    kept: Path | None
+
+
+def _open_server(source: Source, options: _Options) -> Upstream:
     prepare_sdk()
     from skillward.sources.mcp.client import McpUpstream  # The SDK is slow to import.
 
-    return McpUpstream(source, limits=limits, credentials=credentials, label=label)
+    return McpUpstream(source, limits=options.limits, credentials=options.credentials, label=options.label)
 
 
-def _open_files(source: Source, limits: Limits, credentials: Path | None, label: str) -> Upstream:
+def _open_files(source: Source, options: _Options) -> Upstream:
     from skillward.sources.local import LocalUpstream  # Commands that contact no source skip this import.
 
-    return LocalUpstream(source, limits)
+    return LocalUpstream(source, options.limits)
+
+
+def _open_repository(source: Source, options: _Options) -> Upstream:
+    from skillward.sources.repository import RepositoryUpstream
+
+    if not options.kept:
+        return _open_files(source, options)
+    return RepositoryUpstream(source, options.limits, options.kept, _LOADED)
 
 
 class Kind(NamedTuple):
-    open: Callable[[Source, Limits, Path | None, str], Upstream]
+    open: Callable[[Source, _Options], Upstream]
     on_change: OnChange
     """What a change does unless `add` says otherwise."""
     mcp: bool = False
@@ -40,14 +58,22 @@ KINDS: dict[SourceKind, Kind] = {
     "http": Kind(_open_server, "revoke", mcp=True),
     "stdio": Kind(_open_server, "revoke", mcp=True, child_process=True),
     "folder": Kind(_open_files, "stop"),
-    "git": Kind(_open_files, "keep", answers_for_one=False),
+    "git": Kind(_open_repository, "keep", answers_for_one=False),
     "archive": Kind(_open_files, "keep", answers_for_one=False),
     "site": Kind(_open_files, "keep", answers_for_one=False),
 }
 
 
 def open_upstream(
-    source: Source, *, limits: Limits = LIMITS, credentials: Path | None = None, label: str = "LABEL"
+    source: Source,
+    *,
+    limits: Limits = LIMITS,
+    credentials: Path | None = None,
+    label: str = "LABEL",
+    kept: Path | None = None,
 ) -> Upstream:
-    """`credentials` is the folder of OAuth tokens, and `label` is for the advice to sign in."""
-    return KINDS[source.kind].open(source, limits, credentials, label)
+    """`credentials` is the folder of OAuth tokens, and `label` is for the advice to sign in.
+
+    `kept` is a folder of this source's own, in which one process leaves its last fetch for the next.
+    """
+    return KINDS[source.kind].open(source, _Options(limits, credentials, label, kept))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -33,6 +33,7 @@ class LocalUpstream:
 
     def __init__(self, source: Source, limits: Limits) -> None:
         self._source, self._limits = source, limits
+        self._declaration = Declaration(name=source.kind, extension=True)
         self._ttl_ms = 0 if source.kind == "folder" else int(limits.fresh_max_seconds * 1000)
         self._catalog: PublishedCatalog | None = None
         self._tried: PublishedCatalog | None = None  # The same before its first success, since it knows of pauses.
@@ -46,21 +47,28 @@ class LocalUpstream:
         return list(self._catalog.findings) if self._catalog else []
 
     async def declaration(self) -> Declaration:
-        return Declaration(name=self._source.kind, extension=True)
+        return self._declaration
 
     async def listing(self) -> Listing:
         catalog = await self._rescanned()
-        listed, snapshot = (await catalog.view(ANYONE)).listed, catalog.snapshot
-        placement, scan = snapshot.placement, self._scan(snapshot)
+        snapshot = catalog.snapshot
+        scan = self._scan(snapshot)
         with self._reading():
-            places = await asyncio.to_thread(_places, placement, scan)
+            return await asyncio.to_thread(self._listing_of, snapshot.placement, scan, catalog.findings)
+
+    async def is_at(self, edition: str) -> bool:
+        return False
+
+    def _listing_of(self, placement: Placement, scan: Scan, findings: Iterable[Finding]) -> Listing:
+        """Blocks."""
+        entries = (placed.offer.entry for placed in placement.served.values() if placed.offer.listed)
         return Listing(
-            declaration=await self.declaration(),
+            declaration=self._declaration,
             form="extension",
-            items=msgspec.to_builtins([offer.entry for offer in listed]),
+            items=msgspec.to_builtins(sorted(entries, key=lambda entry: entry.uri)),
             ttl_ms=self._ttl_ms,
-            notes=tuple(f"{found.place}: {found.message}" for found in self.findings),
-            places=places,
+            notes=tuple(f"{found.place}: {found.message}" for found in findings),
+            places=_places(placement, scan),
             unusable=_unusable(placement, scan),
             unreadable=tuple(map(as_unicode, scan.unreadable)),
         )
@@ -104,7 +112,7 @@ class LocalUpstream:
             snapshot = (self._catalog or await self._rescanned()).snapshot
             skills, tree = snapshot.placement.served, self._scan(snapshot).tree
         with self._reading():
-            return await asyncio.to_thread(_read_files, skills, tree, wanted)
+            return await asyncio.to_thread(read_files, skills, tree, wanted)
 
     async def tools(self) -> list[dict[str, Any]]:
         return []
@@ -221,7 +229,7 @@ def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
     }
 
 
-def _read_files(
+def read_files(
     skills: Mapping[str, Placed], tree: Tree, wanted: Mapping[str, Collection[str]]
 ) -> dict[str, dict[str, bytes]]:
     """The wanted files that still have the bytes that the scan saw. `skills` is by id. Blocks."""

@@ -83,6 +83,8 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     """By URI, the rule and the cause for skills that are there, yet have no entry that would be true."""
     unreadable: tuple[str, ...] = ()
     """Files and folders, relative to the source's root, that we failed to read. The listing says nothing about them."""
+    edition: str | None = None
+    """Stands for all of this listing, if the source can tell cheaply that it still holds. See `Upstream.is_at`."""
 
 
 class Upstream(Protocol):
@@ -96,6 +98,9 @@ class Upstream(Protocol):
 
     async def listing(self) -> Listing:
         """List through the extension if it is declared, else through the index. Reads no skill file."""
+
+    async def is_at(self, edition: str) -> bool:
+        """Whether a listing made now would be of this edition. The source is asked, so its failures show."""
 
     async def get(self, uri: str) -> Any:
         """The `skill` of `skills/get`. `UnknownSkill` means -32602 and nothing else."""

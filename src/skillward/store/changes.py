@@ -51,6 +51,11 @@ class Change:
         else:
             self.connection.execute(servers.insert().values(id=server.id, label=server.label, pruned=0, **values))
 
+    def put_recorded(self, server_id: str, listing: object) -> None:
+        """Say which listing a server's stored skills equal. Any change to what they offer takes that back."""
+        recorded = None if listing is None else to_json(listing)
+        self.connection.execute(servers.update().where(servers.c.id == server_id).values(recorded=recorded))
+
     def drop_server(self, server: ServerRecord) -> None:
         """With its skills, approvals and held bytes. Denials stay."""
         self.connection.execute(servers.delete().where(servers.c.id == server.id))
@@ -60,6 +65,7 @@ class Change:
         new: list[dict[str, Any]] = []
         changed: list[dict[str, Any]] = []
         outdated, approved, unreferenced = list[dict[str, Any]](), list[dict[str, Any]](), list[dict[str, Any]]()
+        reoffered = set[str]()
         for record in records:
             old, which = self.before.skills[record.server_id].get(record.offered.uri), {"which": record.key}
             values = {
@@ -69,6 +75,8 @@ class Change:
                 "votes": to_json(record.votes) if record.votes else None,
                 "revision": self._revision,
             }
+            if not old or (old.offered, old.listed) != (record.offered, record.listed):
+                reoffered.add(record.server_id)
             if old:
                 changed.append(which | values)
                 unreferenced += (which | {"unused": digest} for digest in old.referenced() - record.referenced())
@@ -77,6 +85,8 @@ class Change:
             if record.approvals != (old.approvals if old else ()):
                 outdated += [which] if old and old.approvals else []
                 approved += (_approval_row(record.key, *each) for each in enumerate(record.approvals))
+        for server_id in reoffered:
+            self.put_recorded(server_id, None)
         self._execute(skills.insert(), new)
         self._execute(skills.update().where(skills.c.key == _WHICH), changed)
         self._execute(approvals.delete().where(approvals.c.skill_key == _WHICH), outdated)
@@ -93,6 +103,7 @@ class Change:
         if records:
             self._execute(skills.delete().where(skills.c.key == _WHICH), [{"which": record.key} for record in records])
             self.connection.execute(servers.update().where(servers.c.id == server.id).values(pruned=self._revision))
+            self.put_recorded(server.id, None)
 
     def put_denials(self, put: Iterable[Denial], lifted: Iterable[Denial]) -> None:
         rows = {each.id: {"id": each.id, "denial": to_json(each), "revision": self._revision} for each in put}

@@ -47,6 +47,7 @@ servers = Table(
     Column("pruned", BigInteger, nullable=False),  # The revision that last deleted one of its skills.
     Column("contact", Text),  # How the last refresh went. Not part of any revision.
     Column("on_change", Text, nullable=False, server_default="stop"),
+    Column("recorded", Text),  # The listing that its skills' offered versions are known to equal, until one changes.
 )
 
 skills = Table(

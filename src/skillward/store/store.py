@@ -77,6 +77,13 @@ class Store:
                 for r in sorted(connection.execute(query), key=lambda row: row.label)
             ]
 
+    def recorded(self, server_id: str) -> str | None:
+        """What `Change.put_recorded` has stored. `snapshot` is no older afterwards."""
+        with self.database.reading() as connection:
+            recorded: str | None = connection.scalar(sa.select(servers.c.recorded).where(servers.c.id == server_id))
+        self.sync()
+        return recorded
+
     def note_contact(self, server_id: str, contact: object) -> None:
         with self.database.writing() as connection:
             connection.execute(servers.update().where(servers.c.id == server_id).values(contact=to_json(contact)))

@@ -5,9 +5,11 @@ Files are the blobs themselves, so no checkout setting or filter changes a diges
 
 import os
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from skillward.limits import LIMITS, Limits
@@ -15,9 +17,14 @@ from skillward.programs import watchdog
 from skillward.source import Source
 from skillward.sources.files.disk import Kind
 from skillward.sources.files.git_program import Git, GitFailed, without_credentials
+from skillward.sources.files.leftovers import remove_abandoned, temporary_folder
 from skillward.sources.files.spooled import Blob, Spool, SpooledTree
 from skillward.sources.files.tree import Tree
 
+READ_BLOBS = ("cat-file", "--batch", "--buffer")
+PACKS = "objects/pack"
+
+_UNSPOOLED = -1  # In place of an offset.
 _KINDS: dict[bytes, Kind] = {b"040000": "folder", b"120000": "link", b"160000": "submodule"}
 _REMOTE = "skillward-source"
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
@@ -26,13 +33,25 @@ _NO_BLOBS = "--filter=blob:none"
 _REF_FORMS = ("{}", "refs/{}", "refs/tags/{}", "refs/heads/{}", "refs/remotes/{}", "refs/remotes/{}/HEAD")
 
 
+class Earlier(NamedTuple):
+    """An earlier shallow fetch of the same source."""
+
+    commit: str
+    packs: Sequence[Path]
+    """With their indexes."""
+
+
 class GitTree(SpooledTree):
+    """A file's stamp is its blob's whole id, so no two contents have the same."""
+
     def __init__(self, source: Source, commit: str, is_pinned: bool) -> None:
         """An empty tree. `fetch` fills one."""
         url = unquote(without_credentials(source.location)).rstrip("/").removesuffix(".git").rstrip("/")
         name = source.subdirectory.rpartition("/")[2] if source.subdirectory else re.split("[/:]", url)[-1]
         super().__init__(name, without_credentials(source.address), Spool(), source.subdirectory)
-        self.commit, self._is_pinned = commit, is_pinned
+        self.commit, self.is_pinned = commit, is_pinned
+        self.unspooled: Git | None = None
+        """The repository, while it has files that the spool lacks."""
         if source.subdirectory:
             cause = f"is outside the subdirectory {source.subdirectory}, and nothing else of the repository is read"
             self.outside = cause, "name a folder that holds both as the source, or copy the target in"
@@ -40,35 +59,72 @@ class GitTree(SpooledTree):
     @classmethod
     def fetch(cls, source: Source, known: Tree | None, checkpoint: Callable[[], None], limits: Limits) -> "GitTree":
         """The repository as it is now, which is `known` if the ref has not moved. Raises `ServerUnreachable`."""
-        if isinstance(known, GitTree) and known._is_pinned:
+        if isinstance(known, GitTree) and known.is_pinned:
             return known
-        with _scratch(source, limits, checkpoint) as git:
-            ref = source.ref or "HEAD"
-            if isinstance(known, GitTree) and _advertised(git, source.location, ref) == known.commit:
+        with scratch(source, limits, checkpoint) as git:
+            if isinstance(known, GitTree) and advertised(git, source) == known.commit:
                 return known
+            tree = cls.fetch_into(git, source)
+            tree.spool_files()
+            return tree
+
+    @classmethod
+    def fetch_into(cls, git: Git, source: Source, earlier: Earlier | None = None) -> "GitTree":
+        """Fetch into a new repository in git's folder. No file is spooled yet. Raises `GitFailed`."""
+        ref = source.ref or "HEAD"
+        for onto in (earlier, None) if earlier else (None,):
             try:
-                tree = cls._fetch_shallow(git, source, ref)
+                return cls._fetch_shallow(git, source, ref, onto)
             except GitFailed as error:
                 if not error.stderr:
                     raise
-                tree = cls._fetch_plain(git, source, ref)
-            return tree
+        return cls._fetch_plain(git, source, ref)
+
+    def spool_files(self, but: Container[str] = ()) -> None:
+        """Copy the files out of the repository, `but` for those at some locations. Raises `GitFailed`."""
+        if not (git := self.unspooled):
+            return
+        start = end = self.spool.file.seek(0, os.SEEK_END)
+        offsets, spooled, digits = dict[int, int](), {}, len(self.commit)
+        for location, (offset, size, executable, stamp) in self._blobs.items():
+            if offset == _UNSPOOLED and location not in but:
+                if stamp not in offsets:
+                    offsets[stamp] = end + digits + len(f" blob {size}\n")
+                    end = offsets[stamp] + size + 1
+                spooled[location] = Blob(offsets[stamp], size, executable, stamp)
+        if end > (most := git.limits.repository_bytes):
+            raise GitFailed(f"its files take over {most:,} bytes")
+        if end > start:
+            git.run(*READ_BLOBS, into=self.spool.file, stdin=blob_ids(offsets, self.commit), limit=most)
+        self._blobs |= spooled
+        self.unspooled = git if but else None
+
+    def read(self, location: str, limit: int = LIMITS.skill_bytes) -> tuple[bytes, int]:
+        if self.unspooled and (blob := self._blobs.get(location)) and blob.offset == _UNSPOOLED:
+            self.spool_files()
+        return super().read(location, limit)
+
+    def locations(self) -> Iterable[str]:
+        """Of every file and symlink."""
+        return self._blobs
 
     def origin(self, folder: str) -> str:
         return self.commit
 
     @classmethod
-    def _fetch_shallow(cls, git: Git, source: Source, ref: str) -> "GitTree":
+    def _fetch_shallow(cls, git: Git, source: Source, ref: str, earlier: Earlier | None) -> "GitTree":
         """One commit, and of a subdirectory only its own blobs. Nothing is asked first, since this mostly works."""
-        _start_repository(git, "shallow", source.location, sha256=False)
+        _start_repository(git, "later" if earlier else "shallow", source.location, sha256=False)
+        if earlier:
+            _start_from(git, earlier)
         # The `+` keeps git from reading a ref such as `+x` or `tag` as syntax.
         git.output(*_FETCH, "--depth=1", *[_NO_BLOBS] * bool(source.subdirectory), _REMOTE, f"+{ref}")
         commit, root = _look_up(git, "FETCH_HEAD", source.subdirectory)
-        if source.subdirectory:  # Otherwise git would fetch them one at a time. It skips those that it has.
-            lines = (line.split(maxsplit=3) for line in git.output("ls-tree", "-r", "-z", root).split(b"\0")[:-1])
-            if blobs := b"".join({line[2] + b"\n" for line in lines if line[1] == b"blob"}):
+        if source.subdirectory:  # Otherwise git would fetch them one at a time.
+            objects = git.output("rev-list", "--objects", "--no-object-names", "--missing=print", root).splitlines(True)
+            if blobs := b"".join(line[1:] for line in objects if line.startswith(b"?")):
                 git.output("-c", "fetch.negotiationAlgorithm=noop", *_FETCH, _NO_BLOBS, "--stdin", _REMOTE, stdin=blobs)
-        return cls(source, commit, is_pinned=ref.lower() == commit)._filled(git, root)
+        return cls(source, commit, is_pinned=ref.lower() == commit)._listed(git, root)
 
     @classmethod
     def _fetch_plain(cls, git: Git, source: Source, ref: str) -> "GitTree":
@@ -86,11 +142,10 @@ class GitTree(SpooledTree):
         else:
             _fetch_history(git, ref)
         commit, root = _look_up(git, "FETCH_HEAD" if name else ref, source.subdirectory)
-        return cls(source, commit, is_pinned=not name)._filled(git, root)
+        return cls(source, commit, is_pinned=not name)._listed(git, root)
 
-    def _filled(self, git: Git, root: str) -> "GitTree":
-        offsets: dict[bytes, int] = {}
-        end = 0
+    def _listed(self, git: Git, root: str) -> "GitTree":
+        sizes: dict[bytes, int] = {}
         for line in git.output("ls-tree", "-r", "-t", "-l", "-z", root).split(b"\0")[:-1]:
             head, _, path = line.partition(b"\t")
             mode, kind, name, length = head.split()
@@ -98,30 +153,36 @@ class GitTree(SpooledTree):
             if kind == b"blob":
                 if not length.isdigit():
                     raise GitFailed("it did not send every file")
-                size = int(length)
-                if name not in offsets and size <= LIMITS.skill_bytes:
-                    offsets[name] = end + len(b"%b blob %d\n" % (name, size))
-                    end = offsets[name] + size + 1
-                blob = Blob(offsets.get(name, 0), size, mode == b"100755", int(name[:15], 16))
+                if fits := (size := int(length)) <= LIMITS.skill_bytes:
+                    sizes[name] = size
+                blob = Blob(_UNSPOOLED if fits else 0, size, mode == b"100755", int(name, 16))
             self.add(os.fsdecode(path), _KINDS.get(mode, "file"), blob)
-        if end > (most := git.limits.repository_bytes):
+        if sum(sizes.values()) > (most := git.limits.repository_bytes):
             raise GitFailed(f"its files take over {most:,} bytes")
-        wanted = b"".join(name + b"\n" for name in offsets)
-        git.run("cat-file", "--batch", "--buffer", into=self.spool.file, stdin=wanted, limit=most)
+        self.unspooled = git
         return self
+
+
+def blob_ids(stamps: Iterable[int], commit: str) -> bytes:
+    """What to give `READ_BLOBS` for these files of a commit."""
+    return "".join(f"{stamp:0{len(commit)}x}\n" for stamp in stamps).encode()
 
 
 def ref_names(source: Source, limits: Limits, checkpoint: Callable[[], None]) -> set[str]:
     """The repository's branches and tags, by their short and their full names. Raises `ServerUnreachable`."""
-    with _scratch(source, limits, checkpoint) as git:
+    with scratch(source, limits, checkpoint) as git:
         names = _remote_refs(git, source.location, options=("--heads", "--tags"))
     return {*names, *(name.split("/", 2)[-1] for name in names)}
 
 
 @contextmanager
-def _scratch(source: Source, limits: Limits, checkpoint: Callable[[], None]) -> Iterator[Git]:
+def scratch(
+    source: Source, limits: Limits, checkpoint: Callable[[], None], parent: Path | None = None
+) -> Iterator[Git]:
+    """Git in a new, private folder that goes at the end. A failure inside becomes `ServerUnreachable`."""
     try:
-        with tempfile.TemporaryDirectory(prefix="skillward-git-") as folder, watchdog(folder) as running:
+        with temporary_folder(parent) as folder, watchdog(folder) as running:
+            remove_abandoned(Path(folder).parent, 2 * limits.git_seconds)
             yield Git(folder, limits, checkpoint, running)
     except GitFailed as error:
         raise error.for_source(source.address) from None
@@ -129,10 +190,25 @@ def _scratch(source: Source, limits: Limits, checkpoint: Callable[[], None]) -> 
         raise GitFailed(str(error.strerror)).for_source(source.address) from None
 
 
+def _start_from(git: Git, earlier: Earlier) -> None:
+    """Take in the objects of an earlier fetch, so that the server leaves them out. They are never written to."""
+    try:
+        for pack in earlier.packs:
+            try:
+                os.link(pack, copy := git.repository / PACKS / pack.name)
+            except OSError:  # Not every file system has hard links.
+                shutil.copyfile(pack, copy)
+        (git.repository / "shallow").write_bytes(f"{earlier.commit}\n".encode())
+    except OSError as error:
+        raise GitFailed("the earlier fetch is gone", str(error)) from None
+    git.output("update-ref", "refs/earlier", earlier.commit)
+
+
 def _start_repository(git: Git, name: str, url: str, *, sha256: bool) -> None:
     git.options = ()
     git.output("init", "--bare", "--template=", f"--object-format={'sha256' if sha256 else 'sha1'}", name)
-    # The repository lives for a moment, so its objects stay in their pack and are not flushed to the disk.
+    git.repository = Path(git.folder, name)
+    # Objects stay in their pack. They are not flushed to the disk, since they can be fetched again.
     settings = (f"remote.{_REMOTE}.url={url}", "fetch.unpackLimit=1", "core.fsync=none", "fetch.writeCommitGraph=false")
     git.options = (f"--git-dir={name}", *(word for setting in settings for word in ("-c", setting)))
 
@@ -146,9 +222,10 @@ def _full_name(refs: dict[str, str], ref: str) -> str | None:
     return next((name for form in _REF_FORMS if (name := form.format(ref)) in refs), None)
 
 
-def _advertised(git: Git, url: str, ref: str) -> str | None:
-    """The commit that `ref` names now."""
-    refs = _remote_refs(git, url, ref, f"{ref}^{{}}")
+def advertised(git: Git, source: Source) -> str | None:
+    """The commit that the source's ref names now. None if it is no branch or tag."""
+    ref = source.ref or "HEAD"
+    refs = _remote_refs(git, source.location, ref, f"{ref}^{{}}")
     name = _full_name(refs, ref)
     return name and refs.get(f"{name}^{{}}", refs[name])
 

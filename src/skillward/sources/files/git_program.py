@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from subprocess import DEVNULL
 from typing import IO
 from urllib.parse import unquote
@@ -81,8 +82,10 @@ class Git:
         checkpoint: Callable[[], None] = lambda: None,
         running: Callable[[int | None], object] = lambda group: None,
     ) -> None:
-        self._folder, self.limits, self._checkpoint, self._running = folder, limits, checkpoint, running
+        self.folder, self.limits, self._checkpoint, self._running = folder, limits, checkpoint, running
         self._deadline = time.monotonic() + limits.git_seconds
+        self.repository = Path(folder)
+        """Where the commands find their repository, which `options` have to tell them."""
         self.options: tuple[str, ...] = ()
         self.environment = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
         self.environment |= _ENVIRONMENT
@@ -99,7 +102,7 @@ class Git:
             try:
                 process = subprocess.Popen(
                     command,
-                    cwd=self._folder,
+                    cwd=self.folder,
                     env=self.environment,
                     stdin=given,
                     stdout=into,

@@ -103,10 +103,14 @@ def scan_tree(
     strict: bool = False,
     before: Scan | None = None,
     changes: Changes = None,
+    known: dict[str, FoundSkill] | None = None,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Scan:
-    """Scan `tree`, or only `changes` to it since `before`. `checkpoint` is called for each folder, and may raise."""
-    walk = Walk(tree, before.by_folder if before else {}, strict=strict, checkpoint=checkpoint)
+    """Scan `tree`, or only `changes` to it since `before`. `checkpoint` is called for each folder, and may raise.
+
+    Without a scan `before`, the `known` skills of one, by folder, spare the reading of files that have not changed.
+    """
+    walk = Walk(tree, before.by_folder if before else known or {}, strict=strict, checkpoint=checkpoint)
     return Scan(tree, walk.run(before.node if before else None, changes))
 
 

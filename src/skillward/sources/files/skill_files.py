@@ -41,6 +41,10 @@ class FoundFile(msgspec.Struct, frozen=True, gc=False):
             raise ReadFailed.because_of(error) from None
         except (OSError, TooLarge):
             return None
+        return self.as_served(data)
+
+    def as_served(self, data: bytes) -> bytes | None:
+        """The file's own bytes with any repair. None if they are not those that were scanned."""
         data = self.patch[0] + data[self.patch[1] :] if self.patch else data
         return data if digest_of(data) == self.digest else None
 

@@ -75,6 +75,9 @@ class McpUpstream:
         items = self._index_items(_content(result, INDEX_URI))
         return Listing(declaration=declaration, form="index", items=items, ttl_ms=_ttl(result))
 
+    async def is_at(self, edition: str) -> bool:
+        return False
+
     async def get(self, uri: str) -> Any:
         try:
             result = await self._ask("skills/get", {"uri": uri})

@@ -15,6 +15,7 @@ def upgrade() -> None:
     for sums in ("tally_lanes", "tally_hours", "tally_loads"):  # They are rebuilt, now with every route of delivery.
         op.execute(sa.table(sums).delete())
     op.add_column("state", sa.Column("policy", sa.Text))
+    op.add_column("servers", sa.Column("recorded", sa.Text))
     op.add_column("skills", sa.Column("votes", sa.Text))
     op.create_table(
         "machines", *_texts("caller", "id", primary_key=True), *_texts("name", "synced", "knows_of", "copies")
