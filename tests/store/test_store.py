@@ -7,13 +7,16 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
+from skillward import Host
 from skillward.errors import StoreError, UsageError
 from skillward.host import servers
 from skillward.store.database import driver_of
+from skillward.store.records import Row
 from skillward.store.snapshot import Snapshot, catch_up
 from skillward.store.store import Store
 from skillward.store.tokens import Tokens, hash_of
 from tests.support.hosts import ID, approved, statuses
+from tests.support.skills import write_skill
 
 
 def create(tokens):
@@ -50,6 +53,32 @@ async def test_catching_up_step_by_step_equals_reading_afresh(host, replica, ser
             fresh = catch_up(connection, Snapshot())
         assert (stepwise.servers, stepwise.skills) == (fresh.servers, fresh.skills)
     assert replica._state.store.sync() is stepwise
+
+
+async def test_looking_for_one_skill_decodes_no_other_and_misses_none(host, home, database_url, tmp_path):
+    for folder in ("a/pdf", "b/pdf", "é/pdf", "docx", "xlsx"):
+        write_skill(tmp_path / "skills", folder, {"a.md": "a"})
+    (tmp_path / "skills/linked").symlink_to("docx")
+    await host.remove("docs")
+    await host.add("local", tmp_path / "skills", on_change="keep")
+    await host.approve(*await host.list())
+    write_skill(tmp_path / "skills", "b/pdf", body="Changed.\n")
+    await host.refresh()
+
+    def answers(registry):
+        yield registry.ids_named({"pdf"})["pdf"]
+        yield [each.id for each in registry.sharing_files_with([registry.get("local:a/pdf")])]
+        yield [each.id for each in registry.updates("local")]
+        yield registry.get("local:docx").aliases
+
+    expected = list(answers(registry := await host.registry()))
+    assert [len(each) for each in expected] == [3, 3, 1, 1]
+    assert registry.ids_by_name["pdf"] == expected[0]
+    async with Host(home, database_url=database_url) as fresh:
+        registry = await fresh.registry()
+        assert list(answers(registry)) == expected
+        [records] = registry.snapshot.skills.values()
+        assert [uri for uri, each in records.by_uri.items() if isinstance(each, Row)] == ["skill://xlsx/SKILL.md"]
 
 
 async def test_a_change_between_two_statements_does_not_tear_a_snapshot(host, replica):

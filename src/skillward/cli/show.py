@@ -91,7 +91,7 @@ def _as_json(review: Review) -> dict[str, object]:
 
 async def _show_same_change(host: BaseHost, review: Review) -> list[Review]:
     own = review.skill
-    updates = [each for each in host.last_registry.skills(own.server) if each.candidate.earlier_approval]
+    updates = host.last_registry.updates(own.server)
     await host.notes.make(updates, down=[own.server] if review.unconfirmed else ())
     if same := await host.same_change(review, among=updates):
         _heading(f"The same change waits in {counted(len(same), 'more skill')}")

@@ -29,6 +29,7 @@ def _enclosing(registry: Registry, skills: Sequence[Skill]) -> Iterator[Skill]:
 
 
 def _under_other_labels(registry: Registry, skills: Sequence[Skill]) -> Iterator[Skill]:
+    ids = registry.ids_named({skill.name for skill in skills})
     for skill in skills:
-        named = map(registry.known, registry.ids_by_name.get(skill.name, ()))
+        named = map(registry.known, ids.get(skill.name, ()))
         yield from (other for other in named if other and stopped_with(skill.standing, other.standing))

@@ -59,7 +59,8 @@ class BaseHost(ConnectedHost):
 
     def collisions(self, skills: Iterable[Skill]) -> dict[str, builtins.list[str]]:
         """By id, for those of `skills` that share a name: the other skills' ids, and the local skills' folders."""
-        local, remote, found = local_skills(self._project), self._state.registry().ids_by_name, {}
+        skills, local, found = [*skills], local_skills(self._project), {}
+        remote = self._state.registry().ids_named({skill.name for skill in skills})
         for skill in skills:
             folders = (one_line(str(folder)) for folder in local.get(skill.name, ()))  # A path need not be UTF-8.
             named = [*folders, *remote.get(skill.name, ())[: _MOST_COLLISIONS + 1]]

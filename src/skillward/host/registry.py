@@ -1,7 +1,7 @@
 """Find skills by id in one snapshot."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ from skillward.errors import SkillUnusable, SkillwardError, UnknownSkill, UsageE
 from skillward.host.skills import HeldBytes, Skill
 from skillward.limits import Limits
 from skillward.skill.uri import SKILL_FILE, id_path
+from skillward.store.records import has_undecoded, mentioning, with_other_versions
 from skillward.store.snapshot import Snapshot
 from skillward.trust import copies
 from skillward.trust.admission import Admitted, admit, check_copy
@@ -43,13 +44,22 @@ class Registry:
             records = self.snapshot.skills[server.id]
             yield from (self._skill(server, records[uri]) for uri in sorted(records))
 
+    def updates(self, label: str) -> list[Skill]:
+        """A server's skills whose version on offer would replace an approved one."""
+        server = self.server(label)
+        records = self.snapshot.skills[server.id]
+        found = (self._skill(server, records[uri]) for uri in with_other_versions(records))
+        return [skill for skill in found if skill.candidate.earlier_approval]
+
     @cached_property
     def ids_by_name(self) -> dict[str, list[str]]:
-        named = defaultdict(list)
-        for skill in self.skills():
-            if skill.rule != "withdrawn":
-                named[skill.name].append(skill.id)
-        return dict(named)
+        return _ids_by_name(self.skills())
+
+    def ids_named(self, names: Collection[str]) -> dict[str, list[str]]:
+        """`ids_by_name`, complete only for these names. For one name, a command need not decode the other skills."""
+        if len(names) != 1 or not any(map(has_undecoded, self.snapshot.skills.values())):
+            return self.ids_by_name if names else {}
+        return _ids_by_name(self._skill(server, each) for server, each in self._mentioning(names))
 
     @cached_property
     def waiting(self) -> list[Skill]:
@@ -119,11 +129,10 @@ class Registry:
         for record in (skill.standing.record for skill in skills):
             for version in (record.offered, *(approval.version for approval in record.approvals)):
                 marks |= {version.uri, *version.traits.aliases, version.digests().get(SKILL_FILE, "")}
-        for server in self.servers.values():
-            for record in self.snapshot.skills[server.id].values():
-                entry = record.approvals[-1].version.entry if record.approvals else None
-                if entry and any(file.digest in marks or file.uri in marks for file in entry.files):
-                    yield self._skill(server, record)
+        for server, record in self._mentioning(marks - {""}):
+            entry = record.approvals[-1].version.entry if record.approvals else None
+            if entry and any(file.digest in marks or file.uri in marks for file in entry.files):
+                yield self._skill(server, record)
 
     def of_version(self, skill: Skill, fingerprint: str) -> Skill | None:
         """An approved version of a skill, which need not be the one in service."""
@@ -177,10 +186,16 @@ class Registry:
         except SkillUnusable:
             raise now.unusable() from None  # With the cause in words.
 
+    def _mentioning(self, texts: Collection[str]) -> Iterator[tuple[ServerRecord, SkillRecord]]:
+        for server in self.servers.values():
+            records = self.snapshot.skills[server.id]
+            yield from ((server, records[uri]) for uri in mentioning(records, texts))
+
     def _uris_by_path(self, server: ServerRecord) -> dict[str, str]:
         if server.id not in self._paths:
             records = self.snapshot.skills[server.id]
-            aliases = {id_path(alias): uri for uri, each in records.items() for alias in each.offered.traits.aliases}
+            linked = mentioning(records, ["aliases"])  # The field is stored only where it has any.
+            aliases = {id_path(alias): uri for uri in linked for alias in records[uri].offered.traits.aliases}
             self._paths[server.id] = aliases | {id_path(uri): uri for uri in records}
         return self._paths[server.id]
 
@@ -189,6 +204,14 @@ class Registry:
             standing = standing_of(server, record, self.snapshot.denials, self._limits)
             self._skills[record.key] = Skill(standing, self._held)
         return self._skills[record.key]
+
+
+def _ids_by_name(skills: Iterable[Skill]) -> dict[str, list[str]]:
+    named = defaultdict(list)
+    for skill in skills:
+        if skill.rule != "withdrawn":
+            named[skill.name].append(skill.id)
+    return dict(named)
 
 
 def split_id(skill_id: str) -> tuple[str, str]:

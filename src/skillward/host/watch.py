@@ -28,6 +28,7 @@ _CATCH_UP_SECONDS = 1  # The same after a quiet time. A delivery still waits for
 class Watch:
     def __init__(self, state: State) -> None:
         self._state = state
+        state.store.reads_lazily = False
         self._followers: dict[str, tuple[Source, asyncio.Task[None], Follower]] = {}
         self._heard_from: set[str] = set()
         self._changed = asyncio.Event()

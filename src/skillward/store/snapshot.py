@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -9,14 +10,13 @@ import sqlalchemy as sa
 
 from skillward.source import Source
 from skillward.store.database import damaged, driver_of, revision_of
+from skillward.store.records import Records, Row, checked, decode_head
 from skillward.store.schema import approvals, denials, servers, skills, state
 from skillward.trust.denials import Denials
 from skillward.trust.policy import Policy
-from skillward.trust.records import Approval, Denial, ServerRecord, SkillRecord, Version
+from skillward.trust.records import Denial, ServerRecord, SkillRecord
 
-_decode_version = msgspec.json.Decoder(Version).decode
 _decode_denial = msgspec.json.Decoder(Denial).decode
-_decode_votes = msgspec.json.Decoder(tuple[Approval, ...]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -24,7 +24,7 @@ class Snapshot(msgspec.Struct, frozen=True, eq=False):
     revision: int = -1
     servers: dict[str, ServerRecord] = {}
     """By id."""
-    skills: dict[str, dict[str, SkillRecord]] = {}
+    skills: dict[str, Mapping[str, SkillRecord]] = {}
     """By server id, then by URI."""
     denials: Denials = msgspec.field(default_factory=Denials)
     policy: Policy = Policy()
@@ -37,12 +37,15 @@ def skill_key(server_id: str, uri: str) -> str:
     return hashlib.sha256(f"{server_id} {uri}".encode()).hexdigest()[:32]
 
 
-def catch_up(connection: sa.Connection, old: Snapshot, revision: int | None = None) -> Snapshot:
-    """`old` with what has been committed since; `old` itself if that is nothing. A writer gives the `revision`."""
+def catch_up(connection: sa.Connection, old: Snapshot, revision: int | None = None, *, lazily: bool = True) -> Snapshot:
+    """`old` with what has been committed since; `old` itself if that is nothing. A writer gives the `revision`.
+
+    Skills that are read `lazily` are decoded, and found to be damaged, only when they are used.
+    """
     # A change that commits between our statements is seen in part, so we go on until none has.
     while (latest := revision_of(driver_of(connection)) if revision is None else revision) != old.revision:
         try:
-            old = _advance(connection, old if latest > old.revision else Snapshot(), latest)
+            old = _advance(connection, old if latest > old.revision else Snapshot(), latest, lazily)
         except (msgspec.DecodeError, TypeError) as error:
             raise damaged(error) from None
     return old
@@ -58,45 +61,44 @@ def decode_source(label: str, text: str) -> Source:
     return source
 
 
-def _advance(connection: sa.Connection, old: Snapshot, revision: int) -> Snapshot:
+def _advance(connection: sa.Connection, old: Snapshot, revision: int, lazily: bool) -> Snapshot:
     policy = msgspec.json.decode(connection.scalar(sa.select(state.c.policy)) or "{}", type=Policy)
     new = Snapshot(revision, {}, {}, _denials(connection, old), policy)
+    by_server: dict[str, dict[str, SkillRecord | Row]] = {}
     for row in sorted(connection.execute(sa.select(servers)), key=lambda row: row.label):  # Collations differ.
         known = row.id in old.servers and row.revision <= old.revision
         new.servers[row.id] = old.servers[row.id] if known else _server(row)
-        records = old.skills.get(row.id, {})
+        records = before.by_uri if isinstance(before := old.skills.get(row.id), Records) else {}
         if records and row.pruned > old.revision:
             kept = set(connection.scalars(sa.select(skills.c.key).where(skills.c.server_id == row.id)))
             records = {uri: record for uri, record in records.items() if record.key in kept}
-        new.skills[row.id] = dict(records)
+        by_server[row.id] = dict(records)
+        new.skills[row.id] = Records(by_server[row.id])
 
-    orphans = sa.select(approvals.c.skill_key).select_from(approvals.outerjoin(skills)).where(skills.c.key.is_(None))
-    if old.revision < 0 and connection.scalar(orphans.limit(1)) is not None:
-        raise damaged("an approval belongs to no skill")
-    changed = skills.c.revision > old.revision
     approved = defaultdict(list)
     query = sa.select(*approvals.c["skill_key", "position", "fingerprint", "version", "terms"])
-    for key, *columns in connection.execute(query.select_from(approvals.join(skills)).where(changed)):
-        approved[key].append(columns)
+    changed = skills.c.revision > old.revision
+    is_whole = old.revision < 0  # Reading a table through is far quicker than looking up each of its rows.
+    for each in connection.execute(query if is_whole else query.select_from(approvals.join(skills)).where(changed)):
+        approved[each[0]].append(each)
     query = sa.select(
         *skills.c["key", "server_id", "offered", "listed", "votes"],
         sa.type_coerce(skills.c.absence_accepted, sa.Integer),
     )
-    query = query.where(changed)
-    for key, server_id, encoded, listed, votes, accepted in connection.execute(query):
-        if server_id in new.skills:
-            offered, rows = _checked(_decode_version(encoded)), sorted(approved.pop(key, ()))
-            if accepted not in (0, 1) or [row[0] for row in rows] != list(range(len(rows))):
-                raise damaged(f"the decisions on {offered.uri!r:.200} are malformed")
-            new.skills[server_id][offered.uri] = SkillRecord(
-                key=key,
-                server_id=server_id,
-                offered=offered,
-                listed=listed,
-                approvals=tuple(_approval(offered, *columns[1:]) for columns in rows),
-                absence_accepted=bool(accepted),
-                votes=_decode_votes(votes) if votes else (),
-            )
+    for key, server_id, offered, listed, votes, accepted in connection.execute(
+        query if is_whole else query.where(changed)
+    ):
+        head, rows = decode_head(offered), approved.pop(key, ())
+        if server_id in by_server:
+            its = [(at, None if mark == head.fingerprint else version, terms) for _, at, mark, version, terms in rows]
+            stored = Row(key, server_id, offered, listed, votes, accepted, its)
+            by_server[server_id][head.uri] = stored if lazily else stored.decoded()
+    if is_whole and approved:  # Or their skills were removed between the two statements.
+        orphans = (
+            sa.select(approvals.c.skill_key).select_from(approvals.outerjoin(skills)).where(skills.c.key.is_(None))
+        )
+        if connection.scalar(orphans.limit(1)) is not None:
+            raise damaged("an approval belongs to no skill")
     return new
 
 
@@ -107,14 +109,6 @@ def _server(row: sa.Row[Any]) -> ServerRecord:
     if server.toolset not in server.toolsets:
         raise damaged(f"the tools of {row.label} are missing")
     return server
-
-
-def _approval(offered: Version, fingerprint: str, version: str, terms: str) -> Approval:
-    """Nearly every approved version is the offered one, and then the two share their memory."""
-    approved = offered if fingerprint == offered.fingerprint else _checked(_decode_version(version))
-    if not approved.entry:
-        raise damaged(f"the approved version of {approved.uri} has no entry")
-    return msgspec.convert(_decode_object(terms) | {"version": approved}, Approval)
 
 
 def _denials(connection: sa.Connection, old: Snapshot) -> Denials:
@@ -128,17 +122,5 @@ def _denials(connection: sa.Connection, old: Snapshot) -> Denials:
     if len(known) + len(changed) < len(stamps):
         raise damaged("a denial has no valid revision number")
     for denial in changed:
-        _checked(denial.version)
+        checked(denial.version)
     return Denials(sorted([*(known | {d.id: d for d in changed}).values()], key=lambda denial: (denial.at, denial.id)))
-
-
-def _checked(version: Version) -> Version:
-    """A quick look at what all other code takes for granted. An entry was checked in full before it was stored."""
-    if entry := version.entry:
-        folder, uris = entry.root + "/", [file.uri for file in entry.files]
-        inside = not uris or (entry.uri in uris and all(uri.startswith(folder) for uri in uris))
-        if not (inside and entry.uri == version.uri and {"name", "description"} <= entry.frontmatter.keys()):
-            raise damaged(f"the stored entry of {version.uri!r:.200} is malformed")
-    elif not version.rule:
-        raise damaged(f"{version.uri!r:.200} has no stored entry")
-    return version

@@ -29,11 +29,13 @@ class Store:
         self.database = Database(home, url)
         self.snapshot = Snapshot()
         """The latest that this process has seen. A delivery is checked again as it is recorded."""
+        self.reads_lazily = True
+        """A process that will use every skill needs less memory if it decodes each as it is read."""
         self._replacing = threading.Lock()
 
     def catch_up(self, connection: sa.Connection, revision: int | None = None) -> Snapshot:
         old = self.snapshot
-        new = catch_up(connection, old, revision)
+        new = catch_up(connection, old, revision, lazily=self.reads_lazily)
         with self._replacing:
             if self.snapshot is old or new.revision > self.snapshot.revision:  # Another thread may be further on.
                 self.snapshot = new
