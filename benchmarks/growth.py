@@ -3,25 +3,30 @@
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from benchmarks.bench import Bench, BenchError, Row, Samples, note
+from tests.support.terminal import typing
 
 _SLACK = 1.5  # For noise, and for a larger catalog fitting the processor's caches less well.
-_NOISE = {"ms": 5, "s": 0.005, "µs": 0, "MB": 0}
+_NOISE = {"ms": 5, "s": 0.005, "µs": 0, "MB": 0, "skills": 0}
 # A child's peak memory starts at its parent's, so a small process stands between us and the command.
 _STOPWATCH = """
 import os, sys, time
 start = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print("", time.perf_counter() - start, usage.ru_maxrss, os.waitstatus_to_exitcode(status), file=sys.stderr)
+print("", time.perf_counter() - start, sum(usage[:2]), usage.ru_maxrss, os.waitstatus_to_exitcode(status),
+      file=sys.stderr)
 """
 
 
 class Cost(NamedTuple):
     ms: float
     megabytes: float
+    processor_ms: float
 
 
 def cost(
@@ -31,21 +36,29 @@ def cost(
     *,
     exits: Sequence[int] = (0,),
     under: Sequence[str] = (),
+    cwd: Path | None = None,
+    typed: str | None = None,
 ) -> Cost:
-    """Run a command, whose output must hold `proof`. `under` is a launcher, whose own cost is left out."""
+    """Run a command, whose output must hold `proof`. `under` is a launcher, whose own cost is left out.
+
+    With `typed`, its input is a terminal on which that line has been typed.
+    """
     command = [*under, sys.executable, "-S", "-c", _STOPWATCH, *words]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, input="", timeout=600)
-    *_, seconds, kibibytes, code = done.stderr.split()
+    with nullcontext(subprocess.DEVNULL) if typed is None else typing([typed]) as given:
+        done = subprocess.run(
+            command, env=environment, cwd=cwd, stdin=given, capture_output=True, text=True, timeout=600
+        )
+    *_, seconds, processor, kibibytes, code = done.stderr.split()
     if int(code) not in exits or proof not in done.stdout + done.stderr:
         raise BenchError(f"{' '.join(words)} exited with {code}, wanting {proof!r}: {done.stderr[-500:]}")
-    return Cost(float(seconds) * 1000, int(kibibytes) * 1024 / 1e6)
+    return Cost(float(seconds) * 1000, int(kibibytes) * 1024 / 1e6, float(processor) * 1000)
 
 
 class Growth:
     """Figures by measure and column. The columns of `sizes` are held to targets; any other is only shown."""
 
     def __init__(self, bench: Bench, sizes: Sequence[int]) -> None:
-        self._bench, self._sizes = bench, sizes
+        self._bench, self._sizes = bench, (sizes := [*sizes] * (2 if len(sizes) == 1 else 1))
         self._figures: dict[tuple[str, str, bool], Samples] = {}
         self._peaks: dict[str, Samples] = {}
         bench.remarks.append(
@@ -58,11 +71,13 @@ class Growth:
         """`flat` is for work on one skill, or on none."""
         if column not in self._bench.columns:
             self._bench.columns.append(column)
+        processor = ""
         if isinstance(figure, Cost):
+            processor = f", {figure.processor_ms:,.0f} on a processor"
             self._peaks.setdefault(title, {}).setdefault(column, []).append(figure.megabytes)
             figure = figure.ms
         self._figures.setdefault((title, unit, flat), {}).setdefault(column, []).append(figure)
-        note(f"{column}: {title}: {figure:,.1f} {unit}")
+        note(f"{column}: {title}: {figure:,.1f} {unit}{processor}")
 
     def record(self) -> None:
         columns = [f"{size:,}" for size in self._sizes]

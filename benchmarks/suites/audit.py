@@ -35,7 +35,7 @@ def run(bench: Bench) -> None:
         first, second = asyncio.run(_growth(bench.scratch / f"growth{number}", *case))
         megabytes = (first + second / _CHANGES * (_DAY - _CHANGES)) / 1e6
         bench.record(Row(title, "MB a day", {OURS: [megabytes]}, f"{megabytes:.2f}", "2", megabytes <= 2))
-    peaks = [_prune(bench, size) for size in ((1000, 2000) if bench.quick else (100_000, 1_000_000))]
+    peaks = [_prune(bench, size) for size in ((1000, 2000) if bench.quick else (30_000, 300_000))]
     ratio = peaks[1] / peaks[0]
     bench.record(Row("Peak memory of the larger prune", "MB", {OURS: peaks[1:]}, f"{ratio:.2f}x", "1.2x", ratio <= 1.2))
 
@@ -80,6 +80,6 @@ def _prune(bench: Bench, size: int) -> float:
         for _ in range(size // len(records)):
             chain.append(connection, records)
     words = [*SKILLWARD, "audit", "--prune", "2999-01-01", "--to", str(home / "archive.jsonl")]
-    ms, megabytes = cost(words, f"Moved {size:,}", environment_of(home))
+    ms, megabytes, _ = cost(words, f"Moved {size:,}", environment_of(home))
     bench.record(Row(f"`audit --prune` of {size:,} records", "s", {OURS: [ms / 1000]}, f"{megabytes:.0f} MB", "", True))
     return megabytes

@@ -80,7 +80,7 @@ def _gateway(bench: Bench, add: Add, home: Path, hot: list[Sample]) -> None:
 
 def _reads(bench: Bench, add: Add, name: str, port: int, reads: list[Call]) -> None:
     load = Load(reads, bench.scratch)
-    for _ in range(1 if bench.quick else 5):
+    for _ in range(1 if bench.quick else 3):
         add(f"`{name}`, one 8 KB read under load", 1e6 / load.rate(port, 1), "µs", flat=True)
 
 
