@@ -49,7 +49,7 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: 
     async for finished, failure in host.refreshing(label):
         known = await host.list(finished, refresh=False)
         found, total = [skill for skill in known if skill.waiting or not waiting], total + len(known)
-        await host.notes.make(found, progress.reading, down=[finished] if failure else ())
+        await host.notes.make(found, progress.reading, down=[finished] if failure else (), processes=True)
         assessed |= await host.notes.assessments(found)
         skills += (found := [skill for skill in found if not risks or (assessed[skill.id].risk or "unread") in risks])
         if not at_once:

@@ -34,7 +34,7 @@ async def review_command(host: BaseHost, label: str | None, risks: tuple[str, ..
     for failed, error in (down := await host.refresh(label)).items():
         tell(f"{failed}: {error.for_people()}", fg="red")
     waiting = [skill for skill in await host.list(label, refresh=False) if skill.waiting]
-    await host.notes.make(waiting, ProgressLine().reading, down=down)
+    await host.notes.make(waiting, ProgressLine().reading, down=down, processes=True)
     assessed, groups = await host.notes.assessments(waiting), defaultdict(list)
     for skill in sorted(waiting, key=lambda skill: (assessed[skill.id].rank, skill.status == "pending")):
         if not risks or (assessed[skill.id].risk or "unread") in risks:

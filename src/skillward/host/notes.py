@@ -6,8 +6,11 @@ A folder's or repository's files are read for this in bulk. An MCP server's get 
 import asyncio
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -18,10 +21,11 @@ from skillward.host.holding import read_in_batches
 from skillward.host.refresh import SERVER_FAILURES
 from skillward.host.skills import Skill
 from skillward.host.state import State
+from skillward.limits import MIB
 from skillward.review import diff
-from skillward.review.assessment import Assessment, assess, change_of, in_order, notes_on, search_text
+from skillward.review.assessment import Assessment, Examine, assess, change_of, in_order, notes_on, search_text
 from skillward.review.changes import FileReview, ToolReview
-from skillward.review.notes import RULES_DIGEST, Note
+from skillward.review.notes import RULES_DIGEST, Note, skill_notes
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE
 from skillward.store import notes
@@ -32,6 +36,8 @@ from skillward.trust import other_tools
 from skillward.trust.records import SkillRecord
 
 _AT_ONCE = 200  # Skills between two writes, so that an interrupted run keeps most of its work.
+_IN_MEMORY = 50  # Skills whose files wait for a worker.
+_WORTH_WORKERS_BYTES = 4 * MIB  # Over a second of work, and a worker takes a third of one to start.
 _decode_notes = msgspec.json.Decoder(list[Note]).decode
 _decode_kinds = msgspec.json.Decoder(tuple[str, ...]).decode
 
@@ -39,6 +45,8 @@ _decode_kinds = msgspec.json.Decoder(tuple[str, ...]).decode
 _UNREAD = Assessment()
 _PLAIN_BASIS = f"{RULES_DIGEST[-16:]}  "  # That of nearly every version.
 Pause = Callable[[], object]
+_Read = tuple[Skill, list[FileReview]]
+_MakeRows = Callable[[Iterable[_Read]], list[Row]]
 
 
 class _Summary(NamedTuple):
@@ -88,23 +96,26 @@ class Notes:
         *,
         down: Collection[str] = (),
         pause: Pause | None = None,
+        processes: bool = False,
     ) -> None:
         """Make the notes that are missing, but for MCP servers' skills. One that cannot be read now is left without.
 
         Of the sources whose labels are `down`, only held bytes are read. `pause` is called in a worker thread
-        before each skill, and may block while other work is more urgent.
+        before each skill, and may block while other work is more urgent. With `processes`, much work is spread over
+        the cores, in processes that `sys.executable` starts.
         """
         missing, by_label = [each.candidate for each in await self.missing(skills)], defaultdict(list)
         for skill in missing:
             by_label[skill.server].append(skill)
         done = 0
-        for label, group in by_label.items():
-            is_reachable = label not in down
-            for start in range(0, len(group), _AT_ONCE):
-                is_reachable = await self._make(some := group[start : start + _AT_ONCE], is_reachable, pause)
-                done += len(some)
-                if progress:
-                    progress(done, len(missing))
+        with _rows_maker(missing if processes else (), pause) as make_rows:
+            for label, group in by_label.items():
+                is_reachable = label not in down
+                for start in range(0, len(group), _AT_ONCE):
+                    is_reachable = await self._make(some := group[start : start + _AT_ONCE], is_reachable, make_rows)
+                    done += len(some)
+                    if progress:
+                        progress(done, len(missing))
 
     async def matching(self, skills: Sequence[Skill], words: Collection[str]) -> list[Skill]:
         """Those that have each word in their id, their description or, once notes were made, their `SKILL.md`."""
@@ -230,7 +241,7 @@ class Notes:
     def _own(self, version: Skill) -> Assessment | None:
         return _ours(self._stored.get(_which(version), ()), version)
 
-    async def _make(self, skills: list[Skill], is_reachable: bool, pause: Pause | None) -> bool:
+    async def _make(self, skills: list[Skill], is_reachable: bool, make_rows: _MakeRows) -> bool:
         """Of one source. Returns whether that can still be read."""
         by_uri, rows = {skill.uri: skill for skill in skills}, []
         offered = [skill for skill in skills if is_reachable and not skill.standing.superseded]
@@ -242,19 +253,16 @@ class Notes:
                     for v, files in batch
                     if len(files) == len(v.digests())
                 ]
-                rows += await asyncio.to_thread(self._rows, whole, pause)
+                rows += await asyncio.to_thread(make_rows, self._with_files(whole))
         except SERVER_FAILURES:
             is_reachable = False
-        rows += await asyncio.to_thread(self._rows, [(skill, {}) for skill in by_uri.values()], pause)
+        rows += await asyncio.to_thread(make_rows, self._with_files([(skill, {}) for skill in by_uri.values()]))
         await asyncio.to_thread(self._put, rows)
         return is_reachable
 
-    def _rows(self, read: Iterable[tuple[Skill, Mapping[str, bytes]]], pause: Pause | None) -> list[Row]:
-        """Files that were not read are looked for among the held ones. Blocks."""
-        rows = []
+    def _with_files(self, read: Iterable[tuple[Skill, Mapping[str, bytes]]]) -> Iterator[_Read]:
+        """Files that were not read are looked for among the held ones. Each step blocks."""
         for skill, contents in read:
-            if pause:
-                pause()
             key, new, earlier = skill.standing.record.key, skill.entry.by_path(), skill.earlier_approval
             old, files = earlier.version.entry.by_path() if earlier and earlier.version.entry else new, []
             for path in old | new:
@@ -266,8 +274,7 @@ class Notes:
                 before = self._state.held(key, was) if was and change != "same" else None
                 files.append(FileReview(path, (file or old[path]).size, change, data, before))
             else:
-                rows.append(_row(skill, files, ()))
-        return rows
+                yield skill, files
 
     def _put(self, rows: Sequence[Row]) -> None:
         if rows:
@@ -283,6 +290,31 @@ class Notes:
             for record in records.values()
             if record.key in keys
         }
+
+
+@contextmanager
+def _rows_maker(to_spread: Collection[Skill], pause: Pause | None) -> Iterator[_MakeRows]:
+    def row(read: _Read, examine: Examine = skill_notes) -> Row:
+        if pause:
+            pause()
+        return _row(*read, (), examine)
+
+    if sum(file.size for skill in to_spread for file in skill.entry.files) > _WORTH_WORKERS_BYTES:
+        from skillward.review import workers
+
+        if (count := workers.usable_cores()) > 1:
+            # One thread more than workers, so that none of them waits while a row is put together.
+            with workers.Workers(count) as some, ThreadPoolExecutor(count + 1) as threads:
+
+                def rows(reads: Iterable[_Read]) -> list[Row]:
+                    made, reads = list[Row](), iter(reads)
+                    while few := [*islice(reads, _IN_MEMORY)]:
+                        made += threads.map(partial(row, examine=some.skill_notes), few)
+                    return made
+
+                yield rows
+            return
+    yield lambda reads: [*map(row, reads)]
 
 
 def _ours(rows: Iterable[_Summary], version: Skill) -> Assessment | None:
@@ -311,10 +343,12 @@ def _basis(version: Skill) -> str:
     return f"{RULES_DIGEST[-16:]} {earlier.fingerprint[-32:] if earlier else ''} {tools}"
 
 
-def _row(version: Skill, files: Sequence[FileReview], tools: Sequence[ToolReview]) -> Row:
+def _row(
+    version: Skill, files: Sequence[FileReview], tools: Sequence[ToolReview], examine: Examine = skill_notes
+) -> Row:
     is_update = version.earlier_approval is not None
     body = next((search_text(file.data) for file in files if file.path == SKILL_FILE and file.data), "")
-    row = _as_row(version, OUR_RULES, _basis(version), notes_on(files, tools, is_update=is_update))
+    row = _as_row(version, OUR_RULES, _basis(version), notes_on(files, tools, is_update=is_update, examine=examine))
     return row._replace(change=change_of(files, tools) if is_update else "", body=body)
 
 

@@ -1,6 +1,6 @@
 """What the notes say of one version, in the few words that a list needs, and which updates make the same change."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from skillward.limits import LIMITS
@@ -8,6 +8,8 @@ from skillward.review import diff
 from skillward.review.changes import FileReview, ToolReview
 from skillward.review.notes import Note, Risk, risk_of, skill_notes
 from skillward.skill.entry import digest_json, digest_of
+
+Examine = Callable[[Mapping[str, bytes], Mapping[str, bytes] | None], list[Note]]
 
 _TOOL = "/tool "
 _ORDER: tuple[Risk | None, ...] = ("high", None, "low", "none")  # What nobody has read may hold anything.
@@ -38,7 +40,9 @@ def assess(notes: Sequence[Note], change: str = "") -> Assessment:
     return Assessment(risk_of(notes), tuple(kinds), change)
 
 
-def notes_on(files: Sequence[FileReview], tools: Sequence[ToolReview], *, is_update: bool) -> list[Note]:
+def notes_on(
+    files: Sequence[FileReview], tools: Sequence[ToolReview], *, is_update: bool, examine: Examine = skill_notes
+) -> list[Note]:
     """In an update, those that the approved version had too are marked as accepted."""
     texts = {file.path: file.data for file in files if file.data is not None}
     before = {file.path: file.data if file.change == "same" else file.approved for file in files}
@@ -49,7 +53,7 @@ def notes_on(files: Sequence[FileReview], tools: Sequence[ToolReview], *, is_upd
     approved = {path: data for path, data in before.items() if data is not None} if is_update else None
     return [
         note._replace(path=note.path[1:], line=None) if note.path.startswith(_TOOL) else note
-        for note in skill_notes(texts, approved)
+        for note in examine(texts, approved)
     ]
 
 
