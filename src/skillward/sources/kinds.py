@@ -1,17 +1,15 @@
 """The one table of source kinds. Code elsewhere asks it about a source, and does not compare kinds itself."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from skillward.limits import LIMITS, Limits
 from skillward.source import Source, SourceKind
+from skillward.sources.editions import Editions
 from skillward.sources.upstream import Upstream
 from skillward.startup import prepare_sdk
 from skillward.trust.records import OnChange
-
-_LOADED = time.time()
 
 
 class _Options(NamedTuple):
@@ -31,7 +29,8 @@ def _open_server(source: Source, options: _Options) -> Upstream:
 def _open_files(source: Source, options: _Options) -> Upstream:
     from skillward.sources.local import LocalUpstream  # Commands that contact no source skip this import.
 
-    return LocalUpstream(source, options.limits)
+    is_remembered = options.kept and source.kind != "folder"
+    return LocalUpstream(source, options.limits, Editions(source, options.limits) if is_remembered else None)
 
 
 def _open_repository(source: Source, options: _Options) -> Upstream:
@@ -39,7 +38,7 @@ def _open_repository(source: Source, options: _Options) -> Upstream:
 
     if not options.kept:
         return _open_files(source, options)
-    return RepositoryUpstream(source, options.limits, options.kept, _LOADED)
+    return RepositoryUpstream(source, options.limits, Editions(source, options.limits), options.kept)
 
 
 class Kind(NamedTuple):
@@ -74,6 +73,7 @@ def open_upstream(
 ) -> Upstream:
     """`credentials` is the folder of OAuth tokens, and `label` is for the advice to sign in.
 
-    `kept` is a folder of this source's own, in which one process leaves its last fetch for the next.
+    `kept` is a folder of this source's own, in which one process leaves its last fetch for the next. With it, a
+    listing has an edition where the source allows.
     """
     return KINDS[source.kind].open(source, _Options(limits, credentials, label, kept))

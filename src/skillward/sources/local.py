@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,13 +16,16 @@ from skillward.rules import Rule
 from skillward.skill.findings import Finding
 from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.source import Source
+from skillward.sources.editions import Editions
 from skillward.sources.files.catalog import PublishedCatalog
 from skillward.sources.files.disk import ReadFailed
+from skillward.sources.files.fetching import is_unchanged
 from skillward.sources.files.placement import Placed, Placement
 from skillward.sources.files.scan import Scan
 from skillward.sources.files.scans import Snapshot
 from skillward.sources.files.single_skill_scan import SingleSkill, scan_single_skill
 from skillward.sources.files.skill_files import as_unicode
+from skillward.sources.files.threads import in_thread
 from skillward.sources.files.tree import Tree
 from skillward.sources.files.walk import ancestors
 from skillward.sources.files.watch import Watcher
@@ -31,8 +35,9 @@ from skillward.sources.upstream import Declaration, Listing, Place, Progress
 class LocalUpstream:
     """What `skillward serve SOURCE` would list, with each skill once. A failed read raises `ServerUnreachable`."""
 
-    def __init__(self, source: Source, limits: Limits) -> None:
-        self._source, self._limits = source, limits
+    def __init__(self, source: Source, limits: Limits, editions: Editions | None = None) -> None:
+        self._source, self._limits, self._editions = source, limits, editions
+        self._is_just_fetched = False
         self._declaration = Declaration(name=source.kind, extension=True)
         self._ttl_ms = 0 if source.kind == "folder" else int(limits.fresh_max_seconds * 1000)
         self._catalog: PublishedCatalog | None = None
@@ -50,14 +55,24 @@ class LocalUpstream:
         return self._declaration
 
     async def listing(self) -> Listing:
-        catalog = await self._rescanned()
+        is_fresh, self._is_just_fetched = self._is_just_fetched, False
+        catalog = self._catalog if is_fresh and self._catalog else await self._rescanned()
         snapshot = catalog.snapshot
         scan = self._scan(snapshot)
         with self._reading():
             return await asyncio.to_thread(self._listing_of, snapshot.placement, scan, catalog.findings)
 
     async def is_at(self, edition: str) -> bool:
-        return False
+        if not self._editions or not (mark := self._editions.mark_of(edition)):
+            return False
+        if self._catalog:  # It fetches only what has changed, and `read` has to be up to date too.
+            now = self._scan((await self._rescanned()).snapshot).tree.mark
+            self._is_just_fetched = not now or now.partition(" ")[0] != mark.partition(" ")[0]
+            return not self._is_just_fetched
+        with self._reading():
+            return await in_thread(
+                partial(is_unchanged, self._source, mark, self._limits, self._catalog_to_refresh().sources.pauses)
+            )
 
     def _listing_of(self, placement: Placement, scan: Scan, findings: Iterable[Finding]) -> Listing:
         """Blocks."""
@@ -71,6 +86,7 @@ class LocalUpstream:
             places=_places(placement, scan),
             unusable=_unusable(placement, scan),
             unreadable=tuple(map(as_unicode, scan.unreadable)),
+            edition=self._editions.of(scan.tree.mark) if self._editions and scan.tree.mark else None,
         )
 
     async def get(self, uri: str) -> Any:
@@ -160,8 +176,7 @@ class LocalUpstream:
     async def _rescanned(self) -> PublishedCatalog:
         started = time.monotonic()
         with self._reading():
-            catalog = self._tried = self._tried or PublishedCatalog([self._source], limits=self._limits)
-            await catalog.refresh()
+            await (catalog := self._catalog_to_refresh()).refresh()
         if self._watcher:
             self._watcher.scanned()
         if self._source.kind == "folder":  # A large one is not scanned for more than a tenth of the time.
@@ -171,6 +186,10 @@ class LocalUpstream:
             placed.offer.entry.uri: placed.skill.folder for placed in catalog.snapshot.placement.served.values()
         }
         return catalog
+
+    def _catalog_to_refresh(self) -> PublishedCatalog:
+        self._tried = self._tried or PublishedCatalog([self._source], limits=self._limits)
+        return self._tried
 
     def _scan(self, snapshot: Snapshot) -> Scan:
         if scan := snapshot.scans[0]:

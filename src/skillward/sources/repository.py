@@ -1,26 +1,20 @@
-"""A git repository as an `Upstream` whose cost follows what has changed, also from one process to the next.
-
-An edition is a commit together with all else that a listing depends on: the source, the limits and our own code.
-"""
+"""A git repository as an `Upstream` whose cost follows what has changed, also from one process to the next."""
 
 import asyncio
-import hashlib
-import math
 import os
-import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import yaml
 
 from skillward.errors import UnknownSkill
 from skillward.limits import Limits
 from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
 from skillward.source import Source
+from skillward.sources.editions import Editions
 from skillward.sources.files.disk import ReadFailed
 from skillward.sources.files.git import GitTree, advertised, scratch
 from skillward.sources.files.kept import Kept, unchanged_files
@@ -33,24 +27,7 @@ from skillward.sources.files.walk import ancestors
 from skillward.sources.local import LocalUpstream, read_files
 from skillward.sources.upstream import Listing
 
-_JUDGES = ("skill", "sources", "trust", "catalog", "host")  # The packages that turn a commit into stored versions.
 Contents = dict[str, dict[str, bytes]]
-
-
-@cache
-def _digest_of_code(loaded: float) -> str:
-    """Where the files may not be the code that runs, as after an upgrade since it was `loaded`, it equals no other."""
-    package, digest, times = Path(__file__).parents[1], hashlib.sha256(), []
-    for file in sorted([*package.glob("*.py"), *(file for name in _JUDGES for file in (package / name).rglob("*.py"))]):
-        try:
-            with open(file, "rb") as stream:
-                digest.update(stream.read())
-                times.append(os.fstat(stream.fileno()).st_ctime)
-        except OSError:
-            times.append(math.inf)
-    if max(times, default=math.inf) > loaded:
-        digest.update(os.urandom(16))
-    return f"{digest.hexdigest()} {sys.version} {sys.getfilesystemencoding()} {yaml.__version__}"
 
 
 class _Whole(NamedTuple):
@@ -64,20 +41,17 @@ class _Whole(NamedTuple):
 
 
 class RepositoryUpstream(LocalUpstream):
-    def __init__(self, source: Source, limits: Limits, folder: Path, loaded: float) -> None:
-        """`folder` is this source's own, and need not exist yet. `loaded` is when this process imported our code."""
+    def __init__(self, source: Source, limits: Limits, editions: Editions, folder: Path) -> None:
+        """`folder` is this source's own, and need not exist yet. The mark of an edition is its commit."""
         super().__init__(source, limits)
-        self._folder = folder.absolute()
-        rules = _digest_of_code(loaded), source.address, limits.repository_bytes, limits.repository_paths_bytes
-        self._rules = hashlib.sha256(ascii(rules).encode()).hexdigest()[:24]
+        self._commits, self._folder = editions, folder.absolute()
         self._edition: str | None = None  # What the source has last told this process.
         self._is_pinned = False
         self._files: _Whole | Kept | None = None  # Of that edition.
         self._fetching = asyncio.Lock()
 
     async def is_at(self, edition: str) -> bool:
-        commit, _, rules = edition.partition("-")
-        if rules != self._rules:
+        if not (commit := self._commits.mark_of(edition)):
             return False
         async with self._fetching:
             if self._is_pinned:
@@ -165,7 +139,7 @@ class RepositoryUpstream(LocalUpstream):
     def _fetch(self, whole: bool, checkpoint: Callable[[], None]) -> tuple[Listing, _Whole | Kept, bool]:
         """Fetch and scan what the last fetch lacks. Also returns whether the ref is a commit. Blocks."""
         parent = self._writable_folder()
-        names = [name for name in names_in(self._folder) if name.endswith(f"-{self._rules}") and not whole]
+        names = [name for name in names_in(self._folder) if self._commits.mark_of(name) and not whole]
         last = Kept.open(self._folder / names[0]) if names else None
         known = last.skills() if last else {}
         with scratch(self._source, self._limits, checkpoint, parent) as git:
@@ -173,7 +147,7 @@ class RepositoryUpstream(LocalUpstream):
             tree.spool_files(but=unchanged_files(tree, known) if known else ())
             scan = scan_tree(tree, known=known, checkpoint=checkpoint)
             placement = place([scan], (), (), {})
-            edition = f"{tree.commit}-{self._rules}"
+            edition = self._commits.of(tree.commit)
             listing = self._listing_of(placement, scan, scan.findings + placement.findings)
             files: _Whole | Kept | None = None
             if parent:

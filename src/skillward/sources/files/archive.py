@@ -1,9 +1,11 @@
 """A `.zip`, `.skill` or `.tar.gz` archive, on disk or at a URL, as a tree."""
 
 import hashlib
+import io
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import IO
 
@@ -32,11 +34,10 @@ class ArchiveTree(SpooledTree):
         known = known if isinstance(known, ArchiveTree) else None
         if known and source.ref:
             return known
-        obtain = partial(_download, pauses=pauses) if WEB_URL.match(source.location) else _copy
         try:
             # A copy of our own, so that the bytes that are unpacked are those that were hashed.
             with tempfile.TemporaryFile() as file:
-                version = obtain(source, file, known._version if known else None, checkpoint, limits)
+                version = _obtain(source, file, known._version if known else None, checkpoint, limits, pauses)
                 if known and version and version == known._version and not file.tell():
                     return known
                 file.seek(0)
@@ -58,6 +59,30 @@ class ArchiveTree(SpooledTree):
 
     def origin(self, folder: str) -> str:
         return self._digest
+
+    @property
+    def mark(self) -> str | None:
+        return self._version and f"{self._digest} {self._version}"
+
+
+def has_version(source: Source, version: str, checkpoint: Callable[[], None], limits: Limits, pauses: Pauses) -> bool:
+    """Any other version is given up at its first byte."""
+    try:
+        return _obtain(source, io.BytesIO(), version, checkpoint, replace(limits, archive_bytes=0), pauses) == version
+    except ArchiveRefused:
+        return False
+
+
+def _obtain(
+    source: Source,
+    into: IO[bytes],
+    known: str | None,
+    checkpoint: Callable[[], None],
+    limits: Limits,
+    pauses: Pauses | None,
+) -> str | None:
+    obtain = partial(_download, pauses=pauses) if WEB_URL.match(source.location) else _copy
+    return obtain(source, into, known, checkpoint, limits)
 
 
 def _shown(source: Source) -> str:

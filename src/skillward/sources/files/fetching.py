@@ -31,3 +31,17 @@ def fetch_tree(
     from skillward.sources.files.site import SiteTree
 
     return SiteTree.fetch(source, known, checkpoint, limits, pauses)
+
+
+def is_unchanged(source: Source, mark: str, limits: Limits, pauses: Pauses, checkpoint: Callable[[], None]) -> bool:
+    """Whether an archive or a site still has the tree with this mark. It costs one request, and downloads no skill.
+
+    Blocks, and raises `ServerUnreachable`.
+    """
+    if source.kind == "archive":
+        from skillward.sources.files.archive import has_version
+
+        return has_version(source, mark.partition(" ")[2], checkpoint, limits, pauses)
+    from skillward.sources.files.site import index_mark
+
+    return index_mark(source, checkpoint, limits, pauses) == mark

@@ -81,7 +81,7 @@ class Sources:
         """The stamp that each of them had then."""
         self._scans: list[Scan | None] = [None] * len(self._sources)
         self._failures: dict[int, ServerUnreachable] = {}
-        self._pauses = Pauses(limits.retry_after_seconds)
+        self.pauses = Pauses(limits.retry_after_seconds)
         self._placement = Placement({}, {}, {}, {}, [])
         self._lock = threading.Lock()  # A cancelled caller's thread may still be at work.
 
@@ -154,7 +154,7 @@ class Sources:
 
     def _scan_fetched(self, source: Source, before: Scan | None, checkpoint: Callable[[], None]) -> Scan:
         known = before.tree if before else None
-        tree = fetch_tree(source, known, checkpoint, self._limits, self._pauses)
+        tree = fetch_tree(source, known, checkpoint, self._limits, self.pauses)
         if before and tree is known:
             return before
         return scan_tree(tree, strict=self._strict, before=before, checkpoint=checkpoint)

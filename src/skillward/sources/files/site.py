@@ -4,7 +4,8 @@ import io
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -79,21 +80,21 @@ class SiteTree(SpooledTree):
     ) -> "SiteTree":
         """The site as it is now, which is `known` if nothing has changed. Raises `ServerUnreachable`."""
         known = known if isinstance(known, SiteTree) else None
-        try:
-            with Downloader(source.location, limits, checkpoint, pauses) as downloader:
-                index = read_index(source.location, downloader, limits)
-                if not index.is_supported:
-                    raise DownloadFailed(f"its index has the unknown $schema {index.schema!r:.120}")
-                if len(index.items) > limits.site_skills:
-                    raise DownloadFailed(f"its index lists over {limits.site_skills:,} skills")
-                if known and known.index == index and known._is_pinned_whole():
-                    return known
-                tree = cls(source, index)
-                tree._fill(_Fetcher(tree, known, downloader, limits, checkpoint))
-                return tree
-        except DownloadFailed as cause:
-            message = f"Could not fetch {without_credentials(source.location)}: {cause}."
-            raise ServerUnreachable(message, rule="source-unreachable") from None
+        with _downloading(source, checkpoint, limits, pauses) as downloader:
+            index = read_index(source.location, downloader, limits)
+            if not index.is_supported:
+                raise DownloadFailed(f"its index has the unknown $schema {index.schema!r:.120}")
+            if len(index.items) > limits.site_skills:
+                raise DownloadFailed(f"its index lists over {limits.site_skills:,} skills")
+            if known and known.index == index and known._is_pinned_whole():
+                return known
+            tree = cls(source, index)
+            tree._fill(_Fetcher(tree, known, downloader, limits, checkpoint))
+            return tree
+
+    @property
+    def mark(self) -> str | None:
+        return self.index.digest if self._is_pinned_whole() else None
 
     def origin(self, folder: str) -> str:
         return self.downloads[folder.partition("/")[0]].digest
@@ -148,6 +149,23 @@ class SiteTree(SpooledTree):
 
     def _note(self, rule: str, name: str, message: str) -> None:
         self.findings.append(Finding(rule=rule, severity="error", message=message, file=self.show(name)))
+
+
+def index_mark(source: Source, checkpoint: Callable[[], None], limits: Limits, pauses: Pauses) -> str:
+    with _downloading(source, checkpoint, limits, pauses) as downloader:
+        return read_index(source.location, downloader, limits).digest
+
+
+@contextmanager
+def _downloading(
+    source: Source, checkpoint: Callable[[], None], limits: Limits, pauses: Pauses | None
+) -> Iterator[Downloader]:
+    try:
+        with Downloader(source.location, limits, checkpoint, pauses) as downloader:
+            yield downloader
+    except DownloadFailed as cause:
+        message = f"Could not fetch {without_credentials(source.location)}: {cause}."
+        raise ServerUnreachable(message, rule="source-unreachable") from None
 
 
 class _Fetcher:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from skillward.limits import Limits
+from skillward.skill.entry import digest_of
 from skillward.skill.index import SCHEMA
 from skillward.sources.files.download import Downloader, DownloadFailed, DownloadRefused
 
@@ -19,6 +20,8 @@ class Index(NamedTuple):
     """As the site sent them, so that a malformed one costs no other."""
     schema: str | None
     """None for 0.1.0."""
+    digest: str
+    """Of the fields above."""
 
     @property
     def is_supported(self) -> bool:
@@ -39,7 +42,7 @@ def read_index(site: str, downloader: Downloader, limits: Limits) -> Index:
         try:
             found, _ = downloader.get(url, body, limits.site_index_bytes)
             document = msgspec.json.decode(body.getvalue(), type=_Document)
-            return Index(found, document.skills, document.schema)
+            return Index(found, document.skills, document.schema, digest_of(msgspec.json.encode((found, document))))
         except DownloadRefused as cause:
             raise DownloadFailed(f"its index is refused: {cause}") from None
         except DownloadFailed as cause:

@@ -43,6 +43,11 @@ class Tree(ABC):
     unusable: Mapping[str, tuple[Rule, str]] = {}
     """By name, the rule and the cause for each skill that was offered, and refused as it was fetched."""
 
+    @property
+    def mark(self) -> str | None:
+        """For `fetching.is_unchanged`, if that can tell. Its first word is the same only for the same files."""
+        return None
+
     @abstractmethod
     def entries(self, folder: str) -> dict[str, Kind]:
         """What a folder holds. Raises `OSError`."""
