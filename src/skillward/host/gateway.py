@@ -156,15 +156,22 @@ class ApprovedCatalog(Catalog):
         """Built in a thread: with many skills it takes long enough to hold up calls under way and health checks."""
         async with self._building:
             if (registry := self._host.last_registry) is not self._registry:
-                self._skills, self._view = await asyncio.to_thread(_view_of, registry, self._skills, self._view)
+                self._skills, self._view = await asyncio.to_thread(
+                    _view_of, registry, self._registry, self._skills, self._view
+                )
                 self._registry = registry
             return self._view
 
 
-def _view_of(registry: Registry, before: dict[str, Skill], old: View) -> tuple[dict[str, Skill], View]:
-    """The skills in service by id, and their view, which is `old` if no offer differs."""
-    skills, offers = {}, []
-    for skill in registry.skills():
+def _view_of(
+    registry: Registry, older: Registry | None, before: dict[str, Skill], old: View
+) -> tuple[dict[str, Skill], View]:
+    """The skills in service by id, and their view, which is `old` if no offer differs. `old` is that of `older`."""
+    changed = registry.changed_since(older)
+    skills, offers = ({}, {}) if changed is None else (dict(before), dict(old.by_id))
+    for skill in registry.skills() if changed is None else changed:
+        skills.pop(skill.id, None)
+        offers.pop(skill.id, None)
         with suppress(SkillwardError):
             if skill.approval and (admitted := registry.admit(skill)):
                 earlier, skills[skill.id] = before.get(skill.id), skill
@@ -175,9 +182,8 @@ def _view_of(registry: Registry, before: dict[str, Skill], old: View) -> tuple[d
                     names.tool_servers,
                 )
                 same = earlier and earlier.approval == skill.approval and same_names
-                offers.append(old.by_id[skill.id] if same else _offer(admitted, names))
-    unchanged = len(offers) == len(old.offers) and all(old.by_id.get(offer.id) == offer for offer in offers)
-    return skills, old if unchanged else View(offers)
+                offers[skill.id] = old.by_id[skill.id] if same else _offer(admitted, names)
+    return skills, old if offers == old.by_id else View(offers.values())
 
 
 def names_of(skill: Skill) -> Names:

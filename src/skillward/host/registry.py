@@ -9,7 +9,7 @@ from skillward.errors import SkillUnusable, SkillwardError, UnknownSkill, UsageE
 from skillward.host.skills import HeldBytes, Skill
 from skillward.limits import Limits
 from skillward.skill.uri import SKILL_FILE, id_path
-from skillward.store.records import has_undecoded, mentioning, with_other_versions
+from skillward.store.records import decoded, has_undecoded, mentioning, with_other_versions
 from skillward.store.snapshot import Snapshot
 from skillward.trust import copies
 from skillward.trust.admission import Admitted, admit, check_copy
@@ -43,6 +43,21 @@ class Registry:
         for server in self.servers.values() if label is None else [self.server(label)]:
             records = self.snapshot.skills[server.id]
             yield from (self._skill(server, records[uri]) for uri in sorted(records))
+
+    def changed_since(self, older: "Registry | None") -> list[Skill] | None:
+        """At least the skills that are new, or stand otherwise than in `older`.
+
+        None if any of them may: a server has changed or lost a skill, or refuses us.
+        """
+        if not older or (self.servers, self.refusals) != (older.servers, older.refusals):
+            return None
+        differs, changed = self.snapshot.denials.differing_from(older.snapshot.denials), []
+        for server in self.servers.values():
+            before, now = (decoded(each.snapshot.skills[server.id]) for each in (older, self))
+            if not before.keys() <= now.keys():
+                return None
+            changed += [self._skill(server, r) for uri, r in now.items() if before.get(uri) is not r or differs(r)]
+        return changed
 
     def updates(self, label: str) -> list[Skill]:
         """A server's skills whose version on offer would replace an approved one."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -80,6 +80,13 @@ class Records(Mapping[str, SkillRecord]):
 
 def has_undecoded(records: Mapping[str, SkillRecord]) -> bool:
     return isinstance(records, Records) and Row in map(type, records.by_uri.values())
+
+
+def decoded(records: Mapping[str, SkillRecord]) -> Mapping[str, SkillRecord]:
+    """The same, in a mapping that is quicker to go through."""
+    if not isinstance(records, Records):
+        return records
+    return dict(records) if has_undecoded(records) else cast(dict[str, SkillRecord], records.by_uri)
 
 
 def mentioning(records: Mapping[str, SkillRecord], texts: Collection[str]) -> list[str]:

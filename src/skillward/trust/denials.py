@@ -1,12 +1,12 @@
 """Which denials touch a version. A denial binds to the id and to the content, and outlives the server's label."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote
 
 from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE, id_path, root_of
-from skillward.trust.records import Denial, Version
+from skillward.trust.records import Denial, SkillRecord, Version
 
 Mark = tuple[str, ...]
 """Something that a denial is found by: a kind, and its values."""
@@ -74,6 +74,35 @@ class Denials:
                 if denial.binds_id or _has_files_beside(version, file.uri, denial.version):
                     return denial
         return None
+
+    def differing_from(self, other: "Denials") -> Callable[[SkillRecord], bool]:
+        """A quick test, which is False only for a skill that these denials and the others stop alike."""
+        changed = [
+            denial
+            for ours, theirs in ((self, other), (other, self))
+            for denial in (ours.by_id.values() if self is not other else ())
+            if theirs.by_id.get(denial.id) != denial
+        ]
+        if not changed or not all(_skill_file(denial.version) and not denial.content for denial in changed):
+            return lambda record: bool(changed)
+        marks = {mark for denial in changed for mark in _marks(denial)}
+        uris, above, digests = ({m[-1] for m in marks if m[0] == kind} for kind in ("id", "below", "skill file"))
+
+        def differs(record: SkillRecord) -> bool:
+            offered = record.offered
+            if (
+                offered.uri in uris
+                or not uris.isdisjoint(offered.traits.aliases)
+                or unquote(root_of(offered.uri)) in above
+            ):
+                return True
+            for version in (offered, *[approval.version for approval in record.approvals]):
+                for file in version.entry.files if version.entry else ():
+                    if file.digest in digests:
+                        return True
+            return False
+
+        return differs
 
     def _find(self, marks: Iterable[Mark]) -> list[Denial]:
         found = {}
