@@ -117,7 +117,7 @@ async def test_a_watch_tells_no_decisions_while_the_database_fails_or_hangs(host
         raise StoreError("down")
 
     monkeypatch.setattr(host._state, "sync", sync)
-    watching._ready.set()
+    watching._end_first_wait()
     poll = asyncio.create_task(watching._poll())
     await asked.wait()
     monkeypatch.setattr(watch, "_STALE_SECONDS", 3600)
