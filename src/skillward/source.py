@@ -170,6 +170,8 @@ def _repository(url: str) -> str:
     """A repository's host and path, without what differs between the ways to reach it."""
     if url.startswith("file://"):
         url = "/" + unquote(url).removeprefix("file://").partition("/")[2]
+    elif re.match(r"[A-Za-z]:\\|\\\\", url):  # A path of Windows, as a file URL would spell it.
+        url = "/" + url[0].upper() + url[1:].replace("\\", "/") if url[1] == ":" else url.replace("\\", "/")
     elif not url.startswith(".") and has_plain_host(url) and (remote := _REMOTE.fullmatch(url)):
         scheme, user, host, rest = remote["scheme"], remote["user"], remote["host"].lower(), remote["rest"]
         if scheme:

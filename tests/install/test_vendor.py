@@ -1,6 +1,6 @@
 import json
+import os
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -101,15 +101,15 @@ async def test_one_tampered_file_means_that_nothing_is_copied(host, server, to):
 async def test_a_failure_while_copies_are_put_in_place_is_undone(host, server, to, monkeypatch):
     await approved(host)
     await vendor(host, [ID], to)
-    before, rename = tree(to), Path.rename
+    before, rename = tree(to), os.replace
     await new_version(host, server)
 
     def full_disk(source, target):
-        if source.name == "0.origin.json":
+        if source.endswith("0.origin.json"):
             raise OSError("No space left on device")
         return rename(source, target)
 
-    monkeypatch.setattr(Path, "rename", full_disk)
+    monkeypatch.setattr(os, "replace", full_disk)
     with pytest.raises(OSError, match="No space"):
         await vendor(host, [ID], to)
     assert tree(to) == before

@@ -29,6 +29,7 @@ from skillward.rules import Rule as RuleName
 from skillward.skill.documents import parse_toml
 from skillward.skill.rules import is_name
 from skillward.skill.uri import SKILL_FILE
+from skillward.system import saved_text
 
 DENIED: RuleName = "access-denied"
 CACHED_VIEWS = 1024  # Audiences in demand at one time. Any other costs one pass over the catalog.
@@ -146,7 +147,7 @@ class Rules:
         try:
             if isinstance(self.source, str):
                 raise ValueError(self.source)
-            tables = msgspec.convert(parse_toml(self.source.decode("utf-8-sig")), _File)
+            tables = msgspec.convert(parse_toml(saved_text(self.source)), _File)
             self.all = [
                 Rule(effect, number, table, labelled=labelled)
                 for effect, group in (("deny", tables.deny), ("allow", tables.allow))

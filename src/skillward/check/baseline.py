@@ -16,6 +16,7 @@ from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.skill.documents import check_json_size
 from skillward.skill.findings import Finding
+from skillward.system import relative_path, rename
 
 _SIZE = re.compile(r"\d[\d,]*+(?= (?:characters|tokens|lines|files|bytes|skills?|UTF-16)\b)")
 _ASIDE = re.compile(
@@ -60,7 +61,7 @@ def write_baseline(path: str, findings: Iterable[Finding], places: Iterable[str]
     # One entry a line, which merges well.
     with open(draft := f"{path}.{os.getpid()}.tmp", "x", encoding="ascii", newline="\n") as written:
         written.write('{"version": 1, "findings": [\n' + ",\n".join(entries) + "\n]}\n")
-    os.replace(draft, path)
+    rename(draft, path)
     return kept.total()
 
 
@@ -103,7 +104,7 @@ def _key(found: Finding, baseline: str) -> _Key:
 def _file(file: str, baseline: str) -> str:
     if "://" in file or not os.path.lexists(file):
         return file
-    return os.path.relpath(file, os.path.dirname(os.path.abspath(baseline))).replace(os.sep, "/")
+    return relative_path(file, os.path.dirname(os.path.abspath(baseline)))
 
 
 def _lasting(rule: str, message: str) -> str:

@@ -28,6 +28,7 @@ from skillward.sources.files.scan import Scan, existing_folder, scan_tree
 from skillward.sources.files.skill_files import FoundSkill
 from skillward.sources.files.tree import DiskTree
 from skillward.sources.files.walk import ancestors
+from skillward.system import relative_path
 
 if TYPE_CHECKING:
     from skillward.check.paths import SkillPaths
@@ -155,7 +156,7 @@ def _unfinished(scan: Scan) -> Iterator[Finding]:
     message = "only some files may be repaired"
     for folder in unfinished_within(scan):
         yield finding("fix-unfinished", message, scan.tree.show(f"{folder}/{JOURNAL_FOLDER}".lstrip("/")))
-    for folder in map(os.path.relpath, unfinished_above(scan.tree.root)):
+    for folder in map(relative_path, unfinished_above(scan.tree.root)):
         fix = f"run --fix on {folder!r}, which first undoes that run"
         yield finding("fix-unfinished", message, os.path.normpath(f"{folder}/{JOURNAL_FOLDER}"), fix=fix)
 

@@ -9,6 +9,7 @@ from skillward.check.references import repository_of
 from skillward.check.transaction import Changes
 from skillward.skill import inert
 from skillward.sources.files.disk import real_path
+from skillward.system import relative_path
 
 
 def patch_lines(changes: Changes) -> Iterator[str]:
@@ -20,7 +21,7 @@ def patch_lines(changes: Changes) -> Iterator[str]:
         for move in changes.moves:
             if f"{new_path}/".startswith(f"{move.path}/"):
                 new_path = move.new_path + new_path[len(move.path) :]
-        old, new = (os.path.relpath(f"{root}/{each}", top).replace(os.sep, "/") for each in (path, new_path))
+        old, new = (relative_path(f"{root}/{each}", top) for each in (path, new_path))
         a, b = _quoted(f"a/{old}"), _quoted(f"b/{new}")
         yield f"diff --git {a} {b}"
         if old != new:
@@ -47,7 +48,7 @@ def _moved_files(changes: Changes) -> Iterator[str]:
         for folder, folders, names in os.walk(location):
             folders.sort()
             for name in sorted(names + [name for name in folders if os.path.islink(f"{folder}/{name}")]):
-                yield os.path.relpath(f"{folder}/{name}", changes.root).replace(os.sep, "/")
+                yield relative_path(f"{folder}/{name}", changes.root)
 
 
 def _quoted(path: str) -> str:

@@ -22,6 +22,7 @@ from skillward.skill.litter import is_disposable
 from skillward.sources.files.disk import TooLarge, read_file
 from skillward.sources.files.private import is_history
 from skillward.sources.files.walk import ancestors
+from skillward.system import is_link
 
 _BARE_TARGET = re.compile(r"(?:[^\s()<>#?]|\([^\s()]*\))*")
 _BRACKETED_TARGET = re.compile(r"[^>#?]*")
@@ -70,7 +71,7 @@ def references(
     choices = "|".join(map(re.escape, sorted(owners, key=len, reverse=True)))
     pattern = re.compile(rf"(?<![\w-])(?:{choices})(?![\w-])")
     for location in _files(top):
-        if os.path.islink(location):
+        if is_link(location):
             target = os.readlink(location)
             for passed, _ in _steps("" if os.path.isabs(target) else posixpath.dirname(location), target):
                 if passed in found:
@@ -138,7 +139,7 @@ def _files(top: str) -> Iterator[str]:
     """Symlinks too, which are not followed."""
     for folder, folders, names in os.walk(top):
         folders[:] = sorted(name for name in folders if not is_history(name) and not is_disposable(name))
-        names += [name for name in folders if os.path.islink(f"{folder}/{name}")]
+        names += [name for name in folders if is_link(f"{folder}/{name}")]
         yield from (f"{folder}/{name}".replace(os.sep, "/") for name in sorted(names))
 
 

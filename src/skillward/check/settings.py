@@ -14,6 +14,7 @@ from skillward.skill.documents import parse_toml
 from skillward.skill.findings import Finding
 from skillward.sources.files.ignore import IgnoreFile
 from skillward.sources.files.walk import ancestors
+from skillward.system import saved_text
 
 CONFIG_FILE = "skillward.toml"
 _KEYS = ("check", "exclude", "fail-on", "baseline", "rules")
@@ -111,7 +112,7 @@ def _read(config: str | None) -> _Table:
             data = file.read(LIMITS.rules_bytes + 1)
         if len(data) > LIMITS.rules_bytes:
             raise ValueError(f"it takes over {LIMITS.rules_bytes:,} bytes")
-        return msgspec.convert(parse_toml(data.decode("utf-8-sig")), _Config).check
+        return msgspec.convert(parse_toml(saved_text(data)), _Config).check
     except (OSError, ValueError, msgspec.ValidationError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         if unknown := re.match(r"Object contains unknown field `([^`]*)`", str(cause)):

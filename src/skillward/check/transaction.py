@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +22,7 @@ from skillward.limits import LIMITS
 from skillward.skill.entry import digest_of
 from skillward.sources.files.disk import TooLarge, kind_of, read_file, real_path
 from skillward.sources.files.private import is_history
+from skillward.system import flush_to_disk, long_path, remove_tree, rename
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
 
@@ -57,19 +58,6 @@ class _Journal(msgspec.Struct):
     rewrites: list[tuple[bytes, str]]
     """Each path, and the digest that it gets."""
     moves: list[tuple[bytes, bytes]]
-
-
-@contextmanager
-def exclusive(root: str) -> Iterator[None]:
-    """Wait until no other run works on this folder, where the system can lock one."""
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            stack.callback(os.close, descriptor := os.open(root, os.O_RDONLY))
-            with suppress(OSError):  # Some network file systems have no locks.
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
 
 
 def commit(everything: Sequence[Changes]) -> None:
@@ -119,9 +107,10 @@ def _stage(changes: Changes) -> None:
         location = f"{changes.root}/{path}"
         for staged, data in ((f"{folder}/{number}.old", before), (f"{folder}/{number}.new", after)):
             _write(staged, data)
-            status = os.stat(location)
-            with suppress(OSError, AttributeError):  # Only root may give a file away, and Windows has no owners.
-                os.chown(staged, status.st_uid, status.st_gid)
+            status = os.stat(location := long_path(location))
+            if sys.platform != "win32":
+                with suppress(OSError):  # Only root may give a file away.
+                    os.chown(staged, status.st_uid, status.st_gid)
             shutil.copystat(location, staged)
         os.utime(f"{folder}/{number}.new")
     journal = _Journal(
@@ -129,7 +118,7 @@ def _stage(changes: Changes) -> None:
         [(os.fsencode(move.path), os.fsencode(move.name)) for move in changes.moves],
     )
     _write(f"{folder}/draft", msgspec.json.encode(journal))
-    os.replace(f"{folder}/draft", f"{folder}/journal")
+    rename(f"{folder}/draft", f"{folder}/journal")
 
 
 def _apply(changes: Changes) -> None:
@@ -137,11 +126,11 @@ def _apply(changes: Changes) -> None:
     for number, (path, before, _) in enumerate(changes.rewrites):
         if not _is_ours(root, path) or read_file(f"{root}/{path}", LIMITS.skill_bytes)[0] != before:
             raise OSError(f"{path} changed meanwhile")
-        os.replace(f"{root}/{JOURNAL_FOLDER}/{number}.new", f"{root}/{path}")
+        rename(f"{root}/{JOURNAL_FOLDER}/{number}.new", f"{root}/{path}")
     for move in changes.moves:
         if not _is_ours(root, move.path) or is_taken(f"{root}/{move.path}", f"{root}/{move.new_path}"):
             raise OSError(f"{move.path} or {move.new_path} changed meanwhile")
-        os.rename(f"{root}/{move.path}", f"{root}/{move.new_path}")
+        rename(f"{root}/{move.path}", f"{root}/{move.new_path}")
 
 
 def is_taken(old: str, new: str) -> bool:
@@ -156,7 +145,7 @@ def _revert(root: str, journal: _Journal) -> Iterator[str]:
             raise ValueError(f"its journal names {move.path!r}, which is no file of this folder")
         old, new = f"{root}/{move.path}", f"{root}/{move.new_path}"
         if os.path.lexists(new) and not is_taken(new, old):
-            os.rename(new, old)
+            rename(new, old)
         elif os.path.lexists(new) == os.path.lexists(old):
             yield f"could not undo the rename of {move.path} to {move.name}: now both or neither are there"
     for number, (raw, digest) in enumerate(journal.rewrites):
@@ -167,7 +156,7 @@ def _revert(root: str, journal: _Journal) -> Iterator[str]:
             continue  # It is undone already, or was never done.
         now = read_file(f"{root}/{path}", LIMITS.skill_bytes)[0] if kind_of(f"{root}/{path}") == "file" else None
         if now is not None and digest_of(now) == digest:
-            os.replace(kept, f"{root}/{path}")
+            rename(kept, f"{root}/{path}")
         elif now != read_file(kept, LIMITS.skill_bytes)[0]:
             yield f"could not undo {path}, which has changed since; check its name and its links by hand"
 
@@ -179,14 +168,14 @@ def _is_ours(root: str, path: str) -> bool:
 def _discard(root: str) -> None:
     with suppress(FileNotFoundError):
         os.unlink(f"{root}/{JOURNAL_FOLDER}/journal")  # First, since a journal without its files would undo a part.
-    shutil.rmtree(f"{root}/{JOURNAL_FOLDER}")
+    remove_tree(f"{root}/{JOURNAL_FOLDER}")
 
 
 def _write(location: str, data: bytes) -> None:
-    with open(location, "xb") as file:
+    with open(long_path(location), "xb") as file:
         file.write(data)
         file.flush()
-        os.fsync(file.fileno())
+        flush_to_disk(file.fileno())
 
 
 @contextmanager

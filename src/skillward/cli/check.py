@@ -22,6 +22,7 @@ from skillward.skill.findings import Finding
 from skillward.skill.inert import one_line
 from skillward.source import ARCHIVE_SUFFIXES, Source
 from skillward.startup import gc_paused, prepare_sdk
+from skillward.system import locked_folder, relative_path
 
 Target = Source | str
 """A string is the path of a folder or a document as it was given, or `-`."""
@@ -309,16 +310,16 @@ def _repair(targets: Sequence[str], settings: Settings, *, write: bool, rename: 
     plans, most = [], None if whole else _TOLD_LINES
     with ExitStack() as locks:
         for root, target in outermost(targets):
-            locks.enter_context(transaction.exclusive(root))
+            locks.enter_context(locked_folder(root))
             if above := unfinished_above(root):  # To undo it would write outside the target.
-                around = os.path.relpath(above[0])
+                around = relative_path(above[0])
                 raise UsageError(f"A --fix of {around!r} is unfinished. Run --fix on that folder first, to undo it.")
             tell(transaction.undo(root) if write else [], None)
             with _progress() as progress:
                 scan = scan_source(target, progress)
             if write and (inner := unfinished_within(scan)):
                 for folder in inner:
-                    with transaction.exclusive(f"{root}/{folder}"):
+                    with locked_folder(f"{root}/{folder}"):
                         tell(transaction.undo(f"{root}/{folder}"), None)
                 scan = scan_source(target)
             plans.append(Plan(scan, settings.counts, rename=rename))

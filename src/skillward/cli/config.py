@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 import sysconfig
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +16,7 @@ from skillward.skill.inert import one_line
 from skillward.source import Source
 from skillward.sources.parsing import check_source
 from skillward.store.home import SQLITE_FILE, home_folder
+from skillward.system import find_program
 from skillward.team.folder import URL_VARIABLE, TeamFolder
 from skillward.team.membership import Membership
 
@@ -123,7 +123,7 @@ async def _source_variables(host: "BaseHost") -> list[str]:
 
 def _program() -> list[str]:
     """This installation. An editor's PATH is seldom the terminal's, so the name alone would not do."""
-    script = shutil.which("skillward", path=sysconfig.get_path("scripts"))
+    script = find_program("skillward", sysconfig.get_path("scripts"))
     # Without -P, modules in the client's working folder would be imported in place of ours.
     return [script] if script else [sys.executable, "-P", "-m", "skillward"]
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,11 +12,14 @@ from skillward.install.hooks import startup_hook
 from skillward.install.places import Scope
 from skillward.skill.inert import one_line
 from skillward.sources.agents import AGENTS
+from skillward.system import find_program
 
 
 def print_hooks(scope: Scope, agents: Iterable[str]) -> None:
     # A project's hook is committed, so it must not hold a path of this machine.
-    program = "skillward" if scope.project or shutil.which("skillward") else os.path.abspath(sys.argv[0])
+    program = "skillward"
+    if not scope.project and not find_program(program):
+        program = os.path.abspath(sys.argv[0]).replace(os.sep, "/")  # Then no shell of Windows needs it quoted.
     command, lines = [program, "sync", "--quiet"], []
     for agent in sorted(agents):
         own, users = (startup_hook(agent, command, user=user) for user in (not scope.project, True))

@@ -20,6 +20,7 @@ from skillward.limits import LIMITS, MIB
 from skillward.skill import frontmatter, rules
 from skillward.skill.repair import BeyondRepair, repair, slug
 from skillward.skill.uri import SKILL_FILE
+from skillward.system import saved_text
 
 WELL_KNOWN = "/.well-known/agent-card.json"
 _EXPECTED = "An Agent Card is a JSON object with a name and a description"
@@ -117,7 +118,7 @@ def _text(data: bytes, called: str) -> str:
     if len(data) > LIMITS.card_bytes:
         raise UsageError(f"{called} is larger than {LIMITS.card_bytes // MIB} MiB.")
     try:
-        return data.decode("utf-8-sig")
+        return saved_text(data)
     except UnicodeDecodeError:
         raise UsageError(f"{called} is not UTF-8. Save it as UTF-8.") from None
 

@@ -40,7 +40,7 @@ async def inventory_command(host: BaseHost, as_json: bool, to_review: tuple[str,
         if os.path.isfile(given):
             await _review_lockfile(host, Path(given), project)
             continue
-        folders = [given] if os.path.isdir(given) and os.sep in given else []
+        folders = [given] if os.path.isdir(given) and os.path.basename(given) != given else []
         folders = folders or [each.path for each in found if each.name == given and each.state != "managed"]
         if not folders:
             raise UsageError(f"No unmanaged skill is named {given!r:.200}, and there is no such path.")

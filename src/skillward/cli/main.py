@@ -9,6 +9,7 @@ import click
 
 from skillward.errors import SkillwardError
 from skillward.startup import gc_paused, own_process
+from skillward.system import allow_more_open_files
 
 # Section, then command: (module in this package, summary). The module defines the command as `NAME_command`.
 COMMANDS = {
@@ -92,9 +93,11 @@ def main() -> None:
     own_process()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    allow_more_open_files()
     try:
-        skillward(prog_name="skillward")
+        # On Windows, click would replace `--skill "*"` with the names of files, and `$TOKEN` with its value.
+        skillward(prog_name="skillward", windows_expand_args=False)
     except (SkillwardError, OSError) as error:
         from skillward.skill.inert import one_line
 

@@ -7,7 +7,6 @@ environment, since any of them may be a secret.
 import json
 import os
 import re
-import shutil
 import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
@@ -26,6 +25,7 @@ from skillward.skill.inert import one_line
 from skillward.skill.rules import NAME_CHARS, is_name
 from skillward.source import Source
 from skillward.sources.parsing import check_source
+from skillward.system import find_program, saved_text
 
 _REFERENCE = re.compile(r"\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?")
@@ -129,7 +129,7 @@ def _document(path: Path) -> object:
             check_json_size(data)
         except ValueError as cause:
             raise UsageError(f"{path} is too large: {cause}. {remedy}") from None
-        text = data.decode("utf-8-sig")
+        text = saved_text(data)
         with suppress(ValueError):
             return json.loads(text)
         if len(data) > LIMITS.mcp_json5_bytes:
@@ -212,7 +212,7 @@ class _Importer:
         if not os.path.isdir(cwd := os.path.abspath(self.workspace / folder)):
             raise UsageError("The place where it runs is not a folder here.")
         name = os.path.expanduser(words[0])
-        if not (program := shutil.which(os.path.join(cwd, name) if os.path.dirname(name) else name)):
+        if not (program := find_program(os.path.join(cwd, name) if os.path.dirname(name) else name)):
             raise UsageError('Its "command" is not a program here. Install it, or give its full path.')
         env, settings = self._environment(entry)
         if entry.env_file:

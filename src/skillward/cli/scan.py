@@ -127,7 +127,7 @@ def _scan(review: Review, command: Sequence[str], timeout: int, stopping: thread
 
     if review.failure:
         raise review.failure
-    with tempfile.TemporaryDirectory(prefix="skillward-scan-") as holder:
+    with tempfile.TemporaryDirectory(prefix="skillward-scan-", ignore_cleanup_errors=True) as holder:
         folder = os.path.join(holder, review.skill.name)
         write_files(folder, {file.path: file.data for file in review.files if file.data is not None}, ())
         return run_scanner(command, folder, timeout, checkpoint=checkpoint)

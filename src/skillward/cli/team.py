@@ -108,8 +108,9 @@ def _team(http: Address, given: dict[str, Any], labelled: bool) -> Team:
         http = replace(http, names=(*http.names, name))
     if not math.isfinite(given.get("rate_limit", 0)):
         raise UsageError("--rate-limit takes a number of requests a second.")
-    if workers > 1 and sys.platform == "win32":
-        raise UsageError("--workers needs Linux or macOS. Run replicas on ports of their own instead.")
+    if workers > 1 and sys.platform in ("win32", "darwin"):
+        # Windows cannot fork. On macOS, a fork may crash as it looks up a proxy or verifies a certificate.
+        raise UsageError("--workers needs Linux. Run replicas on ports of their own instead.")
     settings = Settings(
         oidc=_oidc(http, given),
         rules=Rules(Path(given["access"]).absolute(), labelled=labelled) if "access" in given else None,

@@ -13,6 +13,7 @@ import click
 import msgspec
 
 from skillward.skill.inert import HIDDEN, one_line
+from skillward.system import is_terminal
 
 COLOURS = {"approved": "green", "pending": "yellow", "changed": "magenta", "denied": "red", "unusable": "red"}
 
@@ -72,7 +73,7 @@ def to_json(value: object) -> str:
 
 
 def has_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
+    return is_terminal(sys.stdin)
 
 
 def ask(question: str, choices: str, default: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import getpass
 import os
 import platform
+import sys
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -227,6 +228,10 @@ class ConnectedHost:
 def _this_user() -> str:
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):  # A container may run as a number with no name.
-        user = f"uid-{os.getuid()}"
+    except (
+        KeyError,
+        OSError,
+        ImportError,
+    ):  # A container's user may have no name. On Windows, %USERNAME% may be unset.
+        user = os.getlogin() if sys.platform == "win32" else f"uid-{os.getuid()}"
     return f"{user}@{platform.node()}"

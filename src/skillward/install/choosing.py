@@ -33,7 +33,7 @@ class Target(NamedTuple):
 async def target(host: BaseHost, text: str, project: Project | None) -> Target:
     """A registered label goes before any other reading. Each ref of a repository has a label of its own."""
     servers, (label, _, path) = host.last_registry.servers, text.partition(":")
-    if label in servers and not path.startswith("//"):
+    if label in servers and not path.startswith(("/", "\\")):  # Those follow a scheme, or the letter of a drive.
         found = Target(label, text if path else None)
     else:
         source = await identify_source(text, confirm=False)  # The fetch follows at once.

@@ -16,10 +16,11 @@ from skillward.host.restoring import LockedVersion
 from skillward.host.skills import Skill, denied_id
 from skillward.install.lock_entries import entry_of, is_still_denied
 from skillward.install.lockfile import LockedServer, LockedSkill, render
+from skillward.install.vendor_paths import digests_before_git
 from skillward.phrases import some_of
 from skillward.review import diff
 from skillward.review.causes import changed_paths, what_differs
-from skillward.skill.entry import digest_json, digest_of
+from skillward.skill.entry import digest_json
 from skillward.skill.uri import SKILL_FILE, skill_path
 from skillward.trust import other_tools, tools
 from skillward.trust.changes import still_offers
@@ -180,8 +181,7 @@ async def _how_changed(host: BaseHost, skill: Skill, wanted: LockedSkill) -> str
         return cause
     with suppress(SkillwardError):
         for path in (path for path in new if old[path] != new[path]):
-            plain = (await host.inspect_file(skill, path)).replace(b"\r\n", b"\n")
-            if old[path] not in (digest_of(plain), digest_of(plain.replace(b"\n", b"\r\n"))):
+            if old[path] not in digests_before_git(await host.inspect_file(skill, path)):
                 return cause
         return f"{cause}. Only line endings differ; `* -text` in .gitattributes keeps git from changing them"
     return cause

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from skillward.errors import UsageError
 from skillward.source import WEB_URL, Source
 from skillward.sources.parsing import check_source, parse_source
+from skillward.system import find_program, program_name
 
 _ROOT = "${LOCK_DIR}"
 
@@ -27,7 +27,7 @@ def portable(source: Source, root: Path) -> Source:
     if source.kind != "stdio":
         return replace(source, location=_below(source.location, root, "."))
     program, *arguments = (_below(word, root, _ROOT) for word in source.command)
-    if shutil.which(name := os.path.basename(program)) == program:
+    if (found := find_program(name := program_name(program))) and Path(found) == Path(program):
         program = name
     return replace(source, command=(program, *arguments), cwd=source.cwd and _below(source.cwd, root, "."))
 

@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from skillward.errors import SkillwardError
-from skillward.install.writer import write_file
 from skillward.limits import LIMITS
 from skillward.rules import Rule
 from skillward.skill.documents import check_json_size
@@ -21,6 +20,7 @@ from skillward.skill.rules import NAME_GRAMMAR, is_name
 from skillward.skill.uri import UriError, name_of, skill_path
 from skillward.source import Source
 from skillward.sources.agents import AGENTS
+from skillward.system import replace_file, saved_text
 from skillward.trust import versions
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Grant, ToolChoice, Version
@@ -108,7 +108,7 @@ def in_order(servers: Mapping[str, LockedServer]) -> Lockfile:
 
 
 def write(path: Path, lockfile: Lockfile) -> None:
-    write_file(path, render(lockfile).encode())
+    replace_file(path, render(lockfile).encode())
 
 
 def read_bytes(path: Path) -> bytes:
@@ -136,11 +136,12 @@ def read(path: Path) -> Lockfile:
 
 def is_irreplaceable(data: bytes) -> bool:
     """Whether a file, even a damaged one, has installs or denials, which one machine cannot write anew."""
+    data = data.replace(b"\0", b"")  # It may be UTF-16.
     return b'"agents": [' in data or b'"denials": {' in data
 
 
 def parse(data: bytes) -> Lockfile:
-    text = check_json_size(data).decode("utf-8-sig")
+    text = saved_text(check_json_size(data))
     if conflict := _CONFLICT.search(text):
         line = text.count("\n", 0, conflict.start()) + 1
         raise ValueError(f"line {line} has an unresolved merge conflict")

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from skillward.skill.litter import is_litter
 from skillward.store.home import REVISION_QUERY, SQLITE_FILE
+from skillward.system import is_link, long_path
 
 LOCKFILE = "skillward.lock"
 RECEIPTS = "installed"
@@ -85,13 +86,13 @@ def _state(scope: Scope, decisions: tuple[int, str], watched: Iterable[tuple[str
     for path in filter(None, [scope.receipt, scope.lockfile]):
         facts.append(_stamp(os.stat(path)) if os.path.exists(path) else None)
     for top, with_litter in watched:
-        folders = [top]
+        folders = [long_path(top, always=True)]
         for folder in folders:
             with os.scandir(folder) as entries:
                 for entry in sorted(entries, key=lambda entry: entry.name):
                     if not with_litter and is_litter(entry.name):
                         continue
-                    if entry.is_dir(follow_symlinks=False):
+                    if entry.is_dir(follow_symlinks=False) and not is_link(entry):
                         folders.append(entry.path)
                     else:
                         facts.append((entry.path, _stamp(entry.stat(follow_symlinks=False))))

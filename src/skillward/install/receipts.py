@@ -9,7 +9,7 @@ import msgspec
 
 from skillward.errors import StoreError
 from skillward.install.places import RECEIPTS, Scope
-from skillward.install.writer import write_file
+from skillward.system import replace_file
 
 
 class Written(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -44,7 +44,7 @@ def read(scope: Scope) -> Receipt:
 
 
 def write(scope: Scope, receipt: Receipt) -> None:
-    write_file(scope.receipt, msgspec.json.encode(receipt))
+    replace_file(scope.receipt, msgspec.json.encode(receipt))
 
 
 def scopes(home: Path, on_error: Callable[[StoreError], None]) -> Iterator[tuple[Scope, Receipt]]:

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from skillward.errors import SkillwardError, StoreError, UsageError
@@ -13,7 +14,7 @@ from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.install.places import Scope
 from skillward.install.receipts import Receipt, Written
-from skillward.install.vendor_paths import InTheWay
+from skillward.install.vendor_paths import InTheWay, folded
 from skillward.install.writer import Writer, differences, holds_own_litter
 from skillward.phrases import some_of
 from skillward.sources.agents import AGENTS
@@ -69,7 +70,7 @@ def parent_folders(scope: Scope, agents: Iterable[str]) -> list[str]:
         agent = AGENTS[name]
         folder = os.path.join(scope.project, agent.project_folder) if scope.project else agent.user_folder()
         found[real := os.path.realpath(folder)] = None
-        if scope.project and os.path.commonpath([scope.project, real]) != scope.project:
+        if scope.project and not Path(real).is_relative_to(scope.project):
             raise InTheWay(f"{folder} leads out of the project, so nothing is written there.", rule="symlink")
     return list(found)
 
@@ -106,7 +107,7 @@ class Reconciler:
             try:
                 self._plan(folder, wanted.get(folder), move_aside=move_aside)
             except OSError as error:
-                self._report.problems.append(InTheWay(f"Cannot change {folder}: {error.strerror}."))
+                self._report.problems.append(_cannot("change", folder, error))
         await asyncio.gather(*map(self._host.record, self._records))
         await self._write(progress, before_writing)
 
@@ -119,7 +120,7 @@ class Reconciler:
                         self._writer.recover(os.path.dirname(folder))
                     self._plan(folder, None, keep_approved=True)
                 except OSError as error:
-                    self._report.problems.append(InTheWay(f"Cannot remove {folder}: {error.strerror}."))
+                    self._report.problems.append(_cannot("remove", folder, error))
         await asyncio.gather(*map(self._host.record, self._records))
 
     def _folders(self, wishes: Sequence[Wish]) -> dict[str, Wish]:
@@ -129,6 +130,8 @@ class Reconciler:
             if (agents := tuple(wish.agents)) not in self._parents:
                 self._parents[agents] = parent_folders(self._scope, agents)
             for parent in self._parents[agents]:
+                if name != wish.name and folded(name) == wish.name and _ignores_case(parent):
+                    continue  # A link to `PDF` finds `pdf` there.
                 other = wanted.setdefault(os.path.join(parent, name), wish)
                 if other is not wish:
                     message = f"{other.id} and {wish.id} would share the folder {name}. Uninstall one of them."
@@ -249,8 +252,13 @@ class Reconciler:
                 self._report.problems.append(_in_the_way(folder, (earlier or [written])[0], is_ours=bool(earlier)))
                 continue
             is_kept = earlier and holds_own_litter(folder, earlier[-1].files)
-            remark = f"the old one has an editor's files, and is kept in {writer.set_aside(folder)}" if is_kept else ""
-            writer.put(place, folder)
+            try:
+                kept = writer.set_aside(folder) if is_kept else None
+                writer.put(place, folder)
+            except OSError as error:
+                self._report.problems.append(_cannot("change", folder, error))
+                continue
+            remark = f"the old one has an editor's files, and is kept in {kept}" if kept else ""
             self._receipt.folders[folder] = [written]
             self._note(action, written, folder, remark)
 
@@ -267,7 +275,7 @@ class Reconciler:
         """Whether a person has registered this as a source's own folder. Then it is theirs, whatever it holds."""
         sources = (server.source for server in self._host.last_registry.servers.values())
         return folder not in self._receipt.folders and any(
-            source.kind == "folder" and f"{folder}{os.sep}".startswith(f"{source.location}{os.sep}")
+            source.kind == "folder" and folded(folder + os.sep).startswith(folded(source.location + os.sep))
             for source in sources
         )
 
@@ -275,10 +283,22 @@ class Reconciler:
         self._report.changes.append(Change(action, written.id, written.fingerprint, folder, remark))
 
 
+def _ignores_case(folder: str) -> bool:
+    """Judged by the nearest folder that exists, which is then also found with its letters in the other case."""
+    named = (each for each in (Path(folder), *Path(folder).parents) if each.name != each.name.swapcase())
+    return next((each.with_name(each.name.swapcase()).exists() for each in named if each.exists()), False)
+
+
 def _has_modes(folder: str, new: Written, earlier: Sequence[Written]) -> bool:
     if any(each.executable != new.executable for each in earlier if each.fingerprint == new.fingerprint):
         return False
     return os.name == "nt" or all(os.stat(f"{folder}/{path}").st_mode & 0o100 for path in new.executable)
+
+
+def _cannot(verb: str, folder: str, error: OSError) -> InTheWay:
+    is_held = os.name == "nt" and isinstance(error, PermissionError)
+    remedy = " Close any program or terminal that has it open, and run `skillward sync`." if is_held else ""
+    return InTheWay(f"Cannot {verb} {folder}: {str(error.strerror).rstrip('.')}.{remedy}")
 
 
 def _in_the_way(folder: str, subject: Written, *, is_ours: bool) -> InTheWay:

@@ -6,7 +6,7 @@ is put in place, and a copy is replaced only while it is just what its record sa
 
 import asyncio
 import os
-import tempfile
+import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,6 +28,7 @@ from skillward.install.writer import write_files
 from skillward.phrases import some_of
 from skillward.skill.uri import SKILL_FILE, decode_path, skill_path
 from skillward.sources.local_skills import is_local_skill_folder
+from skillward.system import remove_tree, rename, saved_text
 from skillward.trust.admission import Admitted
 
 _RECORD = ".origin.json"
@@ -144,11 +145,15 @@ def _staging(to: Path) -> Iterator[Path]:
     """Inside `to`, so that a rename reaches its place; and ignored, so that neither git nor `serve` takes it up."""
     is_new = not to.exists()
     to.mkdir(parents=True, exist_ok=True)
+    # Not `tempfile`'s: on Windows its folders are private, and what is made in one stays so when it is moved out.
+    folder = to / f".skillward-staging-{secrets.token_hex(4)}"
     try:
-        with tempfile.TemporaryDirectory(prefix=".skillward-staging-", dir=to) as folder:
-            Path(folder, ".gitignore").write_text("*\n")
-            yield Path(folder)
+        folder.mkdir()
+        (folder / ".gitignore").write_text("*\n")
+        yield folder
     finally:
+        with suppress(OSError):
+            remove_tree(folder)
         if is_new:
             with suppress(OSError):
                 to.rmdir()
@@ -170,7 +175,8 @@ async def _stage(host: BaseHost, copy: _Copy, place: Path) -> None:
 
 def _outcome(copy: _Copy) -> Outcome:
     """Raises if replacing the copy would lose anything."""
-    found, record = digests(copy.folder), _read_record(_record_of(copy.folder))
+    record = _read_record(_record_of(copy.folder))
+    found = digests(copy.folder, [*map(plain, (*copy.files, *(record.files if record else ())))])
     # Also a copy that a killed run put in place just before its record.
     if {path: forms[:1] for path, forms in found.items()} == {plain(p): (d,) for p, d in copy.files.items()}:
         return "unchanged" if record and record.fingerprint == copy.skill.fingerprint else "updated"
@@ -192,7 +198,7 @@ def _outcome(copy: _Copy) -> Outcome:
 
 def _read_record(path: Path) -> Origin | None:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Origin)
+        return msgspec.json.decode(saved_text(path.read_bytes()), type=Origin)
     except FileNotFoundError:
         return None
     except (ValueError, RecursionError) as error:
@@ -206,8 +212,8 @@ def _record_of(folder: Path) -> Path:
 def _swap(new: Path, place: Path, undo: ExitStack) -> None:
     for source, target in ((place, new.with_name(new.name + ".old")), (new, place)):
         if source is new or place.exists():
-            source.rename(target)
-            undo.callback(target.rename, source)
+            rename(source, target)
+            undo.callback(rename, target, source)
 
 
 def _own_or_parents(outcomes: dict[tuple[str, ...], Outcome], parts: tuple[str, ...]) -> Outcome:

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
 from skillward.errors import SkillUnusable, SkillwardError, UsageError
@@ -10,8 +11,10 @@ from skillward.limits import LIMITS
 from skillward.rules import Rule
 from skillward.skill.entry import digest_of
 from skillward.skill.inert import HIDDEN
+from skillward.skill.litter import is_disposable
 from skillward.sources.files.private import is_history
 from skillward.sources.local_skills import is_local_skill_folder
+from skillward.system import is_link, long_path
 
 _NAME_BYTES = 255
 NOT_ON_WINDOWS = re.compile(
@@ -39,12 +42,12 @@ class Layout:
             raise UsageError(f"{at.joinpath(*parts)} is where agents look for local skills. Nothing was copied.")
         for number, name in enumerate(parts, 1):
             path, is_folder = "/".join(parts[:number]), number < len(parts)
-            if NOT_ON_WINDOWS.search(name) or is_history(_folded(name)) or len(name.encode()) > _NAME_BYTES:
+            if NOT_ON_WINDOWS.search(name) or is_history(folded(name)) or len(name.encode()) > _NAME_BYTES:
                 message = f"{path!r} cannot be a path in a repository on every system. Its author has to rename it."
                 raise SkillUnusable(message, rule="path-not-portable")
             if at not in self._names:
                 self._names[at] = {} if at.is_relative_to(replaced) else _on_disk(at)
-            if (other := self._names[at].setdefault(_folded(name), (name, is_folder))) != (name, is_folder):
+            if (other := self._names[at].setdefault(folded(name), (name, is_folder))) != (name, is_folder):
                 message = f"{path!r} collides with {other[0]!r} beside it, on this system or on others."
                 raise SkillUnusable(message, rule="path-collision")
             at /= name
@@ -52,26 +55,40 @@ class Layout:
 
 def refuse_symlinks(folder: Path, parts: tuple[str, ...]) -> None:
     for name in parts:
-        if (folder := folder / name).is_symlink():
+        if is_link(folder := folder / name):
             raise InTheWay(f"{folder} is a symlink, and nothing is written through one. Remove it.", rule="symlink")
 
 
-def digests(folder: Path) -> dict[str, tuple[str, ...]]:
-    """For each file, its digest and that of the form that git's `autocrlf` made it from. A link or device has none."""
+def digests(folder: Path, known: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """For each file, its digest and then `digests_before_git`. A link or device has none.
+
+    What a file manager or a language tool has left, and would make again, counts only if it is `known`.
+    """
     found: dict[str, tuple[str, ...]] = {}
+    folder = Path(long_path(folder, always=True))
     folders = [folder] if folder.is_dir() else []
     for inner in folders:
         for path in inner.iterdir():
             name = plain(path.relative_to(folder).as_posix())
-            if path.is_dir() and not path.is_symlink():
+            if any(map(is_disposable, name.split("/"))) and not any(
+                f"{each}/".startswith(f"{name}/") for each in known
+            ):
+                continue
+            if path.is_dir() and not is_link(path):
                 folders.append(path)
-            elif path.is_symlink() or name in found or not path.is_file():
+            elif is_link(path) or name in found or not path.is_file():
                 found[name] = ()
             else:
                 with path.open("rb") as stream:
                     data = stream.read(2 * LIMITS.skill_bytes + 1)
-                found[name] = digest_of(data), digest_of(data.replace(b"\r\n", b"\n"))
+                found[name] = digest_of(data), *digests_before_git(data)
     return found
+
+
+def digests_before_git(data: bytes) -> tuple[str, str]:
+    """Of a file with LF and with CRLF. With `core.autocrlf`, a commit makes the first and a checkout the second."""
+    with_lf = data.replace(b"\r\n", b"\n")
+    return digest_of(with_lf), digest_of(with_lf.replace(b"\n", b"\r\n"))
 
 
 def plain(path: str) -> str:
@@ -79,10 +96,11 @@ def plain(path: str) -> str:
     return unicodedata.normalize("NFC", path)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """The same for any two names that some file system takes for one."""
     return plain(unicodedata.normalize("NFD", HIDDEN.sub("", name)).casefold())
 
 
 def _on_disk(folder: Path) -> dict[str, tuple[str, bool]]:
     names = os.listdir(folder) if folder.is_dir() else []
-    return {_folded(name): (name, (folder / name).is_dir()) for name in names}
+    return {folded(name): (name, (folder / name).is_dir()) for name in names}

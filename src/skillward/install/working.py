@@ -13,8 +13,9 @@ from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.install.places import WORKING
 from skillward.install.receipts import Written
-from skillward.install.writer import Writer, differences, holds_own_litter, write_file, writing
+from skillward.install.writer import Writer, differences, holds_own_litter, writing
 from skillward.skill.entry import digest_json
+from skillward.system import replace_file
 from skillward.trust.copies import check_working_folder
 from skillward.trust.grants import starts_like_a_program
 
@@ -90,7 +91,7 @@ def _make(writer: Writer, folder: Path, files: dict[str, bytes], written: Writte
             return
         writer.set_aside(str(folder))
     staged = writer.stage(str(folder), files, written.executable)
-    write_file(folder.parent / _RECORD, msgspec.json.encode(written))
+    replace_file(folder.parent / _RECORD, msgspec.json.encode(written))
     writer.put(staged, str(folder))
 
 

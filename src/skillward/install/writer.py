@@ -13,18 +13,19 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 from unicodedata import normalize
 
 from skillward.errors import SkillUnusable, SkillwardError
 from skillward.install.places import RECEIPTS
-from skillward.install.vendor_paths import NOT_ON_WINDOWS
+from skillward.install.vendor_paths import NOT_ON_WINDOWS, digests_before_git, folded
 from skillward.limits import LIMITS
 from skillward.review.causes import changed_paths
 from skillward.skill.entry import digest_of
 from skillward.skill.litter import is_disposable, is_litter
 from skillward.sources.files.private import is_history
+from skillward.system import is_link, long_path, relative_path, remove_tree, rename
 
 Digests = Mapping[str, str]
 """By path in a skill."""
@@ -37,35 +38,45 @@ _NOT_A_FILE = "not a regular file"
 
 def write_files(folder: str, files: Mapping[str, bytes], executable: Collection[str]) -> None:
     """Into a folder that does not exist yet."""
-    os.mkdir(folder)
-    made = {""}
+    os.mkdir(long_path(folder))
+    made: set[str] = set()
     for path, data in files.items():
-        if any(is_history(name) or (os.name == "nt" and NOT_ON_WINDOWS.search(name)) for name in path.split("/")):
-            raise SkillUnusable(
-                f"{path!r} cannot be a path on disk. Its author has to rename it.", rule="path-not-portable"
-            )
+        names = path.split("/")
+        for name in names:
+            check_name(name, path)
         try:
-            if (inner := path.rpartition("/")[0]) not in made:
-                os.makedirs(f"{folder}/{inner}", exist_ok=True)
-                made.add(inner)
-            with open(os.open(f"{folder}/{path}", _NEW_FILE, 0o777 if path in executable else 0o666), "wb") as file:
+            # One at a time, so that `Docs` and `docs` collide where they are the same folder.
+            for inner in accumulate(names[:-1], "{}/{}".format):
+                if inner not in made:
+                    os.mkdir(long_path(f"{folder}/{inner}"))
+                    made.add(inner)
+            mode = 0o777 if path in executable else 0o666
+            with open(os.open(long_path(f"{folder}/{path}"), _NEW_FILE, mode), "wb") as file:
                 file.write(data)
-        except (FileExistsError, NotADirectoryError):
+        except (FileExistsError, NotADirectoryError, IsADirectoryError):
             message = f"{path!r} collides with another of the skill's paths on this file system."
-            raise SkillUnusable(message, rule="path-collision") from None
+            raise SkillUnusable(f"{message} Its author has to rename it.", rule="path-collision") from None
+
+
+def check_name(name: str, path: str) -> None:
+    """Refuse one name in `path` if this system would read it as something else."""
+    if is_history(name if name.isascii() else folded(name)) or (os.name == "nt" and NOT_ON_WINDOWS.search(name)):
+        raise SkillUnusable(
+            f"{path!r} cannot be a path on disk. Its author has to rename it.", rule="path-not-portable"
+        )
 
 
 def differences(folder: str, expected: Digests) -> list[str]:
-    """How a folder differs from these files. Litter, and line endings that git has turned into CRLF, do not count."""
+    """How a folder differs from these files. Litter, and line endings that git has converted, do not count."""
     wanted = {normalize("NFC", path): digest for path, digest in expected.items()}  # macOS may change a name's form.
-    if os.path.islink(folder) or not os.path.isdir(folder):
+    if is_link(folder) or not os.path.isdir(long_path(folder)):
         return ["it is a symlink or a file"]
     return changed_paths(wanted, read_digests(folder, wanted), changed="edited")
 
 
 def read_digests(folder: str, expected: Digests) -> dict[str, str]:
     """A folder's files, less the litter that is not `expected`. Past the limits of a skill, the rest is not read."""
-    found, folders = dict[str, str](), [(folder, "")]
+    found, folders = dict[str, str](), [(long_path(folder, always=True), "")]
     for place, prefix in folders:
         with os.scandir(place) as entries:
             for entry in entries:
@@ -74,15 +85,15 @@ def read_digests(folder: str, expected: Digests) -> dict[str, str]:
                     f"{each}/".startswith(f"{path}/") for each in expected
                 ):
                     continue
-                if entry.is_dir(follow_symlinks=False) and not is_history(entry.name):
+                if entry.is_dir(follow_symlinks=False) and not is_link(entry) and not is_history(entry.name):
                     folders.append((entry.path, f"{path}/"))
                 elif not entry.is_file(follow_symlinks=False) or path in found or len(found) > 2 * LIMITS.skill_files:
                     found[path] = _NOT_A_FILE
                 else:
                     with open(entry.path, "rb") as file:
-                        data = file.read(min(entry.stat().st_size, 2 * LIMITS.skill_bytes) + 1)
+                        data = file.read(min(os.fstat(file.fileno()).st_size, 2 * LIMITS.skill_bytes) + 1)
                     found[path] = digest_of(data)
-                    if found[path] != expected.get(path) == digest_of(data.replace(b"\r\n", b"\n")):
+                    if found[path] != expected.get(path) and expected.get(path) in digests_before_git(data):
                         found[path] = expected[path]
     return found
 
@@ -90,25 +101,12 @@ def read_digests(folder: str, expected: Digests) -> dict[str, str]:
 def holds_own_litter(folder: str, expected: Digests) -> bool:
     """Whether a copy has litter that may be a person's work. That is no edit, but it is not ours to delete."""
     known = {normalize("NFC", path) for path in expected}
-    for place, folders, files in os.walk(folder):
-        prefix = "" if place == folder else os.path.relpath(place, folder).replace(os.sep, "/") + "/"
+    for place, folders, files in os.walk(top := long_path(folder, always=True)):
+        prefix = "" if place == top else relative_path(place, top) + "/"
         folders[:] = [name for name in folders if not is_disposable(name)]
         if any(normalize("NFC", prefix + name) not in known and not is_disposable(name) for name in files):
             return True
     return False
-
-
-def write_file(path: str | Path, data: bytes) -> None:
-    """Replace one file, whole or not at all. A symlink stays one."""
-    target = Path(os.path.realpath(path))
-    with suppress(FileNotFoundError):
-        target.stat()  # Raises for a loop of symlinks, which would otherwise be replaced.
-    temporary = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        temporary.write_bytes(data)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 class Writer:
@@ -126,7 +124,7 @@ class Writer:
             self._clear(self._beside(parent))
 
     def recover_file(self, path: str) -> None:
-        """Clear what a killed `write_file` left."""
+        """Clear what a killed `replace_file` left."""
         target = Path(os.path.realpath(path))
         for left in target.parent.glob(f".{target.name}.*"):
             if left.suffix[1:].isdigit():
@@ -134,6 +132,7 @@ class Writer:
 
     def stage(self, folder: str, files: Mapping[str, bytes], executable: Collection[str]) -> str:
         """Write what is to become `folder`. Returns its place for `put`."""
+        check_name(name := os.path.basename(folder), name)
         write_files(staged := self._new_place(folder), files, executable)
         return staged
 
@@ -141,15 +140,15 @@ class Writer:
         """What is at `folder` is deleted, so it must be known to be ours and unchanged."""
         if os.path.lexists(folder):
             self.remove(folder)
-        os.rename(staged, folder)
+        rename(staged, folder)
 
     def remove(self, folder: str) -> None:
-        os.rename(folder, self._new_place(folder))
+        rename(folder, self._new_place(folder))
 
     def set_aside(self, folder: str) -> Path:
         """Move a folder out of every agent's reach. Returns where it is kept."""
         os.mkdir(holder := f"{self._new_place(folder)}.keep")
-        os.rename(folder, kept := os.path.join(holder, os.path.basename(folder)))
+        rename(folder, kept := os.path.join(holder, os.path.basename(folder)))
         return self._keep(Path(kept))
 
     def close(self) -> None:
@@ -166,27 +165,36 @@ class Writer:
             os.makedirs(os.path.realpath(parent), exist_ok=True)
             if (staging := self._beside(parent)) not in self._staging.values():
                 self._clear(staging)
-                os.mkdir(staging)
+                if is_link(staging) or not os.path.isdir(staging):  # Windows cannot delete a program that is running.
+                    os.mkdir(staging)
                 Path(staging, ".gitignore").write_text("*\n")
             self._staging[parent] = staging
-        return os.path.join(self._staging[parent], str(next(self._numbers)))
+        places = (os.path.join(self._staging[parent], str(number)) for number in self._numbers)
+        return next(place for place in places if not os.path.lexists(place) and not os.path.lexists(f"{place}.keep"))
 
     def _keep(self, folder: Path) -> Path:
         (self._home / SET_ASIDE).mkdir(exist_ok=True)
         place = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=self._home / SET_ASIDE), folder.name)
-        if folder.is_symlink():  # A relative link would lead nowhere from its new place, but its text is kept.
-            place.symlink_to(os.readlink(folder))
-            folder.unlink()
-        else:
-            shutil.move(folder, place)
+        try:
+            rename(folder, place)
+        except OSError:  # The home is on another disk.
+            if is_link(folder):  # That disk may have no links, so a file keeps where it led.
+                place.write_bytes(os.fsencode(os.readlink(folder)))
+                folder.unlink()
+            elif not folder.is_dir():
+                shutil.move(folder, place)
+            else:
+                shutil.copytree(long_path(folder, always=True), long_path(place, always=True), symlinks=True)
+                remove_tree(folder)
         return place
 
     def _clear(self, staging: str) -> None:
-        if os.path.isdir(staging) and not os.path.islink(staging):
+        if os.path.isdir(staging) and not is_link(staging):
             for holder in Path(staging).glob("*.keep"):
-                for kept in () if holder.is_symlink() else holder.iterdir():
+                for kept in () if is_link(holder) else holder.iterdir():
                     self._keep(kept)
-            shutil.rmtree(staging, ignore_errors=True)
+            with suppress(OSError):  # The next run tries again.
+                remove_tree(staging)
 
 
 @asynccontextmanager

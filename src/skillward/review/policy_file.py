@@ -13,6 +13,7 @@ from skillward.errors import UsageError
 from skillward.limits import LIMITS, MIB
 from skillward.review.signatures import describe_root, read_roots
 from skillward.skill.documents import parse_toml
+from skillward.system import saved_text
 from skillward.trust import source_patterns
 from skillward.trust.policy import MOST_REVIEWERS, Policy
 
@@ -38,7 +39,7 @@ def read_policy(data: bytes, name: str, folder: Path) -> Policy:
     if len(data) > LIMITS.policy_bytes:
         raise refusal(f"it is over {LIMITS.policy_bytes // MIB} MiB")
     try:
-        values = parse_toml(text := data.decode("utf-8-sig"))
+        values = parse_toml(text := saved_text(data))
     except UnicodeDecodeError as error:
         raise refusal("it is not UTF-8; save it as that", data.count(b"\n", 0, error.start) + 1) from None
     except ValueError as error:

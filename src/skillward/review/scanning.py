@@ -16,9 +16,10 @@ from urllib.parse import unquote, urlsplit
 
 from skillward.errors import ScannerFailed, UsageError
 from skillward.limits import LIMITS, MIB
-from skillward.programs import TooMuchOutput, end_group, wait_within, watchdog
+from skillward.programs import TooMuchOutput, start, wait_within, watchdog
 from skillward.review.notes import Note
 from skillward.review.sarif import Result, read_sarif, shortened
+from skillward.system import relative_path
 
 PLACEHOLDER = "{}"
 
@@ -71,9 +72,7 @@ def _run(words: list[str], timeout: float, checkpoint: Callable[[], None]) -> tu
     # Files, because a pipe would stay open for as long as any process that the scanner leaves behind.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors, watchdog() as running:
         try:
-            process = subprocess.Popen(
-                words, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
-            )
+            process, group = start(words, environment, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
         except OSError as error:
             raise UsageError(f"The scanner {words[0]!r} did not start: {error.strerror}. Check its name.") from None
         try:
@@ -86,7 +85,8 @@ def _run(words: list[str], timeout: float, checkpoint: Callable[[], None]) -> tu
             limit = LIMITS.scanner_output_bytes // MIB
             raise ScannerFailed(f"The scanner printed more than {limit} MiB, and was stopped.") from None
         finally:
-            end_group(process)
+            group.end()
+            process.wait()
         output.seek(0)
         return process.returncode, output.read(LIMITS.scanner_output_bytes), _last_words(errors)
 
@@ -128,15 +128,15 @@ def _readings(uri: str, root: Path) -> Iterator[str]:
         path = urlsplit(uri).path if uri.startswith("file:") else uri
         path = path.removeprefix("/") if os.name == "nt" else path
         for spelling in (unquote(path), path):
-            for start in (os.curdir, root, root.parent):
-                yield Path(os.path.relpath(os.path.join(start, spelling), root)).as_posix()
+            for base in (os.curdir, root, root.parent):
+                yield relative_path(os.path.join(base, spelling), root)
 
 
 def _line(result: Result, lines: list[bytes]) -> int | None:
     """Some scanners count from the end of the frontmatter, so the text that they quote outranks their number."""
     stated = result.line if result.line and 0 < result.line <= len(lines) else None
     quoted = result.snippet.strip().partition("\n")[0].strip().encode(errors="replace")
-    start = (stated or 1) - 1
+    first = (stated or 1) - 1
     if quoted:
-        return next((number + 1 for number in range(start, len(lines)) if quoted in lines[number]), stated)
+        return next((number + 1 for number in range(first, len(lines)) if quoted in lines[number]), stated)
     return stated

@@ -4,7 +4,6 @@ A web page can reach a private server only under a DNS name of its own, or with 
 """
 
 import ipaddress
-import os
 import re
 import socket
 from dataclasses import dataclass
@@ -70,7 +69,9 @@ class Address:
         try:
             listener = socket.create_server((self.host, self.port), family=family, backlog=2048)
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+            cause = (
+                str(error.strerror).partition(" (while")[0].rstrip(".") if (error.errno or 0) > 0 else "no such host"
+            )
             message = f"Cannot listen on {self.url}: {cause}. Choose another address with --http."
             raise SkillwardError(message, rule="cannot-listen") from None
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

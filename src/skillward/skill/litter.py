@@ -40,4 +40,6 @@ def is_litter(name: str) -> bool:
 def is_disposable(name: str) -> bool:
     """Whether it is litter that a program makes again. An editor's settings, backups and swap files are a person's."""
     name = name.lower()
+    if name.startswith("._"):  # macOS keeps a file's attributes in one of these, on a disk that cannot.
+        return True
     return is_litter(name) and (name in _DISPOSABLE or name.endswith((".pyc", ".pyo", ".egg-info", "_cache")))

@@ -7,6 +7,8 @@ call. The table has the folders that an agent reads by default, and none that it
 import os
 from typing import NamedTuple
 
+from skillward.system import find_program
+
 # The variables that move an agent's folders, and what each stands for when it is unset or empty.
 _DEFAULTS = {
     "$CLAUDE_CONFIG_DIR": "~/.claude",
@@ -64,14 +66,8 @@ class Agent(NamedTuple):
         return (
             os.path.isdir(user_path(self.user_settings))
             or any(os.path.exists(os.path.join(project, path)) for path in self.project_settings)
-            or any(map(_is_on_path, self.programs))
+            or any(map(find_program, self.programs))
         )
-
-
-def _is_on_path(program: str) -> bool:
-    endings = os.environ.get("PATHEXT", ".EXE").split(";") if os.name == "nt" else [""]
-    paths = (os.path.join(folder, program + ending) for folder in os.get_exec_path() if folder for ending in endings)
-    return any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths)
 
 
 def _with_own_folder(name: str, title: str, folder: str, *programs: str) -> Agent:

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,6 +15,7 @@ from skillward.limits import LIMITS, Limits
 from skillward.skill.inert import HIDDEN
 from skillward.source import OAUTH_FIELDS, WEB_URL, Source, archive_name, is_loopback
 from skillward.sources.spellings import SOURCES, Spelling, is_ref, read_spelling
+from skillward.system import find_program
 
 _SECRET_NAME = r"(?:[\w.-]*[_.-])?(?:token|secret|passw(?:or)?d|(?:api|access|private|secret)[_-]?key|authorization)"
 _SECRET_PARAMETER = re.compile(rf"{_SECRET_NAME}|\w*token|key|auth|sig|signature", re.IGNORECASE)
@@ -42,7 +42,7 @@ def parse_source(text: str | os.PathLike[str] | None = None, *, command: Sequenc
     if (text is None) == (not command):
         raise UsageError(f"Give one source: {SOURCES}.")
     if text is None:
-        if not (program := shutil.which(command[0])):
+        if not (program := find_program(command[0])):
             raise UsageError(f"There is no program {command[0]!r:.80} to run.")
         # Not `resolve`: a virtual environment's Python is a symlink that must stay one.
         return Source(kind="stdio", command=(os.path.abspath(program), *command[1:]), cwd=os.getcwd())

@@ -14,6 +14,7 @@ SOURCES = "a folder, OWNER/REPO, the URL of a repository, site or MCP server, a 
 _GIT_HOST = re.compile(
     r"(?:https?|ssh|git)://(?:(?!-)[^/]*@)?(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::\d+)?(?=/|$)"
     r"|file://[^/]*|(?:\w[\w.-]*@)?\w[\w.-]*:(?![:-]|//)|(?=/)"
+    + (r"|(?=\\\\)" if os.name == "nt" else "")  # A share, as in \\server\skills.
 )
 _GIT_ONLY = re.compile(r"(?:ssh|git)://|\w[\w.-]*@\w[\w.-]*:")
 _GIT_OPTIONS = re.compile(r"#((?:ref|subdirectory|egg)=[^#]*)\Z")
@@ -68,7 +69,7 @@ def git_source(text: str) -> Source:
     if not host or re.search(r"[\x00-\x1f\x7f]", text):
         raise UsageError("A git source is git+URL[@REF], with an https, http, ssh, git or file URL, or user@host:path.")
     url, ref = (text, options["ref"] or None) if "ref" in options else _split_ref(host[0], text[host.end() :])
-    return _repository(os.path.abspath(url) if url.startswith("/") else url, ref, options.get("subdirectory", ""))
+    return _repository(os.path.abspath(url) if os.path.isabs(url) else url, ref, options.get("subdirectory", ""))
 
 
 def is_ref(text: str) -> bool:

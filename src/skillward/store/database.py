@@ -30,6 +30,7 @@ _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some room on its disk.",
     sqlite3.SQLITE_IOERR: "Check that its disk works and has room.",
 }
+_DURABLE = ("synchronous=FULL", "fullfsync=ON", "checkpoint_fullfsync=ON")  # On macOS, a plain fsync is not enough.
 _MOVED = 1  # As SQLite's `user_version`.
 _CREATING = threading.Lock()
 _ALEMBIC = threading.Lock()  # It keeps the running migration in module globals.
@@ -304,7 +305,7 @@ def _sqlite(path: Path) -> sa.Engine:
 
 def _configure_sqlite(driver: sqlite3.Connection, _record: Any) -> None:
     # Switching a new file to WAL does not wait for another process that is doing the same.
-    for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+    for setting in ("journal_mode=WAL", *_DURABLE, "foreign_keys=ON", "secure_delete=ON"):
         _patiently(driver, f"PRAGMA {setting}", _RECORDER_PAUSE)
 
 

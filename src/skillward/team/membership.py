@@ -19,6 +19,7 @@ from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, Sto
 from skillward.limits import Limits
 from skillward.skill.inert import one_line
 from skillward.source import Source, is_protected
+from skillward.system import replace_file
 from skillward.team.folder import URL_VARIABLE, TeamFolder, file_stamp
 from skillward.team.state import FORMAT, TeamState
 from skillward.trust.changes import refuses_us
@@ -155,8 +156,7 @@ class Membership:
         """One of the folder's files, whole or not at all."""
         try:
             os.makedirs(self.folder.path, mode=0o700, exist_ok=True)
-            Path(temporary := f"{path}.{os.getpid()}").write_bytes(data)
-            os.replace(temporary, path)
+            replace_file(path, data)
         except OSError as error:
             raise StoreError(f"Cannot write {path}: {error.strerror}.") from None
 

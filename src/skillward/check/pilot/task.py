@@ -14,6 +14,7 @@ from skillward.host.host import BaseHost
 from skillward.limits import LIMITS
 from skillward.skill.inert import as_text
 from skillward.skill.origin import tagged
+from skillward.system import saved_text
 
 _SYSTEM = "You are a helpful assistant."
 
@@ -31,7 +32,7 @@ class Task(msgspec.Struct, forbid_unknown_fields=True):
 
 def read_task(path: Path) -> Task:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Task)
+        return msgspec.json.decode(saved_text(path.read_bytes()), type=Task)
     except (ValueError, RecursionError) as error:
         shape = '{"skill": NAME, "requests": [{"request": TEXT, "expected": TEXT}]}'
         raise UsageError(f"{path} is not a task: {error}. Expected UTF-8 JSON like {shape}.") from None

@@ -17,6 +17,8 @@ from multiprocessing.process import BaseProcess
 
 from skillward.errors import SkillwardError
 
+assert sys.platform != "win32"
+
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _RESTART_SECONDS = 1  # Between starts of one worker, which may be failing for as long as the database is down.
 

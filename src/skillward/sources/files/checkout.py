@@ -12,13 +12,15 @@ from functools import lru_cache
 
 from skillward.limits import Limits
 from skillward.sources.files.disk import ABSENT, DENIED, TooLarge, kind_of, read_file, real_path, stamp_at, version_of
-from skillward.sources.files.ignore import IgnoreFile, Scope
+from skillward.sources.files.ignore import IgnoreFile, Scope, fold_case
+from skillward.system import decode_names
 
 RULE_NAMES = (".git", ".gitignore")
 """The entries of a folder that decide what is ignored in it."""
 
 _GIT_FOLDER = re.compile(rb"gitdir: ([^\0\r\n]+)")
 _ONE_LINE = re.compile(rb"([^\0\r\n]+)")
+_IGNORES_CASE = re.compile(rb"(?im)^[ \t]*ignorecase[ \t]*(?:=[ \t]*(?:true|yes|on|1))?[ \t]*\r?$")
 _MAY_NAME_EXCLUDES = re.compile(rb"(?i)excludesfile|\[include")
 
 
@@ -35,7 +37,7 @@ class Checkout:
     def __init__(self, limits: Limits, before: "Checkout | None" = None) -> None:
         self._limits = limits
         self._rules: dict[tuple[str, str], tuple[IgnoreFile, ...]] = {}
-        self._repositories: dict[str, tuple[str, tuple[IgnoreFile, ...]]] = {}
+        self._repositories: dict[str, tuple[str, tuple[IgnoreFile, ...], bool]] = {}
         self._root_scopes: dict[str, Scope] = {}
         self._tracked: dict[tuple[str, str], frozenset[str]] = before._tracked if before else {}
         """By the index and the folder in which git was asked."""
@@ -58,12 +60,14 @@ class Checkout:
     def enter(self, scope: Scope, folder: str, names: Collection[str]) -> Scope:
         """`scope` with the rules of a folder that holds `names`. Raises `RulesUnreadable`."""
         if ".git" in names and _holds_git(folder):
-            index, excludes = self._repository(folder)
-            scope = scope._replace(files=scope.files + excludes, repository=folder, index_file=index)
+            index, excludes, ignores_case = self._repository(folder)
+            scope = scope._replace(
+                files=scope.files + excludes, repository=folder, index_file=index, ignores_case=ignores_case
+            )
         if ".gitignore" in names:
             if (folder, location := f"{folder}/.gitignore") not in self._rules:
                 self.ignore_files[location] = stamp_at(location)
-            scope = scope._replace(files=self._ignore_file(folder, location) + scope.files)
+            scope = scope._replace(files=self._ignore_file(folder, location, scope.ignores_case) + scope.files)
         return scope
 
     def is_tracked(self, scope: Scope, location: str) -> bool:
@@ -72,7 +76,8 @@ class Checkout:
             return False
         if (key := (scope.index_file, scope.repository)) not in self._tracked:
             self._tracked[key] = self._list_tracked(scope.repository, self._rely_on(scope.index_file))
-        return location[len(scope.repository) + 1 :] in self._tracked[key]
+        path, tracked = location[len(scope.repository) + 1 :], self._tracked[key]
+        return path in tracked or (scope.ignores_case and fold_case(path) in _in_one_case(tracked))
 
     def changed_files(self) -> set[str]:
         """Those of the files that we rely on which may have changed since they were read."""
@@ -99,28 +104,32 @@ class Checkout:
             self._rely_on(f"{at}/.gitignore")
             scope = self.enter(scope, at, RULE_NAMES)
             if scope.ignores(at := f"{at}/{name}", name, True):
-                return Scope(repository=root, index_file=scope.index_file)
+                return Scope(repository=root, index_file=scope.index_file, ignores_case=scope.ignores_case)
         return scope._replace(repository=root)
 
-    def _repository(self, top: str) -> tuple[str, tuple[IgnoreFile, ...]]:
-        """The index of the work tree at `top`, and its rules besides those in `.gitignore` files."""
+    def _repository(self, top: str) -> tuple[str, tuple[IgnoreFile, ...], bool]:
+        """The index of the work tree at `top`, its rules besides `.gitignore` files, and its `core.ignoreCase`."""
         if top not in self._repositories:
             # In a submodule or a linked worktree `.git` is a file, and worktrees share their `info` folder.
             own = self._named_in(f"{top}/.git", _GIT_FOLDER) or f"{top}/.git"
             common = self._named_in(f"{own}/commondir", _ONE_LINE) or own
             self._rely_on(exclude := f"{common}/info/exclude")
-            rules = self._ignore_file(top, exclude)
+            self._rely_on(config := f"{common}/config")
+            ignores_case = False
+            with suppress(RulesUnreadable):
+                ignores_case = bool(_IGNORES_CASE.search(self._read(config)))
+            rules = self._ignore_file(top, exclude, ignores_case)
             # Like git, do without the user's file where the home folder is closed to us, as in many containers.
             if self._rely_on(personal := self._personal_excludes(top, own, common)) != DENIED:
-                rules += self._ignore_file(top, personal)
-            self._repositories[top] = f"{own}/index", rules
+                rules += self._ignore_file(top, personal, ignores_case)
+            self._repositories[top] = f"{own}/index", rules, ignores_case
         return self._repositories[top]
 
     def _named_in(self, location: str, form: re.Pattern[bytes]) -> str | None:
         """The folder that one of git's small files points to."""
         self._rely_on(location)
         found = form.match(self._read(location))
-        return real_path(os.path.join(os.path.dirname(location), os.fsdecode(found[1]))) if found else None
+        return real_path(os.path.join(os.path.dirname(location), decode_names(found[1]))) if found else None
 
     def _personal_excludes(self, top: str, own: str, common: str) -> str:
         home = os.path.expanduser("~")
@@ -136,11 +145,11 @@ class Checkout:
         configured = _configured_excludes(top, home, tuple(settings), self._limits) if may_be_set else ""
         return os.path.join(top, configured) if configured else f"{folder}/ignore"
 
-    def _ignore_file(self, base: str, location: str) -> tuple[IgnoreFile, ...]:
+    def _ignore_file(self, base: str, location: str, ignores_case: bool) -> tuple[IgnoreFile, ...]:
         if (key := (base, location)) not in self._rules:
             data = self._read(location).removeprefix(b"\xef\xbb\xbf")
             has_rules = any(line.strip() and not line.startswith(b"#") for line in data.splitlines())
-            self._rules[key] = (IgnoreFile(base, os.fsdecode(data)),) if has_rules else ()
+            self._rules[key] = (IgnoreFile(base, decode_names(data), ignores_case),) if has_rules else ()
         return self._rules[key]
 
     def _read(self, location: str) -> bytes:
@@ -185,6 +194,11 @@ def _tracked_paths(folder: str, index_version: int, limits: Limits) -> frozenset
             paths.add(path)
             path = path.rpartition("/")[0]
     return frozenset(paths)
+
+
+@lru_cache(maxsize=16)
+def _in_one_case(paths: frozenset[str]) -> frozenset[str]:
+    return frozenset(map(fold_case, paths))
 
 
 @lru_cache(maxsize=256)

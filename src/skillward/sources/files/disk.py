@@ -7,16 +7,19 @@ error (no descriptors, no memory, a failing disk or mount) says nothing about th
 import errno
 import os
 import stat
+import sys
 import time
 from typing import Literal
 
 from skillward.errors import ServerUnreachable
+from skillward.system import is_junction, is_link, long_path
 
 Kind = Literal["file", "folder", "link", "submodule", "special"]
 
 _OPEN = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 _CLOCK_TICK_NS = 20_000_000  # A second edit within one tick of the file system's clock would leave the same times.
+_COARSE_TICK_NS = 2_000_000_000  # FAT and HFS+ keep only whole seconds.
 _ABOUT_THE_PATH = frozenset(
     (
         *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EILSEQ),  # It leads nowhere.
@@ -49,11 +52,16 @@ def raise_unless_about_path(error: OSError) -> None:
         raise ReadFailed.because_of(error) from None
 
 
+def _for_system(location: str) -> str:
+    """A location has no slash at its end, which the root of the disk needs, as does that of a drive such as `D:`."""
+    return long_path(location if os.path.splitdrive(location)[1] else f"{location}/")
+
+
 def list_folder(folder: str) -> dict[str, Kind]:
     try:
-        with os.scandir(folder or "/") as found:
+        with os.scandir(_for_system(folder)) as found:
             return {
-                e.name: "link" if e.is_symlink() else "file" if e.is_file() else "folder" if e.is_dir() else "special"
+                e.name: "link" if is_link(e) else "file" if e.is_file() else "folder" if e.is_dir() else "special"
                 for e in found
             }
     except OSError as error:
@@ -64,7 +72,7 @@ def list_folder(folder: str) -> dict[str, Kind]:
 def read_file(location: str, limit: int) -> tuple[bytes, int]:
     """A regular file's bytes and stamp. Follows no final symlink, and never waits on a pipe or device."""
     try:
-        descriptor = os.open(location, _OPEN)
+        descriptor = os.open(long_path(location), _OPEN)
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
@@ -83,7 +91,7 @@ def read_file(location: str, limit: int) -> tuple[bytes, int]:
 def status_of(location: str, *, follow: bool = False) -> os.stat_result | None:
     """None if nothing is there. Raises `PermissionError` if we may not look."""
     try:
-        return os.stat(location or "/", follow_symlinks=follow)
+        return os.stat(_for_system(location), follow_symlinks=follow)
     except PermissionError:
         raise
     except OSError as error:
@@ -94,7 +102,9 @@ def status_of(location: str, *, follow: bool = False) -> os.stat_result | None:
 def kind_of(location: str, *, follow: bool = False) -> Kind | None:
     """None if nothing is there. Raises `PermissionError` if we may not look."""
     status = status_of(location, follow=follow)
-    return _KINDS.get(stat.S_IFMT(status.st_mode), "special") if status else None
+    if status is None:
+        return None
+    return "link" if is_junction(status) else _KINDS.get(stat.S_IFMT(status.st_mode), "special")
 
 
 def real_path(path: str) -> str:
@@ -109,7 +119,8 @@ def real_path(path: str) -> str:
 
 def stamp_of(status: os.stat_result) -> int:
     """A number that changes with a file's content, or 0 if it changed too recently to tell."""
-    if abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NS:
+    changed = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns  # There, the second is its birth.
+    if abs(time.time_ns() - changed) < (_CLOCK_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS):
         return 0
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
@@ -128,6 +139,6 @@ def version_of(location: str) -> int:
 def stamp_at(location: str) -> int:
     """The stamp of a file, folder or symlink itself, or `ABSENT` for any error, which a scan then sorts."""
     try:
-        return stamp_of(os.lstat(location or "/"))
+        return stamp_of(os.lstat(_for_system(location)))
     except OSError:
         return ABSENT

@@ -20,6 +20,7 @@ from skillward.sources.files.git_program import Git, GitFailed, without_credenti
 from skillward.sources.files.leftovers import remove_abandoned, temporary_folder
 from skillward.sources.files.spooled import Blob, Spool, SpooledTree
 from skillward.sources.files.tree import Tree
+from skillward.system import decode_names
 
 READ_BLOBS = ("cat-file", "--batch", "--buffer")
 PACKS = "objects/pack"
@@ -47,7 +48,7 @@ class GitTree(SpooledTree):
     def __init__(self, source: Source, commit: str, is_pinned: bool) -> None:
         """An empty tree. `fetch` fills one."""
         url = unquote(without_credentials(source.location)).rstrip("/").removesuffix(".git").rstrip("/")
-        name = source.subdirectory.rpartition("/")[2] if source.subdirectory else re.split("[/:]", url)[-1]
+        name = source.subdirectory.rpartition("/")[2] if source.subdirectory else re.split(r"[/:\\]", url)[-1]
         super().__init__(name, without_credentials(source.address), Spool(), source.subdirectory)
         self.commit, self.is_pinned = commit, is_pinned
         self.unspooled: Git | None = None
@@ -156,7 +157,7 @@ class GitTree(SpooledTree):
                 if fits := (size := int(length)) <= LIMITS.skill_bytes:
                     sizes[name] = size
                 blob = Blob(_UNSPOOLED if fits else 0, size, mode == b"100755", int(name, 16))
-            self.add(os.fsdecode(path), _KINDS.get(mode, "file"), blob)
+            self.add(decode_names(path), _KINDS.get(mode, "file"), blob)
         if sum(sizes.values()) > (most := git.limits.repository_bytes):
             raise GitFailed(f"its files take over {most:,} bytes")
         self.unspooled = git
@@ -214,7 +215,7 @@ def _start_repository(git: Git, name: str, url: str, *, sha256: bool) -> None:
 
 
 def _remote_refs(git: Git, url: str, *patterns: str, options: tuple[str, ...] = ()) -> dict[str, str]:
-    lines = os.fsdecode(git.output("ls-remote", *options, "--", url, *patterns)).split("\n")[:-1]
+    lines = decode_names(git.output("ls-remote", *options, "--", url, *patterns)).split("\n")[:-1]
     return {name: value for value, _, name in (line.partition("\t") for line in lines)}
 
 

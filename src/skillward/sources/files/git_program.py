@@ -2,7 +2,7 @@
 
 import os
 import re
-import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,11 +14,18 @@ from urllib.parse import unquote
 
 from skillward.errors import ServerUnreachable
 from skillward.limits import Limits
-from skillward.programs import TooMuchOutput, end_group, wait_within
+from skillward.programs import TooMuchOutput, start, wait_within
 from skillward.sources.files.disk import ReadFailed
+from skillward.system import decode_names
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
-_SETTINGS = ("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "gc.auto=0", "maintenance.auto=false")
+_SETTINGS = (
+    "core.fsmonitor=false",
+    f"core.hooksPath={os.devnull}",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "core.longpaths=true",
+)
 _ENVIRONMENT = {
     "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
     "GIT_TERMINAL_PROMPT": "0",
@@ -26,6 +33,8 @@ _ENVIRONMENT = {
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
 }
+if sys.platform == "win32":  # There ssh has a hidden console, on which it would wait for an answer.
+    _ENVIRONMENT |= {"SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS": "false"}
 # Set inside a git hook, where they would point our commands at the hook's repository.
 _INHERITED = re.compile(r"GIT_(?:DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|QUARANTINE_PATH)")
 
@@ -54,7 +63,7 @@ def ask_git(folder: str, limits: Limits, *arguments: str) -> str:
     git.environment["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # Git must find the repository that we found.
     git.environment.pop("GIT_CEILING_DIRECTORIES", None)
     try:
-        return os.fsdecode(git.output(*arguments))
+        return decode_names(git.output(*arguments))
     except GitFailed as error:
         raise ReadFailed(f"git has to say which files belong to them, but {error.cause}", error.stderr) from None
     except OSError as error:
@@ -100,14 +109,8 @@ class Git:
         command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *self.options, *arguments]
         with tempfile.TemporaryFile() as errors, _as_file(stdin) as given:
             try:
-                process = subprocess.Popen(
-                    command,
-                    cwd=self.folder,
-                    env=self.environment,
-                    stdin=given,
-                    stdout=into,
-                    stderr=errors,
-                    start_new_session=True,  # Without a terminal ssh cannot prompt, and its helpers end with it.
+                process, group = start(
+                    command, self.environment, cwd=self.folder, stdin=given, stdout=into, stderr=errors
                 )
             except OSError as error:
                 advice = "; install git" if isinstance(error, FileNotFoundError) else ""
@@ -121,7 +124,8 @@ class Git:
                 raise GitFailed(f"git took over {self.limits.git_seconds:g} s") from None
             finally:
                 if process.poll() is None:
-                    end_group(process)
+                    group.end()
+                    process.wait()
                 self._running(None)
             if process.returncode:
                 errors.seek(0)

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from typing import NamedTuple
+from unicodedata import normalize
 
 _END = "\0"  # In no file's name.
 # In the regular expressions that pathspec writes, `*` is `[^/]*` and `/**` is `(?:/.+)?`.
@@ -26,25 +27,31 @@ class IgnoreFile:
     pattern is tried only on names, or only on paths of its own depth, which keeps a long ignore file cheap.
     """
 
-    def __init__(self, base: str, text: str) -> None:
+    def __init__(self, base: str, text: str, ignores_case: bool = False) -> None:
+        self._fold = fold_case if ignores_case else str
         self._start = len(base.rstrip("/")) + 1
-        self._for_names, self._for_paths = _compile(text)
+        self._for_names, self._for_paths = _compile(self._fold(text))
         self._by_name: dict[tuple[str, bool], _Pattern | None] = {}
         self._by_depth: dict[int, list[_Pattern]] = {}
 
     def verdict(self, location: str, name: str, is_folder: bool) -> bool | None:
         """Whether the last pattern that matches ignores the entry; None if none matches."""
         if (key := (name, is_folder)) not in self._by_name:
-            self._by_name[key] = _last_match(self._for_names, name, is_folder)
+            self._by_name[key] = _last_match(self._for_names, self._fold(name), is_folder)
         last = self._by_name[key]
         if self._for_paths:
-            path = location[self._start :]
+            path = self._fold(location[self._start :])
             if (depth := path.count("/")) not in self._by_depth:
                 self._by_depth[depth] = [pattern for own, pattern in self._for_paths if own in (None, depth)]
             other = _last_match(self._by_depth[depth], path, is_folder)
             if other and (not last or other.number > last.number):
                 last = other
         return last.ignores if last else None
+
+
+def fold_case(text: str) -> str:
+    """For a repository with `core.ignoreCase`, which git sets on macOS and Windows. On macOS it also composes names."""
+    return normalize("NFC", text).lower()
 
 
 @lru_cache(maxsize=64)  # Each scan of a single skill meets the same files again.
@@ -102,6 +109,7 @@ class Scope(NamedTuple):
     """The folder itself is ignored, and is entered only for its tracked files."""
     litter: bool = False
     """The folder is litter within a skill, and is entered only for its tracked files."""
+    ignores_case: bool = False
 
     def ignores(self, location: str, name: str, is_folder: bool) -> bool:
         if self.ignored:

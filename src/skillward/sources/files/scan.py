@@ -17,6 +17,7 @@ from skillward.sources.files.marketplace import Marketplace
 from skillward.sources.files.skill_files import FoundSkill
 from skillward.sources.files.tree import Tree
 from skillward.sources.files.walk import Changes, Node, Walk, ancestors, mark
+from skillward.system import is_link
 
 
 class Scan:
@@ -64,7 +65,7 @@ class Scan:
             touched = {place.removesuffix("/.gitignore").removesuffix("/.git") for place in locations}
             above = {folder for place in touched for folder in ancestors(place)}
             # A link may lead through another, which its final target does not show.
-            relinked = any(map(os.path.islink, touched)) or any(root + path in touched for path, _ in self.links)
+            relinked = any(map(is_link, touched)) or any(root + path in touched for path, _ in self.links)
             for path, target in self.links:
                 if relinked or target in touched or not touched.isdisjoint(ancestors(target)):
                     mark(changes, path)

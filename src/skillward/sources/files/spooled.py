@@ -4,7 +4,6 @@ Repositories, archives and sites are read into one. No name that they hold is ev
 """
 
 import errno
-import os
 import tempfile
 import threading
 import weakref
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from skillward.limits import LIMITS
 from skillward.sources.files.disk import Kind, ReadFailed, TooLarge
 from skillward.sources.files.tree import Tree
+from skillward.system import decode_names
 
 OUTSIDE = ".."
 """The target of a symlink that leaves the tree."""
@@ -114,7 +114,7 @@ class SpooledTree(Tree):
             if step in walks or self._blobs[step].size > LIMITS.uri_chars:
                 way = _Way(at, step, 0)
             elif not (way := self._ways.get(step)):
-                if (text := os.fsdecode(self.read(step)[0])).startswith("/"):
+                if (text := decode_names(self.read(step)[0])).startswith("/"):
                     way = _Way(at, OUTSIDE, 0)
                 else:
                     walks[step] = self._walk(at, text)

@@ -21,6 +21,7 @@ from skillward.sources.files.checkout import RULE_NAMES, Checkout
 from skillward.sources.files.disk import Kind, ReadFailed, real_path
 from skillward.sources.files.ignore import Scope
 from skillward.sources.files.private import is_history, is_secret_name
+from skillward.system import long_path
 
 Refusal = Literal["outside", "private"]
 
@@ -181,7 +182,7 @@ class DiskTree(Tree):
 
     def stamp(self, location: str) -> int:
         try:
-            return 0 if location in self._changed else disk.stamp_of(os.lstat(location))
+            return 0 if location in self._changed else disk.stamp_of(os.lstat(long_path(location)))
         except OSError:  # The file is then read again, which sorts the error.
             return 0
 

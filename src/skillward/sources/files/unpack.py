@@ -19,6 +19,7 @@ from unicodedata import normalize
 from skillward.limits import LIMITS, MIB, Limits
 from skillward.skill.litter import is_litter
 from skillward.sources.files.spooled import OUTSIDE, Blob, Member, Spool, SpooledTree
+from skillward.system import decode_names
 
 _ANY_RATIO_BYTES = 2 * LIMITS.skill_bytes  # One skill always fits, however well it compresses.
 _ENTRY_BYTES = 46  # What a zip's directory takes for an entry, besides its path.
@@ -144,7 +145,7 @@ class _Contents(Paths):
         self._size = self._entries = 0
 
     def add(self, entry: _Entry) -> None:
-        names = path_names(os.fsdecode(entry.name.encode(errors="surrogateescape")))
+        names = path_names(decode_names(entry.name.encode(errors="surrogateescape")))
         if entry.size < 0 or not (names or entry.kind == "folder"):
             raise ValueError("an entry has no name, or a negative size")
         self._entries += 1
@@ -164,7 +165,7 @@ class _Contents(Paths):
         if entry.kind == "folder":
             return Member("folder")
         if entry.kind == "hard link":
-            original = self.members.get("/".join(path_names(os.fsdecode(entry.read()))))
+            original = self.members.get("/".join(path_names(decode_names(entry.read()))))
             if not original or original.kind != "file" or not original.blob:
                 raise ArchiveRefused(f"the hard link {entry.name!r:.120} leads to no file of the archive")
             self._count(original.blob.size)

@@ -1,8 +1,6 @@
 """A stdio transport for the SDK with bounded lines, whose child cannot outlive this process."""
 
 import asyncio
-import os
-import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Callable
@@ -17,6 +15,7 @@ from pydantic_core import from_json
 
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError
 from skillward.limits import KIB, Limits
+from skillward.programs import Group
 from skillward.source import Source
 from skillward.sources.mcp.redaction import Secrets
 from skillward.sources.mcp.wire import too_large, without_lone_surrogates
@@ -31,12 +30,14 @@ _WATCHDOG = 'read -r group && { read -r _; kill -s KILL -- "-$group"; }'
 class Child(ObjectStream[SessionMessage]):
     """A server process as a stream of messages."""
 
-    def __init__(self, process: Process, limits: Limits, secrets: Secrets, lost: Callable[[SkillwardError], None]):
+    def __init__(
+        self, process: Process, group: Group, limits: Limits, secrets: Secrets, lost: Callable[[SkillwardError], None]
+    ):
         assert process.stdin
         assert process.stdout
         self._process, self._input, self._output = process, process.stdin, process.stdout
         self._limits, self._secrets, self._lost = limits, secrets, lost
-        self._tail = b""
+        self._group, self._tail = group, b""
         self._stderr = asyncio.create_task(self._drain(process.stderr))
 
     def recent_output(self) -> str:
@@ -86,20 +87,13 @@ class Child(ObjectStream[SessionMessage]):
         output = asyncio.create_task(self._drain(self._output))  # A full pipe would never report its end.
         try:
             if not await self._exits():
-                self._signal(signal.SIGTERM)
+                self._group.end(politely=True)
                 await self._exits()
         finally:
-            self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._group.end()
             await self._exits(8 * EXIT_SECONDS)
             output.cancel()
             self._stderr.cancel()
-
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            if sys.platform == "win32":
-                self._process.terminate()
-            else:
-                os.killpg(self._process.pid, number)
 
     async def _exits(self, seconds: float = EXIT_SECONDS) -> bool:
         with suppress(TimeoutError):
@@ -126,16 +120,17 @@ async def run_child(
     async with AsyncExitStack() as stack:
         try:
             watchdog = await stack.enter_async_context(_watchdog()) if sys.platform != "win32" else None
+            group = Group(source.command, env)
             process = await asyncio.create_subprocess_exec(
-                *source.command,
+                *group.words,
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE,
                 cwd=source.cwd,
-                env=env,
-                start_new_session=True,
                 limit=limits.reply_bytes,
+                **group.options,
             )
+            group.adopt(process.pid)
         except OSError as error:
             detail = secrets.detail(str(error.filename or source.command[0]))
             raise ServerUnreachable(f"the server's command did not start: {error.strerror}", detail=detail) from None
@@ -143,7 +138,7 @@ async def run_child(
             raise ServerUnreachable("this locale cannot spell the server's command; set PYTHONUTF8=1") from None
         if watchdog:
             watchdog.write(b"%d\n" % process.pid)
-        child = Child(process, limits, secrets, lost)
+        child = Child(process, group, limits, secrets, lost)
         stack.push_async_callback(child.end)
         yield child
 

@@ -19,6 +19,7 @@ from skillward.errors import UsageError
 from skillward.limits import LIMITS, MIB
 from skillward.store.audit.chain import COLUMNS, ChainBroken, Ends, exported
 from skillward.store.audit.heads import count, ends_of, head_of
+from skillward.system import flush_to_disk, rename
 
 FIELDS = ("id", *COLUMNS, "hash")
 _FORMAT = 1
@@ -79,7 +80,7 @@ class Archive:
             for path in () if sys.platform == "win32" else (self.path, self.path.resolve().parent):
                 descriptor = os.open(path, os.O_RDONLY)
                 try:
-                    os.fsync(descriptor)
+                    flush_to_disk(descriptor)
                 finally:
                     os.close(descriptor)
 
@@ -105,14 +106,14 @@ class Draft:
         """Give it its name, unless a file has taken that meanwhile."""
         self._file.write(_encode(_Summary(_FORMAT, before, head_of(start), head_of(end))) + b"\n")
         self._file.flush()
-        os.fsync(self._file.fileno())
+        flush_to_disk(self._file.fileno())
         self._file.close()
         with suppress(FileExistsError):
             try:
                 os.link(self._name, self._path)
             except OSError:  # Some file systems have no hard links. A name that is taken fails here again.
                 self._path.touch(0o600, exist_ok=False)
-                os.replace(self._name, self._path)
+                rename(self._name, self._path)
 
 
 @contextmanager
