@@ -266,10 +266,13 @@ class Fleet(ExitStack):
         recorder = self.office if model.is_joined else laptop
         recorder.new_records()
         code, text = self._run(laptop, "load", self._id(laptop, name)), laptop.stdout
+        said = laptop.said
+        if model.is_joined:  # A load need not bring all of the team's news, and the model does not know how much.
+            self._run(laptop, "list")
         version = name, model.in_force.in_service(name)
         delivered = [record for record in recorder.new_records() if record["outcome"] == "delivered"]
         if code:
-            assert version not in model.must_get() or not self._is_served(laptop), laptop.said
+            assert version not in model.must_get() or not self._is_served(laptop), said
             assert (edition_in(text), delivered) == (None, [])
             return
         assert self._is_served(laptop)

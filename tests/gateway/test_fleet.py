@@ -67,7 +67,7 @@ def test_a_joined_laptop_through_an_update_an_outage_a_denial_and_a_revoked_toke
     walk(("vote", "notes", "ann", "bob"), ("install", 0, "pdf"), ("install", 0, "notes", True), ("load", 0, "notes"))
     walk(("edit", 0, "pdf", False, "mine.md"), ("release", "pdf"), ("sync", 0), ("network", False))
     walk(("deny_for_team", "pdf"), ("sync", 0), ("network", True), ("sync", 0), ("revoke_token", 0), ("sync", 0))
-    fleet = walk(("give_token", 0), ("sync", 0))
+    fleet = walk(("give_token", 0), ("load", 0, "notes"), ("sync", 0))
     assert {folder.name for folder in fleet.laptops[0].disk()} == {"notes"}
     assert [folder.name for folder in fleet.laptops[0].set_aside()] == ["pdf"]
 
@@ -84,3 +84,9 @@ def test_branches_with_other_versions_and_a_teammates_denial(walk):
 def test_a_users_own_skill_is_installed_again_from_the_team(walk):
     walk(("install", 0, "notes", True), ("vote", "notes", "ann", "bob"), ("join", 0), ("install", 0, "notes", True))
     assert walk(("leave", 0), ("sync", 0)).laptops[0].disk() == {}
+
+
+def test_a_copy_that_came_through_git_goes_if_its_version_is_stopped(walk):
+    walk(("vote", "pdf", "ann", "bob"), ("install", 1, "pdf"), ("push", 1), ("join", 0), ("revoke_for_team",))
+    assert walk(("switch", 0, 0, True), ("sync", 0)).laptops[0].disk() == {}
+    assert walk(("deny_for_team", "pdf"), ("switch", 0, 0, True), ("sync", 0)).laptops[0].disk() == {}

@@ -155,8 +155,10 @@ class Delivery:
                 latest = self._state.registry().latest(target)
                 return latest if latest.approval and latest.approval.token == target.approval.token else target
             return target
-        skill = self._state.registry().known(target)
-        if skill and skill.approval and self._refresher.is_fresh(skill):
+        skill = (registry := self._state.registry()).known(target)
+        # A remembered refusal may be of an earlier credential, so the team is asked first.
+        is_usable = skill and skill.approval and skill.standing.server.id not in registry.refusals
+        if skill and is_usable and self._refresher.is_fresh(skill):
             return skill
         skill = (await self._state.sync()).find(target)
         if not skill:

@@ -205,6 +205,7 @@ class Project:
         stopped = {label: _with_folders_above(paths) for label, paths in denied.items()}
         for label, path, entry in self._installed():
             skill, skill_id, version = self._skill(label, path), self._id(label, path), None
+            ended = ""
             if is_denied := path in stopped[label]:
                 how = "is denied" if path in denied[label] else "holds a denied skill"
                 report.remarks.append(f"{skill_id} {how}, so it is not installed.")
@@ -213,21 +214,23 @@ class Project:
             elif skill and (version := registry.of_version(skill, entry.fingerprint)) and version.approval:
                 if revoked := [grant for grant in version.ungranted if grant in version.approval.revoked]:
                     report.remarks.append(f"{skill_id} is not installed, since its {revoked[0]} grant was revoked.")
-                    version = None
+                    version, ended = None, entry.fingerprint
                 elif skill.approval and skill.ungranted and skill.fingerprint != entry.fingerprint:
                     report.remarks.append(
                         f"A later version of {skill_id} is approved, but lacks a grant that it asks for."
                     )
             elif skill and (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
-                why, version = registry.why_no_copy(skill.id, entry.fingerprint), None
+                why, version, ended = registry.why_no_copy(skill.id, entry.fingerprint), None, entry.fingerprint
                 report.remarks.append(f"{skill_id} is not installed: {why}.")
             elif self._is_of_team(label):
                 if skill or not registry.snapshot.denials.outlast(skill_id, entry.fingerprint):
                     report.problems.append(_not_from_team(skill_id, skill))
+                else:
+                    ended = entry.fingerprint
             else:
                 unapproved.append(skill_id)
             locked = entry.version().digests()
-            wishes.append(Wish(skill_id, entry.name, entry.agents, entry.also_as, version, locked, is_denied))
+            wishes.append(Wish(skill_id, entry.name, entry.agents, entry.also_as, version, locked, is_denied, ended))
         if unapproved:
             remedy = "Run `skillward sync` at a terminal to see and approve them, or `skillward sync --yes`."
             versions = counted(len(unapproved), "skill version that is", "skill versions that are")

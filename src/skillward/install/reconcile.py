@@ -39,6 +39,8 @@ class Wish(NamedTuple):
     """In a project, the digests in its lockfile. A folder with just those files was installed by a teammate."""
     is_denied: bool = False
     """Whether the lockfile denies it."""
+    stopped_version: str = ""
+    """The lockfile's fingerprint, if a decision here or at the team has stopped that version."""
 
 
 class Change(NamedTuple):
@@ -266,10 +268,11 @@ class Reconciler:
         return self._host.last_registry.why_no_copy(written.id, written.fingerprint)
 
     def _as_locked(self, wish: Wish) -> Written | None:
-        """A teammate's copy of a skill that is denied is taken for ours, so that it goes."""
+        """A teammate's copy of a skill that is denied or stopped is taken for ours, so that it goes."""
         skill = self._host.last_registry.known(wish.id)
         is_denied = wish.is_denied or (skill and skill.status == "denied")
-        return Written(id=wish.id, fingerprint="", files=wish.locked or {}) if is_denied else None
+        written = Written(id=wish.id, fingerprint=wish.stopped_version, files=wish.locked or {})
+        return written if is_denied or wish.stopped_version else None
 
     def _is_source(self, folder: str) -> bool:
         """Whether a person has registered this as a source's own folder. Then it is theirs, whatever it holds."""
