@@ -25,7 +25,7 @@ def run(bench: Bench) -> None:
     sizes = (20, 40) if bench.quick else (10_000, 100_000)
     growth = Growth(bench, sizes)
     bench.remarks.append(
-        "Each server has one core. A skill has two files, and matches every search. Load is spread over 100 skills."
+        "Each server has one core. A skill has one file, and matches every search. Load is spread over 100 skills."
     )
     for size in sizes:
         folder, home, add = (
@@ -33,7 +33,7 @@ def run(bench: Bench) -> None:
             bench.scratch / f"{size}",
             partial(growth.add, f"{size:,}"),
         )
-        files = write_corpus(folder, size, ("SKILL.md", "notes.md"))  # Writing and deleting more takes minutes.
+        files = write_corpus(folder, size, ["SKILL.md"])  # Writing and deleting more files takes minutes.
         hot = random.Random(0).sample([file for file in files if file.path == "SKILL.md"], min(size, 100))
         start = perf_counter()
         with listening(partial(peers.command, OURS, folder)) as (port, process):
