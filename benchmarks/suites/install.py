@@ -1,8 +1,8 @@
 """`skillward install` against `npx skills`, and `sync` with nothing to do against a bare Python start.
 
-SKILLWARD_BENCH_REAL may name a folder of git checkouts. If some have anthropics or ComposioHQ in their names, the
-others are left out. Without it the skills are generated. Every command runs in a network namespace, with none of our
-environment.
+SKILLWARD_BENCH_REAL may name a folder of repositories, with or without their `.git`. If some have anthropics or
+ComposioHQ in their names, the others are left out. Without it the skills are generated. Every command runs in a network
+namespace, with none of our environment.
 """
 
 import os
@@ -127,6 +127,16 @@ def _size(skills: Sequence[Path]) -> int:
 
 def _generated(scratch: Path, count: int) -> Path:
     write_corpus((checkout := scratch / f"generated-{count}") / "skills", count)
+    return _committed(scratch, checkout)
+
+
+def _real(scratch: Path, folder: Path) -> Path:
+    if (folder / ".git").exists():
+        return folder
+    return _committed(scratch, shutil.copytree(folder, scratch / folder.name, symlinks=True))
+
+
+def _committed(scratch: Path, checkout: Path) -> Path:
     machine = Machine(scratch, checkout)
     git = [peers.program("git"), "-C", str(checkout), "-c", "user.name=Author", "-c", "user.email=author@example.test"]
     for words in (["init"], ["add", "."], ["commit", "--message", "Add the skills"]):
@@ -141,10 +151,11 @@ def run(bench: Bench) -> None:
         f"source. Git fetches from this disk. Memory is the peak of the largest process, which may be git."
     )
     if real := os.environ.get("SKILLWARD_BENCH_REAL"):
-        checkouts = [(git.parent.name, git.parent) for git in sorted(Path(real).resolve().glob("*/.git"))]
-        if not checkouts:
-            raise BenchError(f"SKILLWARD_BENCH_REAL should name a folder of git checkouts, and {real} holds none")
-        checkouts = [each for each in checkouts if any(owner in each[0] for owner in _REPORTED)] or checkouts
+        folders = [folder for folder in sorted(Path(real).resolve().glob("*/")) if any(folder.rglob("SKILL.md"))]
+        if not folders:
+            raise BenchError(f"SKILLWARD_BENCH_REAL should name a folder of repositories, and {real} holds none")
+        folders = [folder for folder in folders if any(owner in folder.name for owner in _REPORTED)] or folders
+        checkouts = [(folder.name, _real(bench.scratch, folder)) for folder in folders]
     else:
         bench.remarks.append("The skills are generated, since SKILLWARD_BENCH_REAL names no folder of checkouts.")
         checkouts = [("generated", _generated(bench.scratch, count)) for count in ([5] if bench.quick else [18, 864])]

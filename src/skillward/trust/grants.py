@@ -51,11 +51,17 @@ def is_code(path: str, data: bytes = b"") -> bool:
     """Whether a file needs the `exec` grant, by its name or, once it has been read, by what it holds."""
     name = _folded(path)
     return (
-        _CODE_NAME.search(name) is not None
-        or (_CODE_FOLDER.search(name) is not None and not name.endswith(_DATA_IN_CODE_FOLDER))
+        _is_named_as_code(name)
         or starts_like_a_program(data)
         or (name.endswith("/skill.md") and _has_command(data.decode(errors="replace")))
         or (name.endswith(("/agents/openai.yaml", "/agents/openai.yml")) and _names_a_command(data))
+    )
+
+
+@lru_cache(maxsize=1024)  # A command asks about each path several times.
+def _is_named_as_code(name: str) -> bool:
+    return _CODE_NAME.search(name) is not None or (
+        _CODE_FOLDER.search(name) is not None and not name.endswith(_DATA_IN_CODE_FOLDER)
     )
 
 
