@@ -35,6 +35,13 @@ class Row:
     target: str
     met: bool
 
+    def cells(self, columns: list[str]) -> list[str]:
+        """Its title, and then a figure for each of `columns` or, without any, ours and the others'."""
+        figures = {name: _figure(median(values)) for name, values in self.samples.items()}
+        others = ", ".join(f"{name} {figure}" for name, figure in figures.items() if name != OURS)
+        measured = [figures.get(column, "") for column in columns] or [figures[OURS], others]
+        return [f"{self.title} ({self.unit})", *measured]
+
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
@@ -76,16 +83,15 @@ class Bench:
         """Write the results as JSON and as Markdown, and return the Markdown."""
         machine = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}"
         lines = [f"## {self.suite}{' (quick: no target is held)' if self.quick else ''}", ""]
+        lines += [" ".join([f"{machine}.", *self.remarks]), ""]
         heads = self.columns or ["Skillward", "Others"]
-        lines += [" ".join([f"{machine}.", *self.remarks]), "", f"| Measure | {' | '.join(heads)} | Result | Target |"]
+        lines.append(f"| Measure | {' | '.join(heads)} | Result | Target |")
         lines.append(f"|---|{'--:|' * len(heads) if self.columns else '--:|---|'}--:|---|")
         for row in self.rows:
-            figures = {name: _figure(median(values)) for name, values in row.samples.items()}
-            others = ", ".join(f"{name} {figure}" for name, figure in figures.items() if name != OURS)
-            cells = [figures.get(column, "") for column in self.columns] or [figures[OURS], others]
             verdict = "" if self.quick or not row.target else ": met" if row.met else ": MISSED"
-            lines.append(f"| {row.title} ({row.unit}) | {' | '.join(cells)} | {row.result} | {row.target}{verdict} |")
-        report = {"machine": machine, "quick": self.quick, "remarks": self.remarks, "rows": [*map(asdict, self.rows)]}
+            lines.append(f"| {' | '.join(row.cells(self.columns))} | {row.result} | {row.target}{verdict} |")
+        report = {"machine": machine, "quick": self.quick, "remarks": self.remarks, "columns": self.columns}
+        report["rows"] = [*map(asdict, self.rows)]
         markdown = "\n".join(lines) + "\n"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{self.suite}.json").write_text(json.dumps(report, indent=2), encoding="utf-8")

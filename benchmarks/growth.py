@@ -1,4 +1,8 @@
-"""One measure at several sizes of catalog, held to how it may grow, and commands timed with their peak memory."""
+"""One measure at several sizes of catalog, held to how it may grow, and commands timed with their peak memory.
+
+A linear measure's time and memory for each skill grow by at most `_SLACK` between the two largest sizes. A flat one takes
+at most `_SLACK` times as long at the largest size as at the smallest. Its result also has a command's peak memory.
+"""
 
 import subprocess
 import sys
@@ -61,11 +65,7 @@ class Growth:
         self._bench, self._sizes = bench, (sizes := [*sizes] * (2 if len(sizes) == 1 else 1))
         self._figures: dict[tuple[str, str, bool], Samples] = {}
         self._peaks: dict[str, Samples] = {}
-        bench.remarks.append(
-            f"Columns are numbers of skills. Linear: from {sizes[-2]:,} to {sizes[-1]:,} skills, time and memory for "
-            f"each skill grow by at most {_SLACK:g}x. Flat: at most {_SLACK:g}x the time at {sizes[0]:,} skills, and "
-            f"{_NOISE['ms']} ms more where it is given in ms."
-        )
+        bench.remarks.append("Columns are numbers of skills.")
 
     def add(self, column: str, title: str, figure: float | Cost, unit: str = "ms", *, flat: bool = False) -> None:
         """`flat` is for work on one skill, or on none."""

@@ -24,7 +24,7 @@ def run(bench: Bench) -> None:
     growth = Growth(bench, sizes)
     bench.remarks.append(
         "Rows up to `pilot` have `skillward serve` on loopback as their source, and the later ones a git repository on "
-        "this disk, unless they name another. The MB are a command's peak at the largest size."
+        "this disk, unless they name another."
     )
     _help(bench)
     folders = {f"{size:,}": bench.scratch / f"skills-{size}" for size in sizes}

@@ -22,10 +22,8 @@ from skillward.limits import LIMITS
 
 TIMES = 7
 HOT_SKILLS = 100
-_START_SECONDS, _START_TIMES = (
-    30,
-    10,
-)  # A peer has this long to start, or so many times our own start if that is longer.
+# A peer has this long to start, or so many times our own start if that is longer.
+_START_SECONDS, _START_TIMES = 30, 10
 _FAR_BEHIND = 4
 
 
@@ -36,10 +34,12 @@ def run(bench: Bench) -> None:
         "sits out the later rows of its catalog. A catalog has the four languages in equal shares.",
         peers.versions(),
     ]
+    earlier: dict[str, Samples] = {}
     for count in (20,) if bench.quick else (100, 10_000):
         files = write_corpus(folder := bench.scratch / f"skills-{count}", count, languages=LANGUAGES)
         size, largest = f"{count:,} skills", bench.quick or count == 10_000
         with _serving(bench, size, folder, files) as race:
+            race.earlier = earlier
             for language, mains in by_language(files).items():
                 hot = mains[:: max(1, len(mains) // HOT_SKILLS)]
                 race.run(f"skills/get, {language.title}", [file.get() for file in hot])
@@ -68,6 +68,8 @@ class _Race:
         self.seconds: Samples = {}
         self.megabytes: Samples = {}
         self._warm = bench.quick
+        self.earlier: dict[str, Samples] = {}
+        """By title, the rates on a smaller catalog. They stand in for a peer that has not started on this one."""
 
     def run(self, title: str, calls: list[Call]) -> None:
         bench, load = self._bench, Load(calls, self._bench.scratch)
@@ -79,6 +81,8 @@ class _Race:
         self.ports = {name: port for name, port in self.ports.items() if _is_near(samples, name, best)}
         for name, rates in ({} if bench.quick else bench.interleave({n: turns[n] for n in (best, OURS)}, 2)).items():
             samples[name] += rates
+        before, self.earlier[title] = self.earlier.get(title, {}), samples.copy()
+        samples |= {f"{name} (on the smaller catalog)": before[name] for name in before.keys() - self.seconds.keys()}
         bench.at_least(TIMES, f"{title}, {self.size}", "requests/s", samples)
 
 
