@@ -63,8 +63,8 @@ def test_random_runs(walk, seed):
 
 
 def test_a_joined_laptop_through_an_update_an_outage_a_denial_and_a_revoked_token(walk):
-    walk(("vote", "pdf", "ann", "ann"), ("join", 0), ("install", 0, "pdf"), ("vote", "pdf", "bob"))
-    walk(("vote", "notes", "ann", "bob"), ("install", 0, "pdf"), ("install", 0, "notes", True), ("load", 0, "notes"))
+    walk(("vote", "notes", "ann", "ann"), ("join", 0), ("install", 0, "notes"), ("vote", "notes", "bob"))
+    walk(("vote", "pdf", "ann", "bob"), ("install", 0, "pdf"), ("install", 0, "notes", True), ("load", 0, "notes"))
     walk(("edit", 0, "pdf", False, "mine.md"), ("release", "pdf"), ("sync", 0), ("network", False))
     walk(("deny_for_team", "pdf"), ("sync", 0), ("network", True), ("sync", 0), ("revoke_token", 0), ("sync", 0))
     fleet = walk(("give_token", 0), ("load", 0, "notes"), ("sync", 0))
