@@ -67,6 +67,15 @@ def is_link(path: AnyPath | os.DirEntry[str]) -> bool:
     return stat.S_ISLNK(status.st_mode) or is_junction(status)
 
 
+def is_taken(old: str, new: str) -> bool:
+    """Whether renaming `old` to `new` would hit something else. Where case does not count, `pdf` is `PDF` itself."""
+    if not os.path.lexists(new) or os.path.samestat(os.lstat(old), os.lstat(new)):
+        return False
+    # Some mounts give each spelling an identity of its own, but list only one.
+    names = {os.path.basename(old), os.path.basename(new)}
+    return old.lower() != new.lower() or names <= {*os.listdir(os.path.dirname(new))}
+
+
 def rename(source: AnyPath, target: AnyPath) -> None:
     """`os.replace`. Windows refuses while a file is open, as in a virus scanner, so there it is tried for a while."""
     deadline = time.monotonic() + _IN_USE_SECONDS

@@ -3,7 +3,6 @@
 import json
 import os
 import stat
-import subprocess
 import sys
 import zipfile
 
@@ -62,7 +61,7 @@ def test_a_copy_stays_ours_through_what_file_managers_and_git_do_to_it(project, 
 def test_a_name_that_windows_reserves_costs_only_its_own_skill(project, tmp_path):
     files = {f"{name}/SKILL.md": skill_text(name, body=name) for name in ("device", "nul", "ok")}
     source, is_windows = archive(tmp_path / "odd.zip", files | {"device/aux.md": "Aux.\n"}), os.name == "nt"
-    said = skillward("install", source, "--skill", "*", *INSTALL, code=1 if is_windows else 0)
+    said = skillward("install", source, "--skill", "*", *INSTALL, code=4 if is_windows else 0)
     assert sorted(os.listdir(project / ".claude/skills")) == (["ok"] if is_windows else ["device", "nul", "ok"])
     assert said.count("Its author has to rename it.") == 2 * is_windows
 
@@ -129,5 +128,5 @@ def test_a_copy_that_is_in_use_is_reported_and_goes_later(project, tmp_path):
         assert "Close any program" in skillward("deny", "tools:pdf", code=1)
     finally:
         held.Close()
-    subprocess.run([*processes.SKILLWARD, "sync"], stdin=subprocess.DEVNULL, capture_output=True)
+    skillward("sync")
     assert os.listdir(project / ".claude/skills") == []

@@ -142,3 +142,29 @@ def test_ignore_rules_disregard_case_where_git_does(tmp_path, ignores_case):
     ignored = git(folder, "ls-files", "--others", "--ignored", "--exclude-standard").split()
     assert len(ignored) == (2 if ignores_case == "true" else 0)
     assert [finding.rule for finding in scan_folder(folder).findings].count("git-ignored") == len(ignored)
+
+
+def test_a_folder_in_a_repository_is_read_where_opening_a_folder_is_denied(tmp_path, monkeypatch):
+    folder, os_open = write_skill(tmp_path, "repository/pdf"), os.open
+    (folder.parent / ".git").mkdir()
+
+    def as_on_windows(path, *rest):
+        if os.path.isdir(path):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return os_open(path, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", as_on_windows)
+        scan = scan_folder(folder)
+    assert (len(scan.skills), list(scan.findings)) == (1, [])
+
+
+@pytest.mark.parametrize(("listed", "expected"), [(["PDF"], False), (["PDF", "pdf"], True)])
+def test_a_second_spelling_with_an_identity_of_its_own_is_taken_only_if_it_is_listed(
+    tmp_path, monkeypatch, listed, expected
+):
+    for name in ("PDF", "pdf"):
+        (tmp_path / name).mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", lambda folder: listed)
+        assert system.is_taken(f"{tmp_path}/PDF", f"{tmp_path}/pdf") == expected

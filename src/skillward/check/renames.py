@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from skillward.check.fixable import Fixable
 from skillward.check.respell import respell
-from skillward.check.transaction import is_taken
 from skillward.skill import frontmatter
 from skillward.skill.repair import quote_prose, slug
 from skillward.skill.rules import NAME_CHARS, is_name
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.files.scan import Scan
 from skillward.sources.files.skill_files import FoundSkill
+from skillward.system import is_taken
 
 RENAMED = ("name-illegal", "name-folder-mismatch", "skill-file-case")
 """The rules that a rename can meet."""

@@ -22,7 +22,7 @@ from skillward.limits import LIMITS
 from skillward.skill.entry import digest_of
 from skillward.sources.files.disk import TooLarge, kind_of, read_file, real_path
 from skillward.sources.files.private import is_history
-from skillward.system import flush_to_disk, long_path, remove_tree, rename
+from skillward.system import flush_to_disk, is_taken, long_path, remove_tree, rename
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
 
@@ -131,11 +131,6 @@ def _apply(changes: Changes) -> None:
         if not _is_ours(root, move.path) or is_taken(f"{root}/{move.path}", f"{root}/{move.new_path}"):
             raise OSError(f"{move.path} or {move.new_path} changed meanwhile")
         rename(f"{root}/{move.path}", f"{root}/{move.new_path}")
-
-
-def is_taken(old: str, new: str) -> bool:
-    """Where case does not count, `pdf` is `PDF` itself. Elsewhere a rename would replace a file or an empty folder."""
-    return os.path.lexists(new) and not os.path.samestat(os.lstat(old), os.lstat(new))
 
 
 def _revert(root: str, journal: _Journal) -> Iterator[str]:

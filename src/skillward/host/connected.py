@@ -233,5 +233,8 @@ def _this_user() -> str:
         OSError,
         ImportError,
     ):  # A container's user may have no name. On Windows, %USERNAME% may be unset.
-        user = os.getlogin() if sys.platform == "win32" else f"uid-{os.getuid()}"
+        if sys.platform == "win32":
+            user = os.getlogin()
+        else:
+            user = f"uid-{os.getuid()}"
     return f"{user}@{platform.node()}"

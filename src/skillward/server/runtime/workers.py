@@ -17,8 +17,6 @@ from multiprocessing.process import BaseProcess
 
 from skillward.errors import SkillwardError
 
-assert sys.platform != "win32"
-
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _RESTART_SECONDS = 1  # Between starts of one worker, which may be failing for as long as the database is down.
 
@@ -27,6 +25,8 @@ _log = logging.getLogger(__name__)
 
 def supervise(work: Callable[[int], None], count: int, listener: socket.socket, *, grace: float) -> None:
     """Run `work(number)` in `count` forks until a signal. Call it with no thread running and no database open."""
+    if sys.platform == "win32":
+        raise NotImplementedError("Windows cannot fork.")
     watched, lifeline = os.pipe()
     woken, wake = os.pipe()
     workers: dict[int, BaseProcess] = {}

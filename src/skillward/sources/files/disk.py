@@ -84,6 +84,8 @@ def read_file(location: str, limit: int) -> tuple[bytes, int]:
         finally:
             os.close(descriptor)
     except OSError as error:
+        if isinstance(error, PermissionError) and os.path.isdir(location):  # Windows denies opening any folder.
+            raise OSError(errno.EINVAL, "Not a regular file") from None
         raise_unless_about_path(error)
         raise
 

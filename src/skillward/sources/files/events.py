@@ -82,16 +82,15 @@ class Events:
                             self._outdated.set()
 
 
-_INOTIFY_FLAGS = os.O_NONBLOCK | os.O_CLOEXEC if sys.platform == "linux" else 0
-
-
 class InotifyEvents(Events):
     """Watches the folders that scans list."""
 
     def __init__(self) -> None:
         super().__init__()
         self._libc = ctypes.CDLL(None, use_errno=True)
-        self._descriptor: int = self._libc.inotify_init1(_INOTIFY_FLAGS)
+        self._descriptor: int = -1
+        if sys.platform == "linux":
+            self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def add(self, listener: Listener, folder: str) -> None:
         if listener not in self.listeners:  # A cancelled scan may still be at work.

@@ -21,7 +21,7 @@ from skillward.sources.files.checkout import RULE_NAMES, Checkout
 from skillward.sources.files.disk import Kind, ReadFailed, real_path
 from skillward.sources.files.ignore import Scope
 from skillward.sources.files.private import is_history, is_secret_name
-from skillward.system import long_path
+from skillward.system import is_taken, long_path
 
 Refusal = Literal["outside", "private"]
 
@@ -192,10 +192,10 @@ class DiskTree(Tree):
 
     def blocks(self, path: str, mover: str) -> bool:
         try:
-            there, own = disk.status_of(f"{self.root}/{path}"), disk.status_of(f"{self.root}/{mover}")
-        except PermissionError:
+            return is_taken(f"{self.root}/{mover}", f"{self.root}/{path}")
+        except OSError as error:
+            disk.raise_unless_about_path(error)
             return False
-        return bool(there and own and not os.path.samestat(there, own))  # Where case does not count, `pdf` is `PDF`.
 
     def roots(self) -> Sequence[str]:
         return self._roots
