@@ -135,3 +135,18 @@ ROOT = make_root().pem
 )
 def test_what_is_printed_reads_back_the_same(policy):
     assert read_policy(render_policy(policy).encode(), "-", Path()) == policy
+
+
+def test_a_vote_waits_only_for_tools_that_its_skill_binds(company):
+    """Ann's `show` pins all of the server's tools, and Bob's `list` none."""
+    company.weather.add("almanac", body="Read the sky.\n")
+    company.set_policy("reviewers = 2")
+    company.approve(FORECAST, "weather:almanac")
+    company.run("list", by="bob")
+    company.run("approve", FORECAST, "weather:almanac", "--yes", by="bob")
+    assert [row(company, "weather:almanac")[key] for key in ("status", "waiting", "reason")] == [
+        "approved",
+        False,
+        None,
+    ]
+    assert "ann@" in row(company, FORECAST)["reason"]

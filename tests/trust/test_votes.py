@@ -86,6 +86,13 @@ def test_a_definition_is_pinned_only_as_enough_people_saw_it():
     assert bound(ledger.approve()) == ["a"]
 
 
+def test_a_vote_asks_only_for_the_tools_that_the_text_names():
+    for text, waiting in (("Call a.", ["ann"]), ("Call nothing.", [])):
+        ledger = two(NAMES_A, tools=[A]).approve()
+        ledger.moment = ledger.moment._replace(skill_texts={NAMES_A.fingerprint: text})
+        assert voters(ledger.approve(as_listed(ledger.now), actor="bob")) == waiting
+
+
 def test_a_vote_is_for_one_version():
     ledger = two().approve().approve(actor="bob").approve(grants=["exec"]).offer(V2).approve()
     assert (ledger.now.version, len(ledger.now.votes), len(ledger.now.candidate().votes)) == (V1, 1, 1)

@@ -20,6 +20,7 @@ from skillward.host.signing import signature
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.skill.entry import digest_json
+from skillward.skill.inert import as_text
 from skillward.skill.invocation import CODEX_FILES
 from skillward.skill.uri import SKILL_FILE
 from skillward.sources.kinds import KINDS
@@ -73,7 +74,7 @@ class Decider:
         """Take grants back, and change nothing else. Contacts no server."""
 
         def revoke(change: Change, skill: Skill) -> Decision:
-            decision = decisions.revoke(skill.standing, terms, _moment())
+            decision = decisions.revoke(skill.standing, terms, self._with_texts(_moment(), skill))
             if taken := {grant for each in skill.approvals for grant in each.grants if grant in terms.revoke}:
                 detail = {"revoked": sorted(taken), "reason": terms.reason}
                 change.record([audit_record(skill, "revoke", terms.actor, "revoked", detail)])
@@ -186,7 +187,8 @@ class Decider:
             for earlier, (seen, terms) in zip(before, requests, strict=True):
                 skill = registry.at(earlier.standing.server, earlier.uri) or _gone(earlier.id, "approved")
                 offered_before = earlier.standing.record.offered.fingerprint
-                decision = decisions.approve(skill.standing, seen, terms, moment, offered_before=offered_before)
+                informed = self._with_texts(moment, skill)
+                decision = decisions.approve(skill.standing, seen, terms, informed, offered_before=offered_before)
                 made[decision.record.key], server = decision, servers.get(skill.server, skill.standing.server)
                 if not server.team and (pinning := decisions.with_pins(server, decision.pinned)) != server:
                     servers[skill.server] = pinning
@@ -226,6 +228,14 @@ class Decider:
         except SkillwardError as error:
             await self._record_refusals(event, [(each, terms) for each in targets if isinstance(each, Seen)], error)
             raise
+
+    def _with_texts(self, moment: Moment, skill: Skill) -> Moment:
+        """Blocks."""
+        record, texts = skill.standing.record, {}
+        for vote in record.votes if skill.standing.server.tools else ():
+            if vote.version.entry and (data := self._state.held(record.key, vote.version.entry.by_path()[SKILL_FILE])):
+                texts[vote.fingerprint] = as_text(data) or ""
+        return moment._replace(skill_texts=texts)
 
     def _with_bodies(self, skill: Skill) -> Standing:
         """With what the held `SKILL.md` of each version tells, so that a denial knows the bodies. Blocks."""

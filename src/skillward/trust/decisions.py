@@ -1,7 +1,8 @@
 """What approving, denying and withdrawing store. Only these functions, which a person's act calls, give approvals."""
 
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -61,6 +62,8 @@ class Moment(NamedTuple):
     signed: Container[str] = ()
     """The fingerprints whose signatures are valid under the policy's roots."""
     is_joined: bool = False
+    skill_texts: Mapping[str, str] = MappingProxyType({})
+    """By fingerprint, the `SKILL.md` of versions that have votes, where it is held. It tells which tools they bind."""
 
 
 class Decision(NamedTuple):
@@ -129,7 +132,8 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
         if not (shared := votes.agreed(cast, old, server, moment.policy.reviewers)):
             return Decision(replace(record, votes=(*waiting, *cast)), pinned=pinned, vote=cast[-1])
         approval, pinned = shared[0], (*pinned, shared[1])
-        unmet = [each for each in cast if votes.wants_more(each, approval, with_pins(server, pinned))]
+        text = moment.skill_texts.get(approval.fingerprint)
+        unmet = [each for each in cast if votes.wants_more(each, approval, with_pins(server, pinned), text)]
         vote, waiting = cast[-1] if cast[-1] in unmet else None, waiting + unmet
     if old and _terms_of(old) == _terms_of(approval):
         approval = replace(approval, token=old.token)
@@ -178,8 +182,9 @@ def revoke(now: Standing, terms: Terms, moment: Moment) -> Decision:
         approvals.append(approval if kept == approval.grants else changed)
     cast = tuple(replace(v, grants=tuple(g for g in v.grants if g not in terms.revoke)) for v in now.record.votes)
     last = approvals[-1] if approvals and approvals[-1].state == "valid" else None
+    text = moment.skill_texts.get(last.fingerprint) if last else None
     waiting = tuple(
-        v for v in cast if not last or v.fingerprint != last.fingerprint or votes.wants_more(v, last, now.server)
+        v for v in cast if not last or v.fingerprint != last.fingerprint or votes.wants_more(v, last, now.server, text)
     )
     return Decision(replace(now.record, approvals=tuple(approvals), votes=waiting))
 

@@ -12,7 +12,7 @@ from skillward.trust import other_tools
 from skillward.trust.grants import GRANTS
 from skillward.trust.policy import Policy, people
 from skillward.trust.records import Approval, ServerRecord, ToolChoice, Toolset
-from skillward.trust.tools import same_tool
+from skillward.trust.tools import same_tool, wanted
 
 
 def counted(earlier: Iterable[Approval], vote: Approval, policy: Policy) -> list[Approval]:
@@ -64,8 +64,12 @@ def agreed(
     ), pinned
 
 
-def wants_more(vote: Approval, approval: Approval, server: ServerRecord) -> bool:
-    """Whether a vote asks for something that the approval lacks, and so still waits for another person."""
+def wants_more(vote: Approval, approval: Approval, server: ServerRecord, skill_text: str | None) -> bool:
+    """Whether a vote asks for something that the approval lacks, and so still waits for another person.
+
+    A reviewer may have pinned all of a server's tools, but asks only for those that the skill would bind.
+    """
+    assert vote.version.entry
     pinned, asked = server.toolsets.get(approval.toolset, {}), server.toolsets.get(vote.toolset, {})
     return (
         not set(vote.grants) <= set(approval.grants)
@@ -76,8 +80,8 @@ def wants_more(vote: Approval, approval: Approval, server: ServerRecord) -> bool
             for reference, tool in other_tools.chosen(server, vote.tools).items()
         )
         or any(
-            same_tool(asked.get(name), tool) and not same_tool(pinned.get(name), tool)
-            for name, tool in server.tools.items()
+            same_tool(asked.get(name), server.tools[name]) and not same_tool(pinned.get(name), server.tools[name])
+            for name in wanted(vote.version.entry, vote.tools, skill_text, server.tools)
         )
     )
 
