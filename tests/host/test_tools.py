@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from skillward import ApprovalNeeded, ToolRefused, UsageError
@@ -5,6 +7,7 @@ from skillward.skill.entry import digest_json
 from skillward.trust.seen import Seen
 from tests.support.hosts import ID, approved, refused
 from tests.support.misbehaving import Misbehaving
+from tests.support.processes import skillward
 
 HOURS = {"type": "object", "properties": {"hours": {"type": "integer", "maximum": 24}}, "required": ["hours"]}
 
@@ -137,3 +140,9 @@ async def test_an_upstream_s_own_skill_loading_tools_are_never_bound(host, serve
     server.tool("load_skill")
     await approved(host, tools="all")
     assert "load_skill" not in await bound(host)
+
+
+async def test_a_list_does_not_wait_for_a_new_tool_that_the_skill_never_names(host, server):
+    await approved(host)
+    server.tool("unrelated")
+    assert [row["waiting"] for row in json.loads(skillward("list", "--json").stdout)] == [False]

@@ -254,3 +254,54 @@ def test_a_shared_database_brings_a_denial_without_a_lockfile(mine, theirs, upst
     assert (mine.installed(mine.user), theirs.installed(theirs.user)) == (["notes"], ["notes", "writer"])
     theirs.run("sync", "--quiet")
     assert theirs.installed(theirs.user) == ["notes"]
+
+
+def test_an_older_branch_keeps_its_version_and_does_not_use_up_an_update(mine, upstream):
+    lock, branches = mine.project / LOCK, []
+    mine.install("notes")
+    for body in ("Second.\n", "Third.\n"):
+        mine.run("sync")
+        branches.append(lock.read_bytes())
+        upstream.write("notes", body=body)
+        mine.approve_update("notes")
+    lock.write_bytes(branches[0])
+    mine.run("sync")
+    assert (mine.body("notes"), lock.read_bytes()) == ("Take notes.\n", branches[0])
+    lock.write_bytes(branches[1])
+    mine.run("sync")
+    assert mine.body("notes") == "Third.\n"
+
+
+def test_a_repository_that_has_moved_keeps_its_decisions_and_its_copies(mine, theirs, upstream):
+    mine.install()
+    label, moved = mine.id("notes").partition(":")[0], SOURCE.replace("acme/", "apex/")
+    mine.run("deny", mine.id("pdf"))
+    before = (mine.project / LOCK).read_bytes()
+    (upstream.forge / "acme").rename(upstream.forge / "apex")
+    assert f"`skillward add {label} SOURCE --moved`" in mine.run("list", code=5)
+    assert "give --moved" in mine.run("add", label, moved, code=2)
+    assert "--moved" not in mine.run("add", label, "--moved", "--", "a-server", code=2)
+    mine.run("add", "other", moved, "--moved", code=1)
+
+    mine.run("add", label, moved, "--moved")
+    assert {row["name"]: row["status"] for row in mine.json("list")} == {"notes": "approved", "pdf": "denied"}
+    assert mine.records("add")[-1]["detail"]["moved_from"] == f"git+{SOURCE}"
+    for command in ("lock", "sync"):
+        (mine.project / LOCK).write_bytes(before)
+        mine.run(command)
+        assert (mine.installed(), mine.lock()["source"]["location"]) == (["notes"], moved)
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    assert theirs.installed() == ["notes"]
+
+
+def test_a_locked_version_that_a_force_push_took_away_has_a_way_on(mine, theirs, upstream):
+    mine.install("notes")
+    shutil.rmtree(upstream.folder / ".git")
+    upstream.write("notes", body="Rewritten.\n")
+    theirs.pull_from(mine)
+    skill_id = mine.id("notes")
+    assert f"Run `skillward install {skill_id}` at a terminal" in theirs.run("sync", "--yes", code=5)
+    theirs.run("install", skill_id, typed=["a"])
+    theirs.run("sync", "--check")
+    assert theirs.body("notes") == "Rewritten.\n"

@@ -211,3 +211,12 @@ def test_a_scan_that_is_terminated_leaves_no_scanner_and_no_copy(machine, tmp_pa
         scan.terminate()
     assert not alive(int(pid))
     assert not Path(folder).exists()
+
+
+def test_an_update_that_was_read_keeps_its_risk_once_it_is_approved(machine, server):
+    machine.run("add", "docs", server.url)
+    for body in (RISKY, f"Hello.\n{RISKY}"):
+        server.add("refunds", body=body)
+        machine.run("show", ID)
+        machine.run("approve", ID, "--yes")
+        assert risks(machine, "docs") == [("refunds", "high")]

@@ -285,3 +285,36 @@ async def test_nothing_is_decided_before_the_team_has_answered_once(monkeypatch,
             await host.add("mine", write_skill(tmp_path, "diary"))
     async with Host(tmp_path / "named") as host:  # A program that names its home takes no team from the environment.
         assert await host.list() == []
+
+
+def test_a_gateway_that_goes_away_during_a_sync_is_told_of_once(running):
+    first = running.joined("first")
+    first.run("install", NOTES, PDF)
+    with counting_proxy(running.port, lambda: "download" not in requests[-1]) as (url, requests):
+        laptop = running.joined("dev", url=url)
+        laptop.pull_from(first)
+        assert laptop.run("sync", code=5).count("cannot be reached. Check your network") == 1
+
+
+def test_the_earlier_address_of_a_moved_repository_is_still_the_teams(running):
+    laptop = running.joined("dev")
+    laptop.run("install", NOTES)
+    running.run("add", "acme", moved := SOURCE.replace("acme/", "apex/"), "--moved")
+    laptop.run("sync")
+    assert (laptop.installed(), laptop.lock()["source"]["location"]) == (["notes"], moved)
+    assert "Your team decides" in laptop.run("add", "mine", SOURCE, code=3)
+
+
+def test_the_teams_denial_reaches_a_clone_that_has_not_joined(running):
+    laptop = running.joined("dev")
+    laptop.run("install", NOTES, PDF)
+    running.run("deny", NOTES)
+    laptop.run("sync")
+    outsider = Machine(running.folder / "outsider", running.upstream.forge, running.forks)
+    outsider.pull_from(laptop)
+    outsider.run("sync", "--yes")
+    assert outsider.installed() == ["pdf"]
+
+    running.approve(NOTES)
+    laptop.run("sync")
+    assert (laptop.installed(), "denials" in laptop.lock()) == (["notes", "pdf"], False)

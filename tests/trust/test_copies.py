@@ -96,6 +96,14 @@ def test_a_project_moves_only_to_what_a_review_has_put_in_service_since():
     assert not copies.takes_update(Ledger(V2).now, one, one)
 
 
+def test_a_lockfile_has_gone_back_only_to_a_version_that_was_reviewed_earlier():
+    one, two = V1.fingerprint, V2.fingerprint
+    reviewed = Ledger().approve().offer(V2).approve().now
+    assert copies.has_gone_back(reviewed, one, two)
+    assert not any(copies.has_gone_back(reviewed, *given) for given in [(two, one), (two, two), (one, None)])
+    assert not copies.has_gone_back(Ledger().approve(via="lockfile").offer(V2).approve().now, one, two)
+
+
 def test_a_grant_leaves_an_approval_the_kind_that_it_was():
     ledger = Ledger(CODE).approve(via="install").approve(grants=["exec"], amends_only=True)
     assert ledger.now.approval.via == "install"

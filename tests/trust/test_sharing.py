@@ -58,10 +58,20 @@ def test_only_an_address_that_holds_no_secret_or_path_is_told(kind, location, is
     assert (told.team, told.tools, told.label, told.on_change, told.id) == (True, {}, "docs", "stop", "team docs")
 
 
+def test_a_team_tells_only_the_public_addresses_that_a_source_has_left():
+    old, new = (Source(kind="git", location=f"https://github.com/{owner}/skills") for owner in ("acme", "apex"))
+    private = Source(kind="git", location="/srv/skills")
+    told = sharing.shared_server(replace(Ledger().server, source=new, moved_from=(old, private)))
+    assert told.addresses == (new, old, Source(kind="team", location="docs"))
+    assert sharing.overlaps(old, told)
+    assert sharing.shared_server(replace(Ledger().server, source=private, moved_from=(private,))).moved_from == ()
+
+
 def test_a_source_overlaps_a_teams_in_any_spelling_and_at_any_ref():
     def overlaps(own, team, location="git@github.com:Acme/skills.git"):
         theirs = Source(kind="git", location="https://github.com/acme/skills", subdirectory=team)
-        return sharing.overlaps(Source(kind="git", location=location, ref="v2", subdirectory=own), theirs)
+        server = replace(Ledger().server, source=theirs)
+        return sharing.overlaps(Source(kind="git", location=location, ref="v2", subdirectory=own), server)
 
     assert all(overlaps(*pair) for pair in [(None, None), ("a", None), (None, "a"), ("a/b", "a"), ("a", "a/b")])
     assert not any(overlaps(*pair) for pair in [("a", "b"), ("ab", "a"), (None, None, "git@github.com:acme/other")])

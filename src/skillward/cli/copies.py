@@ -34,7 +34,8 @@ def print_report(report: "Report", *, unchanged: bool = False, check: bool = Fal
 
 
 def raise_problems(problems: list[SkillwardError]) -> None:
-    """Tell each. The exit code is that of the first."""
+    """Tell each once. The exit code is that of the first."""
+    problems = list({str(problem): problem for problem in problems}.values())
     if len(problems) == 1:
         raise problems[0]
     for problem in problems:

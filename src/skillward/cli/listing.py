@@ -8,6 +8,7 @@ from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
 from skillward.phrases import counted
 from skillward.review.assessment import Assessment
+from skillward.sources.kinds import KINDS
 
 _NOTES_SHOWN = 5
 
@@ -30,8 +31,8 @@ risk_option = click.option(
 async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: tuple[str, ...], as_json: bool) -> None:
     """Refresh the servers, or the one named LABEL, and list their skills, the riskiest first.
 
-    It reads no file of an MCP server, so those skills have no risk until someone has inspected them. A server that is
-    down is listed as last seen, and the exit code is then 5.
+    It reads none of an MCP server's skills that are not approved, so they have no risk until someone has inspected
+    them. A server that is down is listed as last seen, and the exit code is then 5.
     """
     skills, assessed, progress = list[Skill](), dict[str, Assessment](), ProgressLine()
     code = total = 0
@@ -48,6 +49,8 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: 
 
     async for finished, failure in host.refreshing(label):
         known = await host.list(finished, refresh=False)
+        if not failure and any(skill.withheld_tools for skill in known):
+            await host.settle_tools(finished)
         found, total = [skill for skill in known if skill.waiting or not waiting], total + len(known)
         await host.notes.make(found, progress.reading, down=[finished] if failure else (), processes=True)
         assessed |= await host.notes.assessments(found)
@@ -57,7 +60,10 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: 
         if failure:
             code = max(code, failure.exit_code)
             cause = failure.for_people().rstrip(".")
-            tell(f"{finished}: {cause}.{' Its skills are listed as last seen.' * bool(found)}", fg="red")
+            cause += f".{' Its skills are listed as last seen.' * bool(found)}"
+            if known and not known[0].from_team and not KINDS[host.server(finished).source.kind].mcp:
+                cause += f" If it has moved, run `skillward add {finished} SOURCE --moved`."
+            tell(f"{finished}: {cause}", fg="red")
         else:
             _tell_notes(finished, host.server(finished).contact.notes, empty=not known)
     if at_once:

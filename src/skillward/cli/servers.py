@@ -31,6 +31,7 @@ from skillward.phrases import counted
     help="Keep the approved version in service when it changes, or stop it.  [default: only a folder stops]",
 )
 @click.option("--reset", is_flag=True, help="Forget the options of an earlier `add` of this label.")
+@click.option("--moved", is_flag=True, help="SOURCE is where this label's repository, archive, site or folder now is.")
 @click.option(
     "--from",
     "file",
@@ -46,6 +47,7 @@ async def add_command(
     settings: tuple[str, ...],
     on_change: Literal["keep", "stop"] | None,
     reset: bool,
+    moved: bool,
     file: Path | None,
     **secrets: Any,
 ) -> None:
@@ -59,7 +61,7 @@ async def add_command(
     another ref, it moves the pin.
     """
     if file:
-        if source or command or settings or on_change or reset or any(secrets.values()):
+        if source or command or settings or on_change or reset or moved or any(secrets.values()):
             raise UsageError("--from takes only a LABEL, to import that one server.")
         return await _import(host, file, label)
     if label is None:
@@ -71,7 +73,7 @@ async def add_command(
         raise UsageError("Expected --set NAME=VALUE, such as REGION=eu. For a variable of yours, use --env NAME.")
     parsed = msgspec.structs.replace(parsed, settings=dict(pair.split("=", 1) for pair in settings))
     again = any(server.label == label for server in host.servers())
-    added = await host.add(label, parsed, on_change=on_change, reset=reset)
+    added = await host.add(label, parsed, on_change=on_change, reset=reset, moved=moved)
     done = f"{label} is now {added.source.address}, with its decisions kept" if again else f"Added {label}"
     tell(f"{done}. Next: skillward {'login' if parsed.oauth else 'list'} {label}")
     return None

@@ -95,11 +95,12 @@ class ConnectedHost:
         *,
         on_change: Literal["keep", "stop"] | None = None,
         reset: bool = False,
+        moved: bool = False,
     ) -> Server:
         """Register a `Source`, any SOURCE that `skillward add` takes, or a stdio server's command as a list.
 
         Adding a label again can move a repository to another ref. Its decisions stay, and so does each option that is
-        not given, unless `reset`.
+        not given, unless `reset`. With `moved`, a repository, archive, site or folder may have another address.
         """
         if isinstance(source, str | os.PathLike):
             await self.check_may_add(os.fspath(source))
@@ -107,7 +108,7 @@ class ConnectedHost:
         elif not isinstance(source, Source):
             source = parse_source(command=source)
         await self._state.sync()
-        await asyncio.to_thread(servers.add, self._state, label, source, on_change, reset, self.actor)
+        await asyncio.to_thread(servers.add, self._state, label, source, on_change, reset, moved, self.actor)
         await self._state.sync()
         return self.server(label)
 

@@ -92,9 +92,9 @@ class BaseHost(ConnectedHost):
         """One verified file of that version, for a person to see."""
         return (await self._inspector.file(skill, accept.path_of(path), actor or self.actor)).data
 
-    async def settle_tools(self) -> bool:
+    async def settle_tools(self, label: str | None = None) -> bool:
         """Read `SKILL.md` where only it can tell whether a changed tool waits. Returns whether none is left unread."""
-        return await self._inspector.settle_tools()
+        return await self._inspector.settle_tools(label)
 
     def stopped_by_denying(self, skill_ids: Iterable[str]) -> builtins.list[Skill]:
         """The other skills that denying these would stop, such as one that encloses them. Blocks."""
@@ -159,7 +159,10 @@ class BaseHost(ConnectedHost):
 
     async def approve_each(self, requests: Sequence[tuple[Seen, Terms]]) -> builtins.list[Skill]:
         """`approve`, with terms of its own for each version."""
-        return await self._decider.approve(requests)
+        before = await self._state.sync()
+        approved = await self._decider.approve(requests)
+        await self.notes.carry_over((before.known(skill.id), skill) for skill in approved)
+        return approved
 
     async def grant(
         self, *skills: Skill | Seen, grants: Collection[str], reason: str = "", actor: str | None = None

@@ -196,11 +196,11 @@ class Inspector:
         same = (each for each in reviews if each.assessment.change == change and not (each.failure or each.skill.rule))
         return [each for each in same if not kept_from_bulk(each.skill.standing)]
 
-    async def settle_tools(self) -> bool:
+    async def settle_tools(self, label: str | None) -> bool:
         registry, failed = await self._state.sync(), set[str]()
 
         def unsure() -> list[Skill]:
-            return [skill for skill in registry.skills() if skill.withheld_tools and not skill.is_held(SKILL_FILE)]
+            return [skill for skill in registry.skills(label) if skill.withheld_tools and not skill.is_held(SKILL_FILE)]
 
         async def read(skill: Skill) -> None:
             try:

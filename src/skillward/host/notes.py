@@ -157,6 +157,35 @@ class Notes:
 
         return await asyncio.to_thread(read)
 
+    async def carry_over(self, decided: Iterable[tuple[Skill | None, Skill]]) -> None:
+        """Each skill before and after an approval. An update's notes become those of the version now in service.
+
+        Otherwise it would count as unread, and for good if it is an MCP server's. Not a public interface.
+        """
+        updates = [
+            (before.candidate, after)
+            for before, after in decided
+            if before and before.candidate.earlier_approval and after.approval
+            if (before.candidate.fingerprint, before.candidate.tool_choice) == (after.fingerprint, after.tool_choice)
+        ]
+
+        def rewrite() -> None:
+            rows = []
+            with self._state.store.database.reading() as connection:
+                for update, skill in updates:
+                    for row in notes.of_skill(connection, skill.standing.record.key):
+                        if (row.fingerprint, row.scanner, row.basis) == (skill.fingerprint, OUR_RULES, _basis(update)):
+                            found = in_order(note._replace(accepted=False) for note in _decode_notes(row.notes))
+                            text = self._state.held(row.skill_key, skill.entry.by_path()[SKILL_FILE]) or b""
+                            rows.append(
+                                _as_row(skill, OUR_RULES, _basis(skill), found)._replace(body=search_text(text))
+                            )
+            self._put(rows)
+
+        if updates:
+            with suppress(StoreError):  # The approval stands, and notes can be made again.
+                await asyncio.to_thread(rewrite)
+
     async def is_scanned(self, skill: Skill, *, program: str, command: str) -> bool:
         """Whether this command has given a result for this version, and its program has not failed on it since."""
         await self.revision()

@@ -97,7 +97,7 @@ def as_known_here(state: State, server: Server) -> Server:
     return server
 
 
-def add(state: State, label: str, source: Source, on_change: str | None, reset: bool, actor: str) -> None:
+def add(state: State, label: str, source: Source, on_change: str | None, reset: bool, moved: bool, actor: str) -> None:
     """Adding a label again keeps its decisions and, without `reset`, each option that is not given. Blocks."""
     if not is_name(label):
         raise UsageError(f"A label has {NAME_GRAMMAR}; found {label!r:.80}.")
@@ -115,9 +115,7 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
         check_allowed(state, registry, source)
         if label in registry.snapshot.set_aside:
             registry.server(label)
-        if old and old.source.publisher != source.publisher:
-            remedy = f"Choose another label, or `skillward remove {label}` first, which drops its approvals."
-            raise UsageError(f"{label} is already {old.source.address}. {remedy}")
+        moved_from = _moved_from(registry.server(label) if moved else old, source, moved)
         if old and not reset:
             source = source.with_options_of(old.source)
         check_source(source)
@@ -131,19 +129,36 @@ def add(state: State, label: str, source: Source, on_change: str | None, reset: 
             toolsets={empty: {}},
         )
         server = replace(
-            server, barred=False, source=source, on_change=on_change or (kind if reset else server).on_change
+            server,
+            barred=False,
+            source=source,
+            moved_from=moved_from,
+            on_change=on_change or (kind if reset else server).on_change,
         )
         change.put_server(server)
         detail: dict[str, Any] = {"source": source.address, "on_change": server.on_change}
+        if old and old.source.publisher != source.publisher:
+            detail["moved_from"] = old.source.address
         if source.settings:  # Only their names: a secret that was taken for a setting could never leave the audit.
             detail["settings"] = sorted(source.settings)
         change.record([Record(actor=actor, event="add", outcome="added", server=label, detail=detail)])
 
 
+def _moved_from(old: ServerRecord | None, source: Source, moved: bool) -> tuple[Source, ...]:
+    """An approval of bytes can follow them to another address. An MCP server's would send tool calls there too."""
+    if old and old.source.publisher != source.publisher:
+        can_move = old.source.kind == source.kind and not KINDS[source.kind].mcp
+        if not (can_move and moved):
+            remedy = f"Choose another label, or `skillward remove {old.label}` first, which drops its approvals."
+            remedy += " If it has only moved, give --moved, which keeps them." * can_move
+            raise UsageError(f"{old.label} is already {old.source.address}. {remedy}")
+    return tuple(each for each in old.addresses if each.publisher != source.publisher) if old else ()
+
+
 def check_allowed(state: State, registry: Registry, source: Source) -> None:
     """Whether this machine may have that source for its own."""
     if (team := state.team.heard and state.team.heard.state) and team.claims(source):
-        labels = [each.label for each in team.servers if overlaps(source, each.source)]
+        labels = [each.label for each in team.servers if overlaps(source, each)]
         remedy = f"`skillward list {labels[0]}` shows what it gives you." if labels else "Ask one of its reviewers."
         raise ApprovalNeeded(f"Your team decides on {source.address}. {remedy}", rule="team-decides")
     if not registry.snapshot.policy.allows(source):

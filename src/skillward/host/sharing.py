@@ -164,7 +164,7 @@ def _encoded(
         *(each for each in registry.servers if permits(f"{each}:*")),
     }
     servers = [sharing.shared_server(server) for server in registry.servers.values()]
-    hidden = (each.source for each in servers if each.label not in labels and each.source.kind != "team")
+    hidden = (at for each in servers if each.label not in labels for at in each.addresses if at.kind != "team")
     state = TeamState(
         servers=tuple(each for each in servers if each.label in labels),
         skills=skills,

@@ -41,7 +41,7 @@ async def target(host: BaseHost, text: str, project: Project | None) -> Target:
             raise mcp_refusal(source.address)
         same = [label for label, server in servers.items() if server.source.identity == source.identity]
         locked = project.label_for(source) if project else None
-        if teams := [server for server in servers.values() if server.team and overlaps(source, server.source)]:
+        if teams := [server for server in servers.values() if server.team and overlaps(source, server)]:
             return _of_team(host, source, next((each for each in teams if each.label in same), teams[0]))
         if same:
             return Target(locked if locked and locked in same else same[0], None)

@@ -42,13 +42,27 @@ def entry_of(
     )
 
 
-def denial_entries(skill: Skill, before: Sequence[LockedDenial]) -> tuple[LockedDenial, ...]:
-    """The file's denials of a skill that nobody here has overturned, and those that were made here."""
+def denial_entries(
+    skill: Skill, before: Sequence[LockedDenial], locked: LockedSkill | None = None
+) -> tuple[LockedDenial, ...]:
+    """The file's denials of a skill that nobody here has overturned, and those that were made here or by the team.
+
+    A team tells no manifest with a denial, so that of the `locked` version stands in. Without it in the file, a clone
+    that has not joined would go on installing the skill.
+    """
     entries = {each.id: each for each in before if not is_overturned(each.id, skill.standing)}
-    if skill.from_team:  # A person's denial of it is for their own machine.
-        return tuple(entries[key] for key in sorted(entries))
     now = skill.standing
     own = now.denials.of_id(skill.server, now.record.offered)
+    if skill.from_team:  # A person's denial of it is for their own machine.
+        if locked and not entries and (key := min((denial.id for denial in own if denial.content), default=None)):
+            entries[key] = LockedDenial(
+                id=key,
+                uri=locked.uri,
+                reason="The team has denied it.",
+                frontmatter=locked.frontmatter,
+                resources=locked.resources,
+            )
+        return tuple(entries[key] for key in sorted(entries))
     # One that came from a lockfile does not go back in, or it would return after a teammate has overturned it.
     found = [(denial, denial.version) for denial in own if not denial.adopted]
     if not own and skill.status == "denied" and skill.denial and not skill.denial.adopted:

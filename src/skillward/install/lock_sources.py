@@ -10,6 +10,7 @@ from skillward.errors import UsageError
 from skillward.source import WEB_URL, Source
 from skillward.sources.parsing import check_source, parse_source
 from skillward.system import find_program, program_name
+from skillward.trust.records import ServerRecord
 
 _ROOT = "${LOCK_DIR}"
 
@@ -80,3 +81,8 @@ def _below(text: str, root: Path, anchor: str) -> str:
 def _anchored(text: str, root: Path, anchor: str) -> str:
     first, _, rest = text.partition("/")
     return str(root / rest) if first == anchor else text
+
+
+def has_moved(server: ServerRecord, locked: Source, root: Path) -> bool:
+    """Whether a lockfile in `root` names this server by an address that it has left."""
+    return any(portable(each, root).publisher == locked.publisher for each in server.moved_from)

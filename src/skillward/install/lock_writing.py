@@ -11,7 +11,7 @@ from skillward.host.skills import Skill
 from skillward.install import lockfile
 from skillward.install.lock import approved_entries
 from skillward.install.lock_entries import denial_entries, on_change_of
-from skillward.install.lock_sources import portable
+from skillward.install.lock_sources import has_moved, portable
 from skillward.install.lockfile import LockedServer, LockedSkill, Lockfile
 from skillward.skill.uri import skill_path
 from skillward.trust.changes import still_offers
@@ -38,6 +38,8 @@ async def merged(
 async def _server(host: BaseHost, label: str, root: Path, old: LockedServer | None, remarks: list[str]) -> LockedServer:
     record = host.last_registry.server(label)
     source = portable(record.source, root)
+    if old and has_moved(record, old.source, root):
+        old = replace(old, source=replace(source, ref=old.source.ref))
     if old and old.source.publisher != source.publisher and old.skills:
         remedy = "Register yours under another label, or replace the file's with `skillward lock --yes`."
         raise UsageError(f"{label} is {old.source.address} in the file, and {source.address} here. {remedy}")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
+from skillward.errors import ApprovalNeeded, ServerUnreachable, SkillwardError, UsageError, VerificationFailed
 from skillward.host.host import BaseHost
 from skillward.host.restoring import LockedVersion
 from skillward.host.skills import Skill
 from skillward.install import lockfile
 from skillward.install.lock_entries import denial_entries, entry_of, is_still_denied, on_change_of
-from skillward.install.lock_sources import local, portable, powers
+from skillward.install.lock_sources import has_moved, local, portable, powers
 from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfile
 from skillward.install.places import LOCKFILE, Scope
 from skillward.install.receipts import Receipt
@@ -25,7 +25,7 @@ from skillward.skill.rules import NAME_CHARS
 from skillward.skill.uri import skill_path
 from skillward.source import Source
 from skillward.sources.kinds import KINDS
-from skillward.trust.copies import takes_update
+from skillward.trust.copies import has_gone_back, takes_update
 from skillward.trust.decisions import Terms
 from skillward.trust.denials import folders_above
 
@@ -156,7 +156,7 @@ class Project:
                         entry, agents=_joined(entry.agents, agents), also_as=_joined(entry.also_as, also_as)
                     )
                 server.skills[path] = entry
-        receipt.in_service[skill.id] = registry.latest(skill).fingerprint
+        receipt.in_service[skill.id], receipt.locked[skill.id] = registry.latest(skill).fingerprint, skill.fingerprint
 
     def drop(self, skill_id: str, agents: set[str] | None) -> tuple[str, ...]:
         """Stop installing a skill, for some agents or for all. Returns those that it had."""
@@ -176,16 +176,21 @@ class Project:
 
     def follow_decisions(self, receipt: Receipt, *, updates: bool) -> None:
         """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved."""
+        for label in self._servers if updates else ():
+            self._follow_move(label)
         for label, path in [(each, path) for each in self._servers for path in self._copied(each)]:
             server = self._servers[label]
             if not (skill := self._skill(label, path)):
                 continue
-            if denials := denial_entries(skill, server.denials.get(path, ())):
+            # A team's denial needs no file to hold on this machine, so only the project at hand is changed for it.
+            if denials := denial_entries(skill, server.denials.get(path, ()), server.skills[path] if updates else None):
                 server.denials[path] = denials
                 continue
             server.denials.pop(path, None)
-            if not (entry := server.skills[path]).agents:
+            entry = server.skills[path]
+            if not entry.agents or has_gone_back(skill.standing, entry.fingerprint, receipt.locked.get(skill.id)):
                 continue
+            receipt.locked[skill.id] = entry.fingerprint
             same_ref = skill.standing.server.source.ref == server.source.ref
             if (
                 updates
@@ -195,8 +200,8 @@ class Project:
                 # An update that lacks a grant would only take the skill away.
                 if not skill.ungranted or self._host.last_registry.why_no_copy(skill.id, entry.fingerprint):
                     self.put(skill, set(), set(), receipt)
-            elif skill.approval:
-                receipt.in_service.setdefault(skill.id, skill.fingerprint)
+            elif skill.approval and (skill.fingerprint == entry.fingerprint or skill.id not in receipt.in_service):
+                receipt.in_service[skill.id] = skill.fingerprint
 
     def wishes(self, report: Report) -> list[Wish]:
         """Why a skill has no version to install goes in `report`."""
@@ -210,7 +215,12 @@ class Project:
                 how = "is denied" if path in denied[label] else "holds a denied skill"
                 report.remarks.append(f"{skill_id} {how}, so it is not installed.")
             elif error := self._failures.get(f"{label}:{path}"):
-                report.problems.append(type(error)(f"{skill_id}: {error}", rule=error.rule, detail=error.detail))
+                message = f"{skill_id}: {error}"
+                # As after a force-push: the source answers, and no longer has the locked commit.
+                is_gone = isinstance(error, ServerUnreachable | VerificationFailed)
+                if is_gone and skill and skill.status == "pending" and skill.fingerprint != entry.fingerprint:
+                    message += f" Run `skillward install {skill_id}` at a terminal to review what it has now."
+                report.problems.append(type(error)(message, rule=error.rule, detail=error.detail))
             elif skill and (version := registry.of_version(skill, entry.fingerprint)) and version.approval:
                 if revoked := [grant for grant in version.ungranted if grant in version.approval.revoked]:
                     report.remarks.append(f"{skill_id} is not installed, since its {revoked[0]} grant was revoked.")
@@ -238,6 +248,13 @@ class Project:
             report.problems.append(ApprovalNeeded(message))
         return wishes
 
+    def _follow_move(self, label: str) -> None:
+        """Where `add --moved` has given a source a new address, the file gets it too."""
+        server, here = self._servers[label], self._local_label(label)
+        if here and has_moved(known := self._host.last_registry.server(here), server.source, self._root):
+            source = replace(portable(known.source, self._root), ref=server.source.ref)
+            self._servers[label] = replace(server, source=source)
+
     def _installed(self) -> Iterator[tuple[str, str, LockedSkill]]:
         return (
             (label, path, e) for label, server in self._servers.items() for path, e in server.skills.items() if e.agents
@@ -263,6 +280,7 @@ class Project:
             same = [
                 n for n, source in sources.items() if registered[n].team and source.publisher == locked.publisher
             ] or same
+            same = same or [name for name, server in registered.items() if has_moved(server, locked, self._root)]
             moved = label in sources and sources[label].publisher == locked.publisher
             self._labels[key] = registered, label if label in same or (moved and not same) else next(iter(same), None)
         return self._labels[key][1]

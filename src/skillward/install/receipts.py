@@ -37,6 +37,8 @@ class Receipt(msgspec.Struct, kw_only=True):
     """By id."""
     in_service: dict[str, str] = {}
     """By id, the fingerprint that was in service when the project got the version that it has."""
+    locked: dict[str, str] = {}
+    """By id, that version. It stays while the lockfile has an earlier one, as on another branch."""
 
 
 def read(scope: Scope) -> Receipt:

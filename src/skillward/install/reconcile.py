@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from skillward.errors import SkillwardError, StoreError, UsageError
+from skillward.errors import ServerUnreachable, SkillwardError, StoreError, UsageError
 from skillward.host.concurrency import AT_ONCE
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
@@ -231,7 +231,8 @@ class Reconciler:
             except StoreError:
                 raise
             except SkillwardError as error:
-                self._report.problems.append(type(error)(f"{skill_id}: {error}", rule=error.rule, detail=error.detail))
+                subject = "" if skill.from_team and isinstance(error, ServerUnreachable) else f"{skill_id}: "
+                self._report.problems.append(type(error)(f"{subject}{error}", rule=error.rule, detail=error.detail))
             except OSError as error:
                 self._report.problems.append(InTheWay(f"Cannot write {skill_id} to {places[0][0]}: {error.strerror}."))
             if progress:

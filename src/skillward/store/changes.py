@@ -41,6 +41,7 @@ class Change:
     def put_server(self, server: ServerRecord) -> None:
         values = {
             "source": to_json(server.source),
+            "moved_from": to_json(server.moved_from) if server.moved_from else None,
             "on_change": server.on_change,
             "toolset": server.toolset,
             "toolsets": to_json(server.toolsets),

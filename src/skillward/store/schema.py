@@ -48,6 +48,7 @@ servers = Table(
     Column("contact", Text),  # How the last refresh went. Not part of any revision.
     Column("on_change", Text, nullable=False, server_default="stop"),
     Column("recorded", Text),  # The listing that its skills' offered versions are known to equal, until one changes.
+    Column("moved_from", Text),
 )
 
 skills = Table(

@@ -105,6 +105,7 @@ def _advance(connection: sa.Connection, old: Snapshot, revision: int, lazily: bo
 def _server(row: sa.Row[Any]) -> ServerRecord:
     plain = {name: getattr(row, name) for name in ("id", "label", "on_change", "toolset")}
     decoded = {"source": decode_source(row.label, row.source), "toolsets": _decode_object(row.toolsets)}
+    decoded["moved_from"] = msgspec.json.decode(row.moved_from or "[]")
     server = msgspec.convert(plain | decoded, ServerRecord)
     if server.toolset not in server.toolsets:
         raise damaged(f"the tools of {row.label} are missing")

@@ -119,7 +119,7 @@ class TeamClient:
             # Its text may quote a header.
             detail = str(error) if isinstance(error, httpx2.ConnectError) else type(error).__name__
             message = f"Your team's gateway at {self._source.location} cannot be reached."
-            raise ServerUnreachable(message, detail=detail) from None
+            raise ServerUnreachable(f"{message} Check your network, or try again later.", detail=detail) from None
         except SkillwardError:
             raise
         except Exception as error:

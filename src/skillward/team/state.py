@@ -37,7 +37,7 @@ class TeamState(msgspec.Struct, frozen=True):
 
     def claims(self, source: Source) -> bool:
         """Whether the team has this source too, so that a machine cannot decide on it by itself."""
-        return origin(source) in self.hidden_origins or any(overlaps(source, each.source) for each in self.servers)
+        return origin(source) in self.hidden_origins or any(overlaps(source, each) for each in self.servers)
 
     @property
     def latest_denial(self) -> str:

@@ -72,6 +72,15 @@ def takes_update(now: Standing, locked: str, in_service_then: str | None) -> boo
     return is_new and now.approval is not None and now.approval.via == "review"
 
 
+def has_gone_back(now: Standing, locked: str, locked_before: str | None) -> bool:
+    """Whether a lockfile names an earlier version than it did, as on an older branch. Such a project takes no update.
+
+    A version that a lockfile brought has no place in the order of reviews.
+    """
+    order = [approval.fingerprint for approval in now.record.valid_approvals if approval.via != "lockfile"]
+    return locked_before in order and locked in order[: order.index(locked_before)]
+
+
 def is_same_skill(one: Standing, other: Standing) -> bool:
     """Whether two labels lead to one skill of one publisher, whatever ref or subdirectory each of them names."""
     return _place(one.server, one.version) == _place(other.server, other.version)

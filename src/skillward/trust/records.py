@@ -135,6 +135,8 @@ class ServerRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The digest of its current tools."""
     toolsets: dict[str, Toolset]
     """Its current tools, and those that approvals pin, by digest."""
+    moved_from: tuple[Source, ...] = ()
+    """The addresses that it had, which lockfiles may still name."""
     team: bool = False
     """Whether it is a joined team's. Then it is stored nowhere here, and only the team decides on its skills."""
     barred: bool = False
@@ -145,6 +147,10 @@ class ServerRecord(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def tools(self) -> Toolset:
         return self.toolsets[self.toolset]
+
+    @property
+    def addresses(self) -> tuple[Source, ...]:
+        return self.source, *self.moved_from
 
 
 class SkillRecord(msgspec.Struct, frozen=True, kw_only=True, gc=False):

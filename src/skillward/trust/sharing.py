@@ -19,14 +19,12 @@ _HIDDEN_LABEL, _HIDDEN_URI = "(team)", f"skill://hidden/{SKILL_FILE}"  # No real
 
 def shared_server(server: ServerRecord) -> ServerRecord:
     """Without its tools, which only a load gives, and without any address that could hold a secret or a path."""
-    source, label = server.source, server.label
-    is_remote = not source.location.startswith(("/", "file:", "\\\\")) and source.location[1:2] != ":"
-    is_public = source.kind in ("git", "archive", "site") and is_remote and not urlsplit(source.location).query
-    plain = Source(kind=source.kind, location=source.location, ref=source.ref, subdirectory=source.subdirectory)
+    source, *earlier = (_shared_source(each, server.label) for each in server.addresses)
     return ServerRecord(
         id=f"team {server.id}",
-        label=label,
-        source=plain if is_public else Source(kind="team", location=label),
+        label=server.label,
+        source=source,
+        moved_from=tuple(each for each in earlier if each.publisher != source.publisher),
         on_change=server.on_change,
         toolset=_NO_TOOLS,
         toolsets={_NO_TOOLS: {}},
@@ -34,15 +32,29 @@ def shared_server(server: ServerRecord) -> ServerRecord:
     )
 
 
+def _shared_source(source: Source, label: str) -> Source:
+    is_remote = not source.location.startswith(("/", "file:", "\\\\")) and source.location[1:2] != ":"
+    if source.kind in ("git", "archive", "site") and is_remote and not urlsplit(source.location).query:
+        return Source(kind=source.kind, location=source.location, ref=source.ref, subdirectory=source.subdirectory)
+    return Source(kind="team", location=label)
+
+
 def origin(source: Source) -> str:
     """The same for one repository, archive or site in any spelling and at any ref. It does not tell the address."""
     return digest_json(source.publisher[:2])
 
 
-def overlaps(own: Source, team: Source) -> bool:
-    """Whether a machine's own source could offer a skill of this source of its team, which alone decides on those."""
-    folders = [f"{each.subdirectory}/" if each.subdirectory else "" for each in (own, team)]
-    return origin(own) == origin(team) and max(folders).startswith(min(folders))
+def overlaps(own: Source, team: ServerRecord) -> bool:
+    """Whether a machine's own source could offer a skill of this server of its team, which alone decides on those.
+
+    A forge goes on answering at a repository's earlier address, so that counts too.
+    """
+
+    def overlaps_at(address: Source) -> bool:
+        folders = [f"{each.subdirectory}/" if each.subdirectory else "" for each in (own, address)]
+        return origin(own) == origin(address) and max(folders).startswith(min(folders))
+
+    return any(map(overlaps_at, team.addresses))
 
 
 def usable_versions(now: Standing) -> list[Standing]:

@@ -157,7 +157,7 @@ class Standing:
         why = {"changed": "has changed since it was approved", "denied": "was denied", "pending": "is not approved"}
         remedy = f"A reviewer can start with `skillward show {self.id}`."
         if self.denial and self.denial.content:
-            remedy = "That is your team's decision."
+            remedy = "That is your team's decision. Ask one of its reviewers."
         elif self.votes:
             remedy = f"It waits for another reviewer, who can start with `skillward show {self.id}`."
         message = f"{self.id} {why[self.status]}. {remedy}"

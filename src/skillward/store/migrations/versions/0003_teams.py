@@ -1,4 +1,4 @@
-"""The policy, first approvals, joined machines, alerts and review notes. No decision or record changes."""
+"""The policy, first approvals, moved sources, joined machines, alerts and notes. No decision or record changes."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,6 +16,7 @@ def upgrade() -> None:
         op.execute(sa.table(sums).delete())
     op.add_column("state", sa.Column("policy", sa.Text))
     op.add_column("servers", sa.Column("recorded", sa.Text))
+    op.add_column("servers", sa.Column("moved_from", sa.Text))
     op.add_column("skills", sa.Column("votes", sa.Text))
     op.create_table(
         "machines", *_texts("caller", "id", primary_key=True), *_texts("name", "synced", "knows_of", "copies")
