@@ -83,9 +83,12 @@ class Machine:
         """The folder that an environment variable names, or else `default` in the home."""
         return self.home / self.env.get(variable, default)
 
+    def namespace(self):
+        return new_namespace()
+
     def run(self, *command, code=0):
         """Run a command in the project, assert its exit code, and return all that it printed."""
-        words = [*new_namespace(), *map(str, command)]
+        words = [*self.namespace(), *map(str, command)]
         options = {"cwd": self.project, "env": self.env, "stdin": subprocess.DEVNULL, "start_new_session": True}
         # A pipe would stay open for as long as any process that a client leaves behind.
         with TemporaryFile() as log:

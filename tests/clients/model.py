@@ -7,6 +7,7 @@ gateway's tools, and also reads all of the skill. The requests of the conversati
 
 import fcntl
 import json
+import os
 import re
 import shlex
 import socket
@@ -20,7 +21,8 @@ from threading import Thread
 
 PORT = 8317  # Any port is free in a new namespace.
 URL = f"http://127.0.0.1:{PORT}"
-SKILL = "tide-table"
+SKILL_VARIABLE = "SCRIPTED_SKILL"
+SKILL = os.environ.get(SKILL_VARIABLE, "tide-table")
 SCRIPT = "scripts/tide.sh"
 GATEWAY_PROMPT = "Ask the gateway when high water is."
 

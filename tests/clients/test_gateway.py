@@ -38,7 +38,8 @@ def approve(machine, library, *options):
 
 def connect(machine, client):
     machine.env["MCP_CONNECT_TIMEOUT_MS"] = "60000"  # Claude Code's five seconds are too few on a loaded machine.
-    printed = machine.skillward("config", client, "--env", "PYTHONPATH").partition("Merge this into")[0]
+    options = ["--env", "PYTHONPATH"] if "PYTHONPATH" in machine.env else []
+    printed = machine.skillward("config", client, *options).partition("Merge this into")[0]
     if client == "codex":
         file = machine.home / ".codex/config.toml"
         machine.save(file, file.read_text("utf-8") + printed)

@@ -57,10 +57,9 @@ def deny(machine):
     machine.skillward("deny", skill)
 
 
-def printed_hook(output):
-    """The file and the text, as a person would copy them."""
-    [hook] = re.findall(r"^  \S.*, in (.+):\n((?:    .*\n)+)", output, re.MULTILINE)
-    return hook
+def printed_hooks(output):
+    """Each one's file and text, as a person would copy them."""
+    return re.findall(r"^  \S.*, in (.+):\n((?:    .*\n)+)", output, re.MULTILINE)
 
 
 def installed(session):
@@ -88,7 +87,8 @@ def test_a_client_uses_an_installed_skill_until_it_is_denied(client, scope, repo
 def test_the_printed_hook_brings_a_teammates_denial(client, scope, repository, tmp_path):
     machine, teammate = (machine_with(repository, tmp_path / name) for name in ("ours", "theirs"))
     command = CLIENTS[client](machine)
-    machine.save(*printed_hook(install(machine, client, scope)))
+    [hook] = printed_hooks(install(machine, client, scope))
+    machine.save(*hook)
     if scope == "user":  # The user's hook serves every project.
         install(machine, client, "project")
 

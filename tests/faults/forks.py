@@ -66,14 +66,14 @@ class Forks:
     ):
         """`stdin` and `stdout` are descriptors. Waiting over `seconds` for the command raises `TimeoutError`.
 
-        `cwd` and `whole_env` take the place of ours.
+        `cwd` and `whole_env` take the place of ours. With `kill_at`, it dies by SIGKILL at that event of `mark`.
         """
         with ExitStack() as stack:
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(3)]
             ours, theirs = map(stack.enter_context, socket.socketpair())
             ours.settimeout(seconds)
             job = {"args": list(map(str, args)), "env": {**own.get("whole_env", os.environ), **dict(env)}}
-            job |= {"cwd": str(own.get("cwd", os.getcwd())), "mark": mark}
+            job |= {"cwd": str(own.get("cwd", os.getcwd())), "mark": mark, "kill_at": own.get("kill_at")}
             job |= {"caps": CAPS | dict(caps), "limits": dict(limits), "user": user}
             streams = [stdin or files[0].fileno(), stdout or files[1].fileno(), files[2].fileno(), theirs.fileno()]
             socket.send_fds(self._link, [json.dumps(job).encode()], streams)

@@ -16,6 +16,7 @@ import warnings
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import count
 
 from skillward.cli.main import COMMANDS, main
 from skillward.limits import LIMITS
@@ -25,6 +26,8 @@ _LAZY = (
     "alembic.config",
     "alembic.ddl.sqlite",
     "sqlalchemy.dialects.sqlite",
+    "sqlalchemy.dialects.postgresql.psycopg",
+    "psycopg",
     "anyio._backends._asyncio",
 )
 _OURS = (
@@ -41,19 +44,24 @@ _OURS = (
 )
 
 
-def mark(place, events):
-    """Announce each entry to, and exit from, the function at `place`."""
+def mark(place, events, kill_at):
+    """Announce each entry to, and exit from, the function at `place`. The one numbered `kill_at` is fatal."""
     owner, _, name = place.rpartition(".")
     owner = pkgutil.resolve_name(owner)
-    work = getattr(owner, name)
+    work, numbers = getattr(owner, name), count(1)
+
+    def announce(word):
+        os.write(events, word)
+        if next(numbers) == kill_at:
+            os.kill(os.getpid(), signal.SIGKILL)
 
     @functools.wraps(work)
     def marked(*args, **keywords):
-        os.write(events, b"in\n")
+        announce(b"in\n")
         try:
             return work(*args, **keywords)
         finally:
-            os.write(events, b"out\n")
+            announce(b"out\n")
 
     setattr(owner, name, marked)
 
@@ -75,7 +83,7 @@ def become(job, streams, events):
     for name, value in job["limits"].items():
         object.__setattr__(LIMITS, name, value)
     if job["mark"]:
-        mark(job["mark"], events)
+        mark(job["mark"], events, job["kill_at"])
     if job["user"]:
         os.setgid(job["user"])
         os.setuid(job["user"])

@@ -105,24 +105,33 @@ def chat(*statuses):
 
 
 @contextmanager
-def counting_proxy(port, is_up=lambda: True):
-    """Passes connections on to a loopback port while `is_up`. Yields its MCP URL, and each request's first line."""
+def counting_proxy(port, lets_through=lambda: True):
+    """Passes connections on to a loopback port. Yields its MCP URL, and the first line of each request.
+
+    `lets_through` is asked for each request. If it says no, the connection is cut.
+    """
     requests = []
+
+    def received(source):
+        with suppress(ConnectionResetError):  # The other side still has to learn that this one has gone.
+            return source.recv(65536)
 
     def pass_on(source, target, is_request):
         with suppress(OSError), source, target:
-            while data := source.recv(65536):
+            while data := received(source):
                 if is_request and data.startswith((b"GET ", b"POST ")):
                     requests.append(data.decode("latin-1").partition(" HTTP")[0])
+                    if not lets_through():
+                        source.shutdown(socket.SHUT_RDWR)
+                        break
                 target.sendall(data)
             target.shutdown(socket.SHUT_WR)
 
     def accept():
         with suppress(OSError):
             while True:
-                with listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
-                    if not is_up():
-                        continue
+                near = listener.accept()[0]
+                with near, suppress(OSError), socket.create_connection(("127.0.0.1", port)) as far:
                     for ends in ((near.dup(), far.dup(), True), (far.dup(), near.dup(), False)):
                         threading.Thread(target=pass_on, args=ends, daemon=True).start()
 
