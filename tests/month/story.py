@@ -174,6 +174,7 @@ class Story:
         month, maria = self.month, self.month.maria
         month.deny(self.denied)
         maria.do("load", self.denied, code=3)
+        require(month.listing(maria)[self.denied]["status"] == "denied", "A laptop does not list the denial.")
         maria.work_on("shop")
         maria.work_on("blog")
         maria.git("shop", "switch", "release")  # Its lockfile knows of no denial.

@@ -173,7 +173,7 @@ class Reconciler:
         candidates = [each for each in (new if folder in known else None, *known.get(folder, ()), *adoptable) if each]
         found = next((each for each in candidates if not differences(folder, each.files)), None)
         last = found or next(iter(known.get(folder, ())), None)
-        stopped = last and ("it is denied" if wish and wish.is_denied else self._why_stopped(last))
+        stopped = last and (self._why_denied(wish) if wish and wish.is_denied else self._why_stopped(last))
         if found and found is new and _has_modes(folder, new, known.get(folder, ())):
             known[folder] = [new]
             self._note("unchanged", new, folder)
@@ -267,6 +267,10 @@ class Reconciler:
 
     def _why_stopped(self, written: Written) -> str | None:
         return self._host.last_registry.why_no_copy(written.id, written.fingerprint)
+
+    def _why_denied(self, wish: Wish) -> str:
+        skill = self._host.last_registry.known(wish.id)
+        return (skill.reason if skill and skill.denial else None) or "it is denied"
 
     def _as_locked(self, wish: Wish) -> Written | None:
         """A teammate's copy of a skill that is denied or stopped is taken for ours, so that it goes."""
