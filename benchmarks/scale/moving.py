@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.bench import Bench, BenchError, Row
 from benchmarks.corpus import write_corpus
+from benchmarks.git import git
 from benchmarks.growth import cost
-from benchmarks.history import git
 from benchmarks.homes import LABEL, SKILLWARD, approved_home
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from benchmarks.bench import BenchError
-from benchmarks.history import git
+from benchmarks.git import git
 from benchmarks.homes import LABEL
 from benchmarks.scale.column import Column, Plain, User
 from skillward import Host

@@ -4,20 +4,13 @@ import os
 import random
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
+from benchmarks.git import git
 from tests.support.publishing import commit
 from tests.support.skills import write_skill
 
-_ENVIRONMENT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_LAZY_FETCH": "1"}
-_SETTINGS = ("-c", "user.name=Author", "-c", "user.email=author@example.invalid", "-c", "init.defaultBranch=main")
 _NAME = re.compile(rb"(?m)^name: *[\"']?([\w-]+)")
-
-
-def _git(folder, *words, given=b""):
-    command = ["git", "-C", str(folder), *_SETTINGS, *words]
-    return subprocess.run(command, input=given, env=os.environ | _ENVIRONMENT, capture_output=True, check=True).stdout
 
 
 class Repository:
@@ -26,10 +19,10 @@ class Repository:
     def __init__(self, forge, label, original, commits):
         self.label, self.name, self.files, self.played = label, label, {}, 0
         self._forge, self._original, self._blobs = forge, original, {}
-        self._coming = _git(original, "rev-list", "--first-parent", "--reverse", f"-{commits + 1}", "HEAD").split()
+        self._coming = git(original, "rev-list", "--first-parent", "--reverse", f"-{commits + 1}", "HEAD").split()
         self._changes, self._history = [], []
         self.folder.mkdir(parents=True)
-        _git(self.folder, "init", "--bare")
+        git(self.folder, "init", "--bare")
         self._last = self._read(self._coming[-1])
         self._base = self._read(self._coming.pop(0))
         self._publish()
@@ -88,7 +81,7 @@ class Repository:
         self._changes.pop()
         self._history.clear()
         self._publish()
-        _git(self.folder, "gc", "--quiet", "--prune=now")
+        git(self.folder, "gc", "--quiet", "--prune=now")
 
     def rename(self, name):
         """The old address stops working."""
@@ -109,15 +102,15 @@ class Repository:
         stream += [b"from %b\n" % head for head in self._history[-1:]] + [b"deleteall\n"]
         for path, (mode, data) in self.files.items():
             stream.append(b"M %b inline %b\ndata %d\n%b\n" % (mode, os.fsencode(path), len(data), data))
-        _git(self.folder, "fast-import", "--quiet", "--force", given=b"".join(stream))
-        self._history.append(_git(self.folder, "rev-parse", "HEAD").strip())
+        git(self.folder, "fast-import", "--quiet", "--force", given=b"".join(stream))
+        self._history.append(git(self.folder, "rev-parse", "HEAD").strip())
 
     def _read(self, original_commit):
         """A file whose blob the original lacks, as in a partial clone, is left out."""
-        lines = _git(self._original, "ls-tree", "-r", "-z", original_commit).split(b"\0")[:-1]
+        lines = git(self._original, "ls-tree", "-r", "-z", original_commit.decode()).split(b"\0")[:-1]
         entries = [(*head.split(), path) for head, _, path in (line.partition(b"\t") for line in lines)]
         wanted = [*{blob for _, kind, blob, _ in entries if kind == b"blob"} - self._blobs.keys()]
-        output, at = _git(self._original, "cat-file", "--batch", given=b"\n".join(wanted)), 0
+        output, at = git(self._original, "cat-file", "--batch", given=b"\n".join(wanted)), 0
         for blob in wanted:
             start = output.index(b"\n", at) + 1
             head, at = output[at:start].split(), start
