@@ -9,7 +9,11 @@ from contextlib import suppress
 
 import pytest
 
+from skillward.limits import LIMITS
 from skillward.programs import batch_line, start
+from skillward.sources.mcp.redaction import Secrets
+from skillward.sources.mcp.stdio import run_child
+from skillward.sources.parsing import parse_source
 from skillward.system import find_program, is_terminal
 
 # It holds a connection for as long as it lives, so the connection's end is the event to wait for.
@@ -75,3 +79,16 @@ def test_a_program_in_the_working_folder_is_not_taken_for_one_on_the_path(projec
 def test_the_null_device_is_no_terminal():
     with open(os.devnull) as nothing:
         assert not is_terminal(nothing)
+
+
+async def test_a_stdio_server_is_heard_and_then_ends_with_what_it_started(tmp_path):
+    code = f"""print('{{"jsonrpc": "2.0", "method": "hello"}}', flush=True)\n{CHILD}"""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(120)
+        source = parse_source(command=[*program(tmp_path / "bin", code), str(listener.getsockname()[1])])
+        async with run_child(source, LIMITS, Secrets(), pytest.fail) as child:
+            assert (await child.receive()).message.method == "hello"
+            connection = listener.accept()[0]
+        with connection, suppress(ConnectionResetError):
+            connection.settimeout(120)
+            assert connection.recv(1) == b""
