@@ -45,7 +45,7 @@ def matches(pattern: str, source: Source) -> bool:
     if source.kind == "stdio":
         return pattern.startswith("-- ") and _fits(pattern, source.address)
     web = WEB_URL.match(source.location)  # Without its query, which may follow the host directly.
-    wanted, place = _place(pattern), _place(web[0] if web else source.location, shorthand=False)
+    wanted, place = _place(pattern), _place(web[0] if web else source.location)
     if place.host and not has_plain_host(source.location):
         return False
     if bool(wanted.host) != bool(place.host) or (place.is_plain_text and not wanted.is_plain_text):
@@ -56,7 +56,7 @@ def matches(pattern: str, source: Source) -> bool:
     return any(not wanted.path or _fits(wanted.path, each) or _fits(wanted.path, f"{each}/") for each in paths)
 
 
-def _place(text: str, *, shorthand: bool = True) -> _Place:
+def _place(text: str) -> _Place:
     text = _KIND.sub("", text)
     if text.startswith("file://"):
         text = "/" + unquote(text).removeprefix("file://").partition("/")[2]
@@ -66,7 +66,7 @@ def _place(text: str, *, shorthand: bool = True) -> _Place:
     assert found
     scheme, host, port, path = found.groups("")
     scheme, host = scheme.lower(), host.lower()
-    if shorthand and re.fullmatch(r"[\w-]+/[^:]*", text) and host != "localhost":
+    if re.fullmatch(r"[\w-]+/[^:]*", text) and host != "localhost":
         host, path = "github.com", text
     if host.removeprefix("www.") in _FORGES:
         host, path = host.removeprefix("www."), path.lower()
