@@ -282,7 +282,7 @@ def test_our_publisher_is_a_server_like_any_other(read):
         (b'{\n"servers": {"a": hunter2}}', "not valid JSON at line 2, column 18"),
         (b"", "not valid JSON"),
         (b"[" * 5000, "not valid JSON"),
-        ("{}".encode("utf-16"), "not UTF-8"),
+        ('{"é": 1}'.encode("latin-1"), "not UTF-8"),
         (b"[]", "mcpServers"),
         (b'{"servers": []}', "mcpServers"),
         (b" " * 300_000, "is over"),
