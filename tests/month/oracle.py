@@ -10,6 +10,7 @@ AGENT_FOLDERS = (".claude/skills", ".agents/skills", ".gemini/skills", ".config/
 _NEXT_STEP = re.compile(
     r"`skillward [a-z]|(?:^|[.;:,] |, or )(?:Ask|Check|Give|Put|Move|Run|Set|Try|Undo) ", re.I | re.M
 )
+_WORDS_OF_A_REPAIR = b" metadata skillward"
 _LITTER = re.compile(r"(^|/)(\.DS_Store|__pycache__|node_modules)(/|$)")
 
 
@@ -35,7 +36,8 @@ def is_copy(files, version):
         return kept | {"SKILL.md": _body(each.get("SKILL.md", b""))}
 
     head, original = (each.get("SKILL.md", b"").partition(b"\n---")[0] for each in (files, version))
-    return compared(files) == compared(version) and _words(head) <= _words(original)
+    known = original.lower() + _WORDS_OF_A_REPAIR
+    return compared(files) == compared(version) and all(word in known for word in _words(head))
 
 
 def sentences(version):
@@ -128,4 +130,5 @@ def _body(skill_file):
 
 
 def _words(text):
-    return set(re.findall(rb"[a-z]+", text.lower()))
+    """A repair may cut a word short, and may write a character as an escape."""
+    return set(re.findall(rb"[a-z]+", re.sub(rb"\\(u[0-9a-f]{4}|.)", b" ", text.lower())))
