@@ -68,7 +68,7 @@ def test_a_failed_fetch_names_its_cause(run):
         (CARD | {"name": "天気"}, b"Go.", "--name"),
         (CARD | {"description": "snow " * 20_000}, b"Go.", "does not fit"),
         (CARD, b" \n", "empty"),
-        (CARD, "Go.".encode("utf-16"), "not UTF-8"),
+        (CARD, "Voilà.".encode("latin-1"), "not UTF-8"),
         pytest.param(CARD, b"x" * (2**20 + 1), "1 MiB", id="large"),
     ],
 )

@@ -259,7 +259,7 @@ async def test_a_bad_format_grant_or_path_is_refused(host, old, new, cause):
 
 
 def test_a_file_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(lockfile, "LIMITS", Limits(document_bytes=10))
+    monkeypatch.setattr("skillward.skill.documents.LIMITS", Limits(document_bytes=10))
     with pytest.raises(ValueError, match="it is over"):
         lockfile.parse(b'{"format": 1, "servers": {}}')
 
