@@ -1,7 +1,7 @@
 """One measure at several sizes of catalog, held to how it may grow, and commands timed with their peak memory.
 
-A linear measure's time and memory for each skill grow by at most `_SLACK` between the two largest sizes. A flat one takes
-at most `_SLACK` times as long at the largest size as at the smallest. Its result also has a command's peak memory.
+A linear measure's time and memory for each skill grow by at most `_SLACK` between the two largest sizes. A flat one
+takes at most `_SLACK` times as long at the largest size as at the smallest. A command's result also has its memory.
 """
 
 import subprocess

@@ -46,7 +46,9 @@ def decode_names(data: bytes) -> str:
 
 def saved_text(data: bytes) -> str:
     """UTF-8 with or without a BOM, or the UTF-16 that `>` writes in Windows PowerShell. Raises `UnicodeDecodeError`."""
-    return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    import json
+
+    return data.decode(json.detect_encoding(data))
 
 
 def is_junction(status: os.stat_result) -> bool:

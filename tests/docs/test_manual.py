@@ -126,7 +126,7 @@ def test_the_readme_leads_from_a_repository_to_a_working_skill(how, request, tmp
     shutil.rmtree(copies)
     follow("skillward sync")
     assert run(copies / "pdf/scripts/pages.sh") == "3 pages\n"
-    assert "echo 4 pages" in follow("skillward review", "s", "s")
+    assert "echo 4 pages" in follow("skillward review", "s")
     follow("skillward deny")
     assert not (copies / "pdf").exists()
     assert re.search(r"(?s)approved.*installed.*denied", follow("skillward audit"))

@@ -231,7 +231,7 @@ def test_a_hook_is_printed_until_it_is_set_up(mine):
     mine.run("install", SOURCE, "-s", "notes", "-a", "claude-code", "-y")
     hook = json.loads(mine.run("sync").splitlines()[-1])
     (mine.project / ".claude/settings.json").write_text(json.dumps(hook))
-    assert mine.run("sync") == "The installed skills equal the record.\n"
+    assert mine.run("sync") == "The installed skills are up to date.\n"
     assert mine.run("sync", "--quiet") == ""
 
 

@@ -156,6 +156,19 @@ def test_access_rules_hold_and_the_state_tells_nothing_unapproved(company):
         assert exchange(company.port, "/mcp/team/state")[0] == 401
 
 
+def test_in_an_outage_a_version_that_was_not_heard_of_is_not_called_unoffered(company):
+    company.approve_all()
+    with company.gateway("--sign-in"):
+        away, present = company.joined("away"), company.joined("present")
+        away.run("install", NOTES)
+        company.upstream.write("notes", body="Take more notes.\n")
+        company.approve(NOTES)
+        present.run("install", NOTES)
+    away.pull_from(present)
+    assert "does not offer" not in away.run("sync", code=5)
+    assert away.body("notes") == "Take notes.\n"
+
+
 def test_an_outage_keeps_copies_and_a_refused_credential_delivers_nothing(company):
     company.approve_all()
     with company.gateway("--sign-in"):

@@ -105,7 +105,7 @@ def _print(records: Iterable[dict[str, Any]], as_json: bool) -> None:
 def _line(record: dict[str, Any]) -> str:
     detail = record["detail"]
     words = [record[key] for key in ("time", "actor", "event", "outcome", "rule", "server", "uri")]
-    words += [record["fingerprint"][7:19], *(detail.get(key) for key in ("path", "tool", "source", "reason"))]
+    words += [record["fingerprint"][7:19], *(detail.get(key) for key in ("name", "path", "tool", "source", "reason"))]
     if isinstance(grants := detail.get("revoked") or detail.get("grants"), list) and grants:
         words.append(f"{'revoked' if record['event'] == 'revoke' else 'granted'} {', '.join(map(str, grants))}")
     remarks = [

@@ -26,7 +26,7 @@ _MEANINGS: dict[Grant, str] = {
 def ask_grant(skill: Skill, grant: Grant) -> bool:
     if grant in skill.earlier_grants:
         return confirm(f"Keep {grant} for {skill.id} (what asks for it is unchanged)?", default=True)
-    again = " It had it, but what asks for it has changed." * bool(
+    again = f" The approved version has {grant}, but the files or fields that need it have changed." * bool(
         skill.earlier_approval and grant in skill.earlier_approval.grants and not skill.votes
     )
     return confirm(f"{again.strip()} Grant {grant} to {skill.id} ({_MEANINGS[grant]})?".strip())

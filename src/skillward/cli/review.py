@@ -23,8 +23,9 @@ from skillward.trust.records import Grant
 @click.command()
 @click.argument("label", required=False)
 @risk_option
+@click.option("--updates", is_flag=True, help="Only skills that you use already, and none that is new.")
 @with_host
-async def review_command(host: BaseHost, label: str | None, risks: tuple[str, ...]) -> None:
+async def review_command(host: BaseHost, label: str | None, risks: tuple[str, ...], updates: bool) -> None:
     """Walk through the skills that wait, the riskiest first, and decide on each.
 
     Updates that make the same change are one diff and one decision.
@@ -34,6 +35,11 @@ async def review_command(host: BaseHost, label: str | None, risks: tuple[str, ..
     for failed, error in (down := await host.refresh(label)).items():
         tell(f"{failed}: {error.for_people()}", fg="red")
     waiting = [skill for skill in await host.list(label, refresh=False) if skill.waiting]
+    in_use = [skill for skill in waiting if skill.status != "pending"]
+    if updates:
+        waiting = in_use
+    elif 0 < len(in_use) < len(waiting):
+        tell(f"{len(waiting):,} skills wait. `skillward review --updates` takes only the {len(in_use):,} in use.")
     await host.notes.make(waiting, ProgressLine().reading, down=down, processes=True)
     assessed, groups = await host.notes.assessments(waiting), defaultdict(list)
     for skill in sorted(waiting, key=lambda skill: (assessed[skill.id].rank, skill.status == "pending")):
@@ -44,7 +50,7 @@ async def review_command(host: BaseHost, label: str | None, risks: tuple[str, ..
         if not await _decide_on(host, skills):
             return
     if not groups:
-        tell(f"Nothing {'of that risk ' * bool(waiting)}waits for a decision.")
+        tell(f"{'No update' if updates else 'Nothing'} {'of that risk ' * bool(waiting)}waits for a decision.")
 
 
 async def _decide_on(host: BaseHost, skills: Sequence[Skill]) -> bool:

@@ -44,7 +44,7 @@ def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool) -> None:
     if quiet:
         return
     if not is_changed:
-        click.echo("The installed skills equal the record." if scopes else "No skills are installed here.")
+        click.echo("The installed skills are up to date." if scopes else "No skills are installed here.")
     from skillward.cli.hooks import print_hooks
 
     for scope in () if check else scopes:

@@ -3,7 +3,7 @@
 import os
 
 from skillward.cli.copies import ProgressLine, print_report, raise_problems
-from skillward.cli.terminal import confirm, has_terminal, say, table, with_host
+from skillward.cli.terminal import confirm, has_terminal, say, table, tell, with_host
 from skillward.errors import SkillwardError, StoreError
 from skillward.host.host import BaseHost
 from skillward.install import syncing
@@ -39,8 +39,10 @@ async def sync_scopes(
             continue
         if not quiet:
             print_report(done.report, check=check)
+        if done.report.wrote_lockfile:  # Also when quiet, since the change is the user's to commit.
+            tell(f"{LOCKFILE} now has the latest decisions. Commit it.")
         problems += done.report.problems
-        agents[scope], differs = sorted(done.agents), differs or done.report.differs
+        agents[scope], differs = sorted(done.agents), differs or done.report.differs or done.report.wrote_lockfile
     if failure := host.team.failure:  # It is also why each of the team's skills could not be fetched.
         stays = "" if failure.rule in ("unauthorized", "sign-in-needed") else " Installed skills stay as they are."
         problems = [each for each in problems if each.rule != failure.rule]
@@ -48,7 +50,7 @@ async def sync_scopes(
     if check and (differs or problems):
         for problem in problems:
             say(problem.for_people())
-        raise SkillwardError("The installed skills differ from the record.")
+        raise SkillwardError("The installed skills differ from what is locked and approved.")
     if not check:
         await host.remove_stopped_copies()  # The lockfile may have brought a denial of what other projects have too.
     raise_problems(problems)

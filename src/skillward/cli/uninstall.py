@@ -6,7 +6,9 @@ from skillward.cli.copies import print_report, raise_problems
 from skillward.cli.scopes import agent_option, global_option, move_aside_option, scope_here
 from skillward.cli.terminal import tell, with_host
 from skillward.host.host import BaseHost
+from skillward.install.places import LOCKFILE
 from skillward.install.syncing import opened
+from skillward.phrases import some_of
 
 
 @click.command()
@@ -24,4 +26,6 @@ async def uninstall_command(
     print_report(installation.report)
     if any(change.action == "unchanged" for change in installation.report.changes):
         tell("A folder that another agent uses stays.")
+    if installation.report.wrote_lockfile:
+        tell(f"{LOCKFILE} no longer installs {some_of(names)}{' for those agents' * bool(agents)}.")
     raise_problems(installation.report.problems)

@@ -61,12 +61,18 @@ class BaseHost(ConnectedHost):
         """By id, for those of `skills` that share a name: the other skills' ids, and the local skills' folders."""
         skills, local, found = [*skills], local_skills(self._project), {}
         remote = self._state.registry().ids_named({skill.name for skill in skills})
+        copies = self._copies() if local else {}
         for skill in skills:
-            folders = (one_line(str(folder)) for folder in local.get(skill.name, ()))  # A path need not be UTF-8.
+            others_folders = (at for at in local.get(skill.name, ()) if copies.get(os.path.realpath(at)) != skill.id)
+            folders = (one_line(str(folder)) for folder in others_folders)  # A path need not be UTF-8.
             named = [*folders, *remote.get(skill.name, ())[: _MOST_COLLISIONS + 1]]
             if others := [other for other in named if other != skill.id]:
                 found[skill.id] = others
         return found
+
+    def _copies(self) -> dict[str, str]:
+        """By folder, the id of the skill that is installed there. This host installs nothing."""
+        return {}
 
     async def inspect(self, skill: Skill | str, *, patience: float | None = None, actor: str | None = None) -> Review:
         """Read and verify every file of the version that waits, with what changed since the last approval.

@@ -232,7 +232,8 @@ def _ids_by_name(skills: Iterable[Skill]) -> dict[str, list[str]]:
 def split_id(skill_id: str) -> tuple[str, str]:
     label, _, rest = skill_id.partition(":") if isinstance(skill_id, str) else ("", "", "")
     if not label or not rest or rest.startswith("//"):
-        raise UsageError(f"A skill id is LABEL:SKILL-PATH, as in docs:refunds; found {skill_id!r:.200}.")
+        expected = "A skill id is LABEL:SKILL-PATH, as in docs:refunds"
+        raise UsageError(f"{expected}; found {skill_id!r:.200}. `skillward list` shows the ids.")
     return label, rest
 
 

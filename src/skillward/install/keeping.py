@@ -38,6 +38,14 @@ class KeepingHost(BaseHost):
         found = skill if isinstance(skill, Skill) else await self.current(accept.id_of(skill))
         return await working.working_folder(self, found, actor=actor)
 
+    def _copies(self) -> dict[str, str]:
+        from skillward.install import receipts
+
+        folders = (
+            item for _, receipt in receipts.scopes(self.home, lambda _: None) for item in receipt.folders.items()
+        )
+        return {folder: versions[-1].id for folder, versions in folders}
+
     async def folder_for_model(self, skill: Skill, *, actor: str | None = None) -> Path | None:
         # With `SKILL.md` alone there is nothing to run or open.
         if "exec" in skill.grants and not skill.ungranted and skill.file_count > 1:

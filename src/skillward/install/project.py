@@ -1,6 +1,7 @@
 """A project's lockfile, as this machine reads it: which server here each of its labels is, and what it asks for."""
 
 import os
+import shlex
 from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
@@ -19,11 +20,13 @@ from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfi
 from skillward.install.places import LOCKFILE, Scope
 from skillward.install.receipts import Receipt
 from skillward.install.reconcile import Report, Wish
-from skillward.phrases import counted
+from skillward.install.writer import differences
+from skillward.phrases import counted, some_of
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_CHARS
 from skillward.skill.uri import skill_path
 from skillward.source import Source
+from skillward.sources.agents import AGENTS
 from skillward.sources.kinds import KINDS
 from skillward.trust.copies import has_gone_back, takes_update
 from skillward.trust.decisions import Terms
@@ -133,6 +136,10 @@ class Project:
                 for entry in missing.versions.values()
             ]
             failures = await host.restorer.restore(record, wanted) if wanted else {}
+            for uri in {entry.uri for entry in missing.versions.values()} - failures.keys():
+                if (skill := (await host.registry()).at(record, uri)) and skill.status == "changed":
+                    message = f"Its source has changed since it was locked, and that stops it.{_way_back(skill)}"
+                    failures[uri] = ApprovalNeeded(message, rule="changed")
         except SkillwardError as error:
             failures = {entry.uri: error for entry in missing.versions.values()}
         self._failures |= {f"{missing.label}:{skill_path(uri)}": error for uri, error in failures.items()}
@@ -205,7 +212,7 @@ class Project:
 
     def wishes(self, report: Report) -> list[Wish]:
         """Why a skill has no version to install goes in `report`."""
-        registry, wishes, unapproved = self._host.last_registry, [], []
+        registry, wishes, unapproved, present = self._host.last_registry, [], [], []
         denied = {label: {*self._denied(label)} for label in self._servers}
         stopped = {label: _with_folders_above(paths) for label, paths in denied.items()}
         for label, path, entry in self._installed():
@@ -213,7 +220,10 @@ class Project:
             ended = ""
             if is_denied := path in stopped[label]:
                 how = "is denied" if path in denied[label] else "holds a denied skill"
-                report.remarks.append(f"{skill_id} {how}, so it is not installed.")
+                remedy = f" To lift that, run `skillward show {skill_id}` and approve it." * (path in denied[label])
+                report.remarks.append(
+                    f"{skill_id} {how}, so it is not installed.{remedy * (not self._is_of_team(label))}"
+                )
             elif error := self._failures.get(f"{label}:{path}"):
                 message = f"{skill_id}: {error}"
                 # As after a force-push: the source answers, and no longer has the locked commit.
@@ -231,22 +241,31 @@ class Project:
                     )
             elif skill and (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                 why, version, ended = registry.why_no_copy(skill.id, entry.fingerprint), None, entry.fingerprint
-                report.remarks.append(f"{skill_id} is not installed: {why}.")
+                report.remarks.append(f"{skill_id} is not installed: {why}.{_way_back(skill)}")
             elif self._is_of_team(label):
-                if skill or not registry.snapshot.denials.outlast(skill_id, entry.fingerprint):
-                    report.problems.append(_not_from_team(skill_id, skill))
-                else:
+                if not skill and registry.snapshot.denials.outlast(skill_id, entry.fingerprint):
                     ended = entry.fingerprint
+                else:  # In an outage we know only what it offered before.
+                    report.problems.append(self._host.team.failure or _not_from_team(skill_id, skill))
             else:
                 unapproved.append(skill_id)
+                present += self._copies_on_disk(entry)
             locked = entry.version().digests()
             wishes.append(Wish(skill_id, entry.name, entry.agents, entry.also_as, version, locked, is_denied, ended))
         if unapproved:
             remedy = "Run `skillward sync` at a terminal to see and approve them, or `skillward sync --yes`."
             versions = counted(len(unapproved), "skill version that is", "skill versions that are")
-            message = f"{LOCKFILE} has {versions} not approved here. {remedy}"
+            # Such a copy is the repository's own file, and not ours to remove.
+            warning = f" Agents already read what is in {some_of(present)}." * bool(present)
+            message = f"{LOCKFILE} has {versions} not approved here.{warning} {remedy}"
             report.problems.append(ApprovalNeeded(message))
         return wishes
+
+    def _copies_on_disk(self, entry: LockedSkill) -> list[str]:
+        """Those of just this version, which can only have come with the project's files."""
+        parents = {AGENTS[agent].project_folder for agent in entry.agents if agent in AGENTS}
+        folders, files = sorted(f"{parent}/{entry.name}" for parent in parents), entry.version().digests()
+        return [at for at in folders if (self._root / at).is_dir() and not differences(str(self._root / at), files)]
 
     def _follow_move(self, label: str) -> None:
         """Where `add --moved` has given a source a new address, the file gets it too."""
@@ -307,6 +326,17 @@ def free_label(host: BaseHost, wanted: str) -> str:
 def numbered(label: str) -> Iterator[str]:
     yield label
     yield from (f"{label[: NAME_CHARS - 6].rstrip('-')}-{number}" for number in count(2))
+
+
+def _way_back(skill: Skill) -> str:
+    """For a skill that a change at its source has stopped."""
+    if skill.status != "changed" or skill.from_team:
+        return ""
+    remedy = f" Run `skillward install {skill.id}` at a terminal to review the change"
+    if (source := skill.standing.server.source).kind == "git":
+        again = shlex.join(["skillward", "add", skill.server, source.address, "--on-change", "keep"])
+        return f"{remedy}, or `{again}` to stay on the locked version."
+    return f"{remedy}."
 
 
 def _not_from_team(skill_id: str, skill: Skill | None) -> ApprovalNeeded:

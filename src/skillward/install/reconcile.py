@@ -55,8 +55,9 @@ class Change(NamedTuple):
 class Report:
     changes: list[Change] = field(default_factory=list)
     problems: list[SkillwardError] = field(default_factory=list)
-    """What stays different from the record, and needs a person."""
+    """What stays different from what is wanted, and needs a person."""
     remarks: list[str] = field(default_factory=list)
+    wrote_lockfile: bool = False
 
     @property
     def differs(self) -> bool:

@@ -111,6 +111,7 @@ class Installation:
 
     def save(self) -> None:
         if self._project:
+            self.report.wrote_lockfile |= self._project.is_changed
             self._project.save()
         if self._receipt != receipts.read(self._scope) or (
             self._scope.is_used and not os.path.exists(self._scope.receipt)
