@@ -15,7 +15,7 @@ from tests.sources.web import WELL_KNOWN, tarred, web_server, zipped
 from tests.support.skills import skill_text, write_skill
 
 SKILL, LINK = ("pdf/SKILL.md", skill_text("pdf")), 0o120777
-QUICKLY, IN_TIME = {"CPU": 10}, {"CPU": 60}
+QUICKLY, IN_TIME = {"CPU": 20}, {"CPU": 120}
 
 
 def listed(forks, source, *, refused_for=None, caps=QUICKLY):

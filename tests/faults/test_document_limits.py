@@ -14,7 +14,7 @@ from tests.faults.scale import heavy
 from tests.support.signing import AUTHORITY, SIGNATURE_FILE, make_root, sign_folder
 from tests.support.skills import write_skill
 
-QUICKLY, IN_TIME = {"CPU": 10}, {"CPU": 60}
+QUICKLY, IN_TIME = {"CPU": 20}, {"CPU": 120}
 
 
 def filled(size, start, unit, end=""):

@@ -10,7 +10,8 @@ from skillward.install.lockfile import LockedServer, LockedSkill, Lockfile, Lock
 from skillward.skill.documents import check_json_size
 from skillward.trust.grants import GRANTS
 
-_MARK = re.compile(rb"^(?:<{7}|\|{7}|={7}|>{7}).*\n?", re.MULTILINE)
+# Each is at the start of a line. A pattern that opens with that test would be tried at every byte.
+_MARK = re.compile(rb"([<|=>])(?<![^\n].)\1{6}.*\n?")
 
 
 def joined(path: Path) -> Lockfile:

@@ -28,7 +28,7 @@ from skillward.trust.records import Grant, ToolChoice, Version
 FORMAT = 2
 Digest = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
 
-_CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})", re.MULTILINE)
+_CONFLICT = re.compile(r"([<=>])(?<![^\n].)\1{6}")  # At the start of a line.
 _FILE = re.compile(r'\{\n +("uri": .*),\n +("digest": .*),\n +("size": \d+)\n +\}')
 
 
