@@ -71,7 +71,11 @@ def is_link(path: AnyPath | os.DirEntry[str]) -> bool:
 
 def is_taken(old: str, new: str) -> bool:
     """Whether renaming `old` to `new` would hit something else. Where case does not count, `pdf` is `PDF` itself."""
-    if not os.path.lexists(new) or os.path.samestat(os.lstat(old), os.lstat(new)):
+    try:
+        there = os.lstat(new)  # Not `lexists`, for which a failing disk holds nothing.
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    if os.path.samestat(os.lstat(old), there):
         return False
     # Some mounts give each spelling an identity of its own, but list only one.
     names = {os.path.basename(old), os.path.basename(new)}

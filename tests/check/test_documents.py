@@ -4,7 +4,6 @@ import sys
 import pytest
 from hypothesis import given, strategies as st
 
-from skillward.check import jsontext
 from skillward.check.compare import Difference, compare
 from skillward.check.documents import check_document, format_document
 from skillward.check.sides import read_side
@@ -151,7 +150,7 @@ def test_over_nested_document_is_refused(use, depth):
 
 
 def test_oversized_document_is_refused(monkeypatch):
-    monkeypatch.setattr(jsontext, "LIMITS", Limits(document_bytes=3))
+    monkeypatch.setattr("skillward.skill.documents.LIMITS", Limits(document_bytes=3))
     with pytest.raises(SkillwardError, match="is over"):
         check_document(b"1234")
 

@@ -111,7 +111,7 @@ def test_a_grant_is_not_offered_again_once_its_script_has_changed(machine, upstr
     upstream.write("pdf", body="Other words.\n")
     assert machine.json("show", "acme:pdf")["earlier_grants"] == ["exec"]
     upstream.write("pdf", {"scripts/fill.sh": f"{SCRIPT}echo more\n"})
-    assert "what asks for it has changed" in machine.run("review", typed=["a", "", "q"])
+    assert "that need it have changed" in machine.run("review", typed=["a", "", "q"])
     assert machine.json("show", "acme:pdf")["grants"] == []
 
 

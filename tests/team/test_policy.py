@@ -85,7 +85,7 @@ def test_signed_by_takes_only_a_valid_signature(company):
 
 def test_each_change_is_in_the_audit_and_a_bad_file_changes_nothing(company):
     company.approve(NOTES)
-    assert f"stay in force: {NOTES}" in company.set_policy("reviewers = 2")
+    assert f"would not be enough under it: {NOTES}" in company.set_policy("reviewers = 2")
     company.set_policy("reviewers = 2")
     assert "line 2: there is no key 'reviewer' (did you mean reviewers?)" in company.set_policy(
         "\nreviewer = 1", code=2

@@ -24,7 +24,7 @@ _ASIDE = re.compile(
 )
 # Their messages sum up several faults, or give the first as an example, and so change when one of those is mended.
 _SUMMARIES = re.compile(
-    "metadata-value|key-unknown|hidden-in-code|body-size|description-.*|listing-budget|name-(?:illegal|collision|shared)"
+    "metadata-value|key-unknown|hidden-.*|body-size|description-.*|listing-budget|name-(?:illegal|collision|shared)"
     "|yaml-comment|signature-.*|get-mismatch|frontmatter-mismatch|directory-mismatch|cache-hints"
 )
 _OF_A_SERVER = re.compile(r"(?!https?:|file:|git\+)[\w+.-]+://.*|(?:skills|tools|resources)/(?:list|get|call)")
@@ -45,7 +45,9 @@ class _Baseline(msgspec.Struct):
 
 def write_baseline(path: str, findings: Iterable[Finding], places: Iterable[str], *, of_server: bool = False) -> int:
     """Replace the entries of the `places` that were checked, and return how many others stay. Raises `UsageError`."""
-    counts = Counter(_key(found, path) for found in findings)
+    counts = Counter[_Key]()
+    for found in findings:
+        counts[_key(found, path)] += _weight(found)
     files, starts = {file for file, _, _ in counts}, [_file(place, path).rstrip("/") for place in places]
     kept = _read(path) if os.path.exists(path) and os.path.getsize(path) else Counter[_Key]()
     for key in list(kept):
@@ -69,7 +71,7 @@ def beyond_baseline(path: str, findings: Sequence[Finding]) -> list[Finding]:
     """Raises `UsageError`."""
     left, new = _read(path), []
     for found in findings:
-        left[key := _key(found, path)] -= 1
+        left[key := _key(found, path)] -= _weight(found)
         if left[key] < 0:
             new.append(found)
     return new
@@ -95,6 +97,14 @@ def _holds(start: str, file: str) -> bool:
     if set(start.split("/")) <= {".", ".."}:  # The baseline's own folder, or one above it.
         return "://" not in file and file.split("/").count("..") <= start.split("/").count("..")
     return f"{file}/".startswith(f"{start}/")
+
+
+def _weight(found: Finding) -> int:
+    """Each hidden character counts, or a line that has one could come to hide a whole text."""
+    if found.rule != "hidden-character":
+        return 1
+    total = re.search(r"\(([\d,]+) in all\)", found.message)
+    return int(total[1].replace(",", "")) if total else max(1, found.message.count("<U+"))
 
 
 def _key(found: Finding, baseline: str) -> _Key:

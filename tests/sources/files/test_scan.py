@@ -52,8 +52,8 @@ async def test_a_file_that_no_uri_can_name_costs_only_itself(tmp_path, name):
 
 def test_an_ascii_locale_gives_the_same_paths(tmp_path):
     write_skill(tmp_path, "я/pdf", {"справка.md": "text"})
-    code = "import sys, skillward.sources.files.scan as s\n"
-    code += "print(ascii(s.scan_folder(sys.argv[1]).skills[0].files[1].path))"
+    code = "import sys, skillward.sources.files.scan as s, skillward.sources.files.tree as t\n"
+    code += "print(ascii(s.scan_tree(t.DiskTree(sys.argv[1], shown='')).skills[0].files[1].path))"
     env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path], env=env, text=True)
     assert printed.strip() == ascii("справка.md")
