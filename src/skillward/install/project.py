@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -165,21 +165,22 @@ class Project:
                 server.skills[path] = entry
         receipt.in_service[skill.id], receipt.locked[skill.id] = registry.latest(skill).fingerprint, skill.fingerprint
 
-    def drop(self, skill_id: str, agents: set[str] | None) -> tuple[str, ...]:
-        """Stop installing a skill, for some agents or for all. Returns those that it had."""
-        for label, path, entry in list(self._installed()):
-            if self._id(label, path) == skill_id:
-                server, rest = self._servers[label], tuple(a for a in entry.agents if agents and a not in agents)
+    def drop(self, skill_ids: Collection[str], agents: set[str] | None) -> dict[str, tuple[str, ...]]:
+        """Stop installing skills, for some agents or for all. Returns the agents that each had."""
+        had: dict[str, tuple[str, ...]] = {}
+        for label, server in list(self._servers.items()):
+            prefix, gone = self._id(label, ""), set()
+            for path in [path for path, entry in server.skills.items() if entry.agents and prefix + path in skill_ids]:
+                had[prefix + path] = (entry := server.skills[path]).agents
+                rest = tuple(agent for agent in entry.agents if agents and agent not in agents)
                 server.skills[path] = replace(entry, agents=rest)
-                if not rest:
-                    for each in [
-                        p for p, e in server.skills.items() if not e.agents and f"{p}/".startswith(f"{path}/")
-                    ]:
-                        del server.skills[each]
-                if not server.skills and not server.denials:
-                    del self._servers[label]
-                return entry.agents
-        return ()
+                gone.update(() if rest else [path])
+            for path in [path for path, entry in server.skills.items() if gone and not entry.agents]:
+                if not gone.isdisjoint((path, *folders_above(path))):
+                    del server.skills[path]
+            if gone and not server.skills and not server.denials:
+                del self._servers[label]
+        return had
 
     def follow_decisions(self, receipt: Receipt, *, updates: bool) -> None:
         """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved."""

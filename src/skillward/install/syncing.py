@@ -1,6 +1,7 @@
 """Install, uninstall and sync: each changes what a scope wants, and then makes the disk equal it."""
 
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -77,29 +78,32 @@ class Installation:
             else:
                 chosen.append(skill)
         earlier = {*self.names(), *replaced}
+        had = self._drop({*replaced.values()}, None)
         for skill in chosen:
-            kept = self._drop(replaced[skill.id], None) if skill.id in replaced else ()
+            kept = had.get(replaced.get(skill.id, ""), ())
             self._want(skill, {*agents, *kept}, also_as.get(skill.id, set()))
         ids = {*(skill.id for skill in chosen), *replaced.values()}
         await self._reconcile(ids, move_aside, progress)
-        for skill in (skill for skill in chosen if skill.id not in earlier):
-            if not any(os.path.join(parent, skill.name) in self._receipt.folders for parent in parents):
-                self._drop(skill.id, None)
+        new, written = (skill for skill in chosen if skill.id not in earlier), self._receipt.folders
+        self._drop({s.id for s in new if not any(os.path.join(at, s.name) in written for at in parents)}, None)
 
     async def uninstall(self, names: Sequence[str], agents: Collection[str], *, move_aside: bool) -> None:
         known, ids = self.names(), set()
         # Also a copy that an edit kept after its lock entry went.
         for folder, versions in self._receipt.folders.items():
             known.setdefault(versions[0].id, os.path.basename(folder))
+        meaning = defaultdict(set)
+        for skill_id, name in known.items():
+            meaning[skill_id].add(skill_id)
+            meaning[name].add(skill_id)
         for given in names:
             skill = self._host.last_registry.known(given)
-            found = {key for key, name in known.items() if given in (key, name) or (skill and skill.id == key)}
+            found = meaning[given] | (meaning[skill.id] if skill else set())
             if not found:
                 where = "in this project; --global looks in your own folders" if self._project else "for this user"
                 raise UnknownSkill(f"No skill {given!r:.200} is installed {where}. `skillward inventory` lists them.")
             ids |= found
-        for skill_id in ids:
-            self._drop(skill_id, set(agents) or None)
+        self._drop(ids, set(agents) or None)
         await self._reconcile(ids, move_aside, None)
 
     async def sync(self, *, move_aside: bool = False, progress: Progress | None = None) -> None:
@@ -136,14 +140,15 @@ class Installation:
         new = Choice(agents=tuple(sorted(agents.union(old.agents))), also_as=tuple(sorted(also_as.union(old.also_as))))
         self._receipt.chosen[skill.id] = new
 
-    def _drop(self, skill_id: str, agents: set[str] | None) -> tuple[str, ...]:
-        """Returns the agents that it had."""
+    def _drop(self, skill_ids: set[str], agents: set[str] | None) -> dict[str, tuple[str, ...]]:
+        """Returns the agents that each had."""
         if self._project:
-            return self._project.drop(skill_id, agents)
-        old = self._receipt.chosen.pop(skill_id, Choice(agents=()))
-        if rest := tuple(agent for agent in old.agents if agents and agent not in agents):
-            self._receipt.chosen[skill_id] = Choice(agents=rest, also_as=old.also_as)
-        return old.agents
+            return self._project.drop(skill_ids, agents)
+        had = {key: self._receipt.chosen.pop(key) for key in skill_ids if key in self._receipt.chosen}
+        for skill_id, old in had.items():
+            if rest := tuple(agent for agent in old.agents if agents and agent not in agents):
+                self._receipt.chosen[skill_id] = Choice(agents=rest, also_as=old.also_as)
+        return {skill_id: old.agents for skill_id, old in had.items()}
 
     async def _reconcile(self, ids: set[str] | None, move_aside: bool, progress: Progress | None) -> None:
         """With `ids`, only those skills are touched or spoken of."""
