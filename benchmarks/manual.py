@@ -31,7 +31,8 @@ def results(folder: Path, suite: str) -> dict[str, Any]:
 
 def section(folder: Path, suite: str) -> str:
     report = results(folder, suite)
-    columns, rows = report["columns"], report["rows"]
+    columns, rows = report["columns"], [row for row in report["rows"] if row.samples]
+    apart = [f"- {row.title}: {row.result}." for row in report["rows"] if not row.samples]
     cells = [row.cells(columns) for row in rows]
     heads, rule = ["Measure", *columns], "---|" + "--:|" * len(columns)
     if not columns and any(others for _, _, others in cells):
@@ -41,7 +42,7 @@ def section(folder: Path, suite: str) -> str:
         heads, rule, cells = ["Measure", "Skillward"], "---|--:|", [each[:2] for each in cells]
     table = [f"| {' | '.join(heads)} |", f"|{rule}", *(f"| {' | '.join(each)} |" for each in cells)]
     method = " ".join([f"`make bench SUITES={suite}` on {report['machine']}.", *report["remarks"]])
-    return "\n".join([f"<!-- {suite} -->", method, "", *table, "", "<!-- end -->"])
+    return "\n".join([f"<!-- {suite} -->", method, "", *table, *([""] if apart else []), *apart, "", "<!-- end -->"])
 
 
 def chart(folder: Path) -> str:
