@@ -182,9 +182,12 @@ def revoke(now: Standing, terms: Terms, moment: Moment) -> Decision:
         approvals.append(approval if kept == approval.grants else changed)
     cast = tuple(replace(v, grants=tuple(g for g in v.grants if g not in terms.revoke)) for v in now.record.votes)
     last = approvals[-1] if approvals and approvals[-1].state == "valid" else None
-    text = moment.skill_texts.get(last.fingerprint) if last else None
     waiting = tuple(
-        v for v in cast if not last or v.fingerprint != last.fingerprint or votes.wants_more(v, last, now.server, text)
+        v
+        for v in cast
+        if not last
+        or v.fingerprint != last.fingerprint
+        or votes.wants_more(v, last, now.server, moment.skill_texts.get(v.fingerprint))
     )
     return Decision(replace(now.record, approvals=tuple(approvals), votes=waiting))
 
