@@ -169,7 +169,7 @@ class Project:
         """Stop installing skills, for some agents or for all. Returns the agents that each had."""
         had: dict[str, tuple[str, ...]] = {}
         for label, server in list(self._servers.items()):
-            prefix, gone = self._id(label, ""), set()
+            prefix, gone = self._id(label, ""), set[str]()
             for path in [path for path, entry in server.skills.items() if entry.agents and prefix + path in skill_ids]:
                 had[prefix + path] = (entry := server.skills[path]).agents
                 rest = tuple(agent for agent in entry.agents if agents and agent not in agents)
