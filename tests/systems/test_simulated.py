@@ -68,7 +68,7 @@ def test_the_limit_of_256_descriptors_is_raised(macos):
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
 def test_workers_are_refused_where_a_fork_is_unsafe(monkeypatch, platform):
-    monkeypatch.setattr("skillward.cli.team.sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr("skillward.cli.hosting.sys", SimpleNamespace(platform=platform))
     with pytest.raises(UsageError, match="--workers needs Linux"):
         CliRunner().invoke(serve_command, [".", "--http", "0", "--workers", "2"], catch_exceptions=False)
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import click
 
 from skillward.catalog.view import View
-from skillward.cli.team import Team, team_options
+from skillward.cli.hosting import Hosting, hosting_options
 from skillward.errors import UsageError
 from skillward.phrases import counted
 from skillward.skill.findings import Finding
@@ -21,20 +21,20 @@ _log = logging.getLogger(__name__)
 
 @click.command("serve")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@team_options(labelled=False)
+@hosting_options(labelled=False)
 @click.option("--public", is_flag=True, help="Let anyone who can reach --http read, with no sign-in.")
 @click.option("--strict", is_flag=True, help="Repair nothing: leave out each skill that breaks the format.")
-def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, strict: bool) -> None:
+def serve_command(sources: tuple[str, ...], hosting: Hosting | None, public: bool, strict: bool) -> None:
     """Publish skills over MCP. Edits on disk show at once, and a branch, archive or site is followed.
 
     SOURCE is a folder, OWNER/REPO[/PATH][@REF], a repository's URL, a .zip, .skill or .tar.gz, or a site.
     """
-    if team:
-        if public and team.sign_in:
+    if hosting:
+        if public and hosting.sign_in:
             raise UsageError("--public lets anyone read. It cannot go with --sign-in, --access or --issuer.")
         remedy = "To publish these skills to anyone who can reach it, add --public."
-        tokens_exist = team.sign_in is not False and not public and _tokens_exist(needed=bool(team.sign_in))
-        settings = team.decided(tokens_exist=tokens_exist, public=public, remedy=remedy)
+        tokens_exist = hosting.sign_in is not False and not public and _tokens_exist(needed=bool(hosting.sign_in))
+        settings = hosting.decided(tokens_exist=tokens_exist, public=public, remedy=remedy)
     from skillward.sources.files.catalog import PublishedCatalog
     from skillward.sources.parsing import published_source
 
@@ -54,7 +54,7 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
     catalog = PublishedCatalog(published, strict=strict, report=report)
     from skillward.server.runtime.run import Service, run, run_http  # Last, so that a wrong source is refused at once.
 
-    if not team:
+    if not hosting:
         run(catalog, name=NAME, http=None, ready=summarise)
         return
 
@@ -69,7 +69,7 @@ def serve_command(sources: tuple[str, ...], team: Team | None, public: bool, str
 
         return Service(mine, Tokens(home_database()), None if worker else summarise)
 
-    run_http(service, name=NAME, http=team.http, settings=settings)
+    run_http(service, name=NAME, http=hosting.http, settings=settings)
 
 
 def _tokens_exist(*, needed: bool) -> bool:

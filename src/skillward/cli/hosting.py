@@ -50,7 +50,7 @@ _CLAIMS = ("groups_claim", "role_claim", "default_role")
 _SCOPE = re.compile(r"[!#-\[\]-~]+")  # From RFC 6749. Nothing else can stand in a challenge's quoted string.
 
 
-class Team(NamedTuple):
+class Hosting(NamedTuple):
     """What the options ask for. `sign_in` is None where they leave it to whether tokens exist."""
 
     http: Address
@@ -67,23 +67,23 @@ class Team(NamedTuple):
         return replace(self.settings, sign_in=required)
 
 
-def team_options(*, labelled: bool) -> Callable[[Command], Command]:
-    """Add these and the `--http` options. The command gets `team: Team | None`, which is None for stdio."""
+def hosting_options(*, labelled: bool) -> Callable[[Command], Command]:
+    """Add these and the `--http` options. The command gets `hosting: Hosting | None`, which is None for stdio."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def with_team(*args: Any, http: Address | None, log_format: str, **options: Any) -> None:
+        def with_hosting(*args: Any, http: Address | None, log_format: str, **options: Any) -> None:
             names = (flag[2:].partition("/")[0].replace("-", "_") for flag in _OPTIONS)
             given = {name: value for name in names if (value := options.pop(name)) is not None}
             if given and not http:
                 raise UsageError(f"{_flag(next(iter(given)))} needs --http.")
             log_to_stderr(as_json=log_format == "json")
-            command(*args, team=_team(http, given, labelled) if http else None, **options)
+            command(*args, hosting=_hosting(http, given, labelled) if http else None, **options)
 
         formats = click.Choice(["text", "json"])
         decorated: Command = click.option(
             "--log-format", type=formats, default="text", help="The format of the log on stderr."
-        )(with_team)
+        )(with_hosting)
         for flag, settings in reversed(_OPTIONS.items()):
             decorated = click.option(flag, default=None, **settings)(decorated)
         return http_options()(decorated)
@@ -95,7 +95,7 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _team(http: Address, given: dict[str, Any], labelled: bool) -> Team:
+def _hosting(http: Address, given: dict[str, Any], labelled: bool) -> Hosting:
     sign_in, workers = given.get("sign_in"), given.get("workers", 1)
     for name in given.keys() & {"access", "issuer"}:
         if sign_in is False:
@@ -118,7 +118,7 @@ def _team(http: Address, given: dict[str, Any], labelled: bool) -> Team:
         workers=workers,
         stateless=workers > 1 or bool(given.get("stateless")),
     )
-    return Team(http, sign_in, settings)
+    return Hosting(http, sign_in, settings)
 
 
 def _oidc(http: Address, given: dict[str, Any]) -> Oidc | None:
