@@ -192,6 +192,17 @@ def test_an_outage_keeps_copies_and_a_refused_credential_delivers_nothing(compan
         assert laptop.installed() == ["notes"]
 
 
+def test_the_list_of_machines_marks_one_whose_token_has_ended(running):
+    for name in ("dev", "gone"):
+        running.joined(name).run("install", NOTES)
+    running.run("token", "revoke", "gone")
+    ended = {each["caller"]: each["token_ended"] for each in running.office.json("machines")}
+    assert ended == {"dev": False, "gone": True}
+    assert running.run("machines").count("its token is revoked or has expired") == 1
+    running.token("gone")
+    assert "revoked" not in running.run("machines")
+
+
 def test_a_sync_with_nothing_to_do_is_one_request_and_sees_a_denial_at_once(running):
     with counting_proxy(running.port) as (url, requests):
         laptop = running.joined("dev", url=url)

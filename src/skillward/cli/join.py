@@ -98,6 +98,7 @@ async def machines_command(
         return click.echo(to_json(found))
     for each in found:
         state = "has not synced since a denial or another stop" if each.behind else "knows of every denial"
+        state += "; its token is revoked or has expired" * each.token_ended
         say(f"{each.caller} on {each.name}: {state}; last change at {each.synced}", fg="red" if each.behind else None)
         table(
             (f"  {copy.id}", copy.fingerprint[7:19], copy.summary)

@@ -10,6 +10,7 @@ from skillward.skill.inert import one_line
 from skillward.store import machines
 from skillward.store.audit import chain
 from skillward.store.database import Database
+from skillward.store.tokens import Tokens
 
 
 class InstalledCopy(msgspec.Struct, frozen=True):
@@ -32,6 +33,8 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     """When it last reported. A `sync` that finds nothing new reports nothing."""
     behind: bool
     """Whether it has not synced since a denial, or still has a copy that is stopped."""
+    token_ended: bool
+    """Whether its caller's token is revoked or has expired, so that it can report nothing more."""
     copies: list[InstalledCopy]
 
 
@@ -53,10 +56,20 @@ def every(database: Database, registry: Registry, skill_id: str | None = None) -
     latest, found = max((denial.at for denial in registry.snapshot.denials.by_id.values()), default=""), []
     with database.reading() as connection:
         rows = list(machines.read(connection, skill_id))
+    ended = {token.name for token in Tokens(database).all().values() if not token.live}
     for row, reported in rows:
         copies = [known.get(copy) or known.setdefault(copy, judged(*copy)) for copy in reported]
         behind = row.knows_of < latest or any(copy.stopped for copy in copies)
-        found.append(Machine(caller=row.caller, name=row.name, synced=row.synced, behind=behind, copies=copies))
+        found.append(
+            Machine(
+                caller=row.caller,
+                name=row.name,
+                synced=row.synced,
+                behind=behind,
+                token_ended=row.caller in ended,
+                copies=copies,
+            )
+        )
     return sorted(found, key=lambda machine: (not machine.behind, machine.caller, machine.name))
 
 
