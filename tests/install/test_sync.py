@@ -305,3 +305,68 @@ def test_a_locked_version_that_a_force_push_took_away_has_a_way_on(mine, theirs,
     theirs.run("install", skill_id, typed=["a"])
     theirs.run("sync", "--check")
     assert theirs.body("notes") == "Rewritten.\n"
+
+
+@pytest.mark.parametrize("extra", ["", "metadata: {version: 1.0}\n"], ids=["as locked", "as it was before repair"])
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+def test_a_committed_copy_of_a_denied_skill_goes_whenever_git_brings_it(
+    mine, theirs, upstream, tmp_path, extra, ending
+):
+    upstream.write("notes", extra=extra)
+    mine.install("notes")
+    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    skill_file = theirs.copy("notes") / "SKILL.md"
+    skill_file.write_bytes(skill_file.read_bytes().replace(b"\n", ending))
+    committed = shutil.copytree(theirs.copy("notes"), tmp_path / "committed")
+    assert "Agents already read what is in .agents/skills/notes, .claude/skills/notes" in theirs.run("sync", code=3)
+    mine.run("deny", mine.id("notes"))
+    theirs.pull_from(mine)
+    for _ in range(2):
+        theirs.run("sync", "--check", code=1)
+        for _ in range(2):  # The second finds nothing to do.
+            theirs.run("sync", "--quiet")
+        assert theirs.installed() == []
+        shutil.copytree(committed, theirs.copy("notes"))  # As `git checkout .` does.
+
+
+def test_a_changed_copy_of_a_denied_skill_is_set_aside_or_named(mine, theirs):
+    mine.install("notes")
+    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    (theirs.copy("notes") / "mine.md").write_text("My work.\n")
+    (other := theirs.project / ".agents/skills/notes/SKILL.md").write_text("Another text.\n")
+    mine.run("deny", skill_id := mine.id("notes"))
+    theirs.pull_from(mine)
+    assert f".agents/skills/notes has the name of {skill_id}, which may not be used" in theirs.run("sync", code=1)
+    assert [(each / "mine.md").read_text() for each in theirs.set_aside()] == ["My work.\n"]
+    theirs.run("uninstall", skill_id)
+    theirs.run("sync", "--check")
+    assert (theirs.listings(), other.read_text()) == ([[], ["notes"]], "Another text.\n")
+
+
+def test_an_uninstalled_skill_that_lies_in_an_installed_one_still_restores_and_is_denied(mine, theirs, upstream):
+    upstream.write("notes/inner")
+    mine.install("notes", "inner")
+    mine.run("uninstall", "inner")
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    assert theirs.installed() == ["notes"]
+    mine.run("deny", mine.id("inner"))
+    theirs.pull_from(mine)
+    theirs.run("sync")
+    assert theirs.installed() == []
+
+
+def test_a_project_that_was_rolled_back_is_told_how_to_take_a_later_update(mine, upstream):
+    mine.install("notes")
+    first = (mine.project / LOCK).read_bytes()
+    upstream.write("notes", body="Second.\n")
+    mine.approve_update("notes")
+    mine.run("sync")
+    (mine.project / LOCK).write_bytes(first)
+    assert "approved update" not in mine.run("sync")
+    upstream.write("notes", body="Third.\n")
+    mine.approve_update("notes")
+    assert f"Run `skillward install {mine.id('notes')}` to take the update" in mine.run("sync")
+    assert mine.body("notes") == "Take notes.\n"
+    mine.run("install", mine.id("notes"))
+    assert mine.body("notes") == "Third.\n"

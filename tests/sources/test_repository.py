@@ -291,3 +291,30 @@ async def test_folders_of_killed_commands_are_removed_in_time(repository, home, 
     await listed(home)
     for parent in parents:
         assert sorted(path.name[-8:] for path in parent.glob("skillward-git-*")) == ["new_1234", "not_ours"]
+
+
+async def test_only_our_own_folders_are_removed_from_the_home(repository, home):
+    (home / "repositories/my-project").mkdir(parents=True)
+    for name in ("my-project/work.txt", "notes.txt"):
+        (home / "repositories" / name).write_text("Mine.")
+    await listed(home, "acme/skills")
+    async with Host(home) as host:
+        await host.remove("acme")
+    assert sorted(path.name for path in (home / "repositories").rglob("*")) == ["my-project", "notes.txt", "work.txt"]
+
+
+async def test_a_note_on_a_file_goes_with_the_file(repository, home):
+    (odd := repository / "docs/pdf/back\\slash.md").write_text("Odd.")
+    for expected in (1, 0):
+        commit(repository)
+        await listed(home, "acme/skills")
+        async with Host(home) as host:
+            assert sum("backslash" in note for note in host.server("acme").contact.notes) == expected
+        odd.unlink(missing_ok=True)
+
+
+async def test_a_deleted_branch_is_not_taken_for_the_start_of_its_commit(repository, home):
+    git(repository, "branch", name := change(repository)[0])
+    assert not (await listed(home, f"acme/skills@{name}"))[1]
+    git(repository, "branch", "-D", name)
+    assert "has no branch or tag" in (await listed(home))[1]

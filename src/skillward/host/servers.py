@@ -1,5 +1,6 @@
 """Register and remove servers, and remember how contact with each went. Nothing here contacts one."""
 
+import re
 import secrets
 import shutil
 from typing import Any
@@ -178,8 +179,9 @@ def remove(state: State, label: str, actor: str) -> None:
 
 def forget_repositories(state: State) -> None:
     """Those of servers that were removed, here or by a process with another home. Blocks."""
-    from skillward.sources.files.leftovers import discard, names_in
+    from skillward.sources.files.leftovers import discard, is_temporary, names_in
 
     names = names_in(state.repositories)  # Before the servers are read, or one that was just added would lose its own.
     for name in names - state.store.sync().servers.keys():
-        discard(state.repositories / name)
+        if re.fullmatch("[0-9a-f]{16}", name) or is_temporary(name):  # Anything else is not ours.
+            discard(state.repositories / name)

@@ -53,22 +53,29 @@ def find_project(home: str, start: str) -> str:
 
 
 def note_settled(
-    scope: Scope, decisions: tuple[int, str], folders: Iterable[tuple[str, bool]], agents: Iterable[str]
+    scope: Scope,
+    decisions: tuple[int, str],
+    folders: Iterable[tuple[str, bool]],
+    vacant: list[str],
+    agents: Iterable[str],
 ) -> None:
     """After a `sync` that left nothing to do, under the database's revision and any team's ETag.
 
-    Each folder comes with whether its skill has litter.
+    Each folder comes with whether its skill has litter. The `vacant` ones are those of skills that may not be used,
+    where git could put a copy back.
     """
     watched = list(folders)
     with suppress(OSError), open(_mark(scope), "w", encoding="utf-8") as file:
-        json.dump([watched, _state(scope, decisions, watched), sorted(agents)], file)
+        json.dump([watched, vacant, _state(scope, decisions, watched), sorted(agents)], file)
 
 
 def settled_agents(scope: Scope, etag: str) -> list[str] | None:
     """The scope's agents, if no decision, lockfile or installed file has changed since `note_settled`."""
     try:
         with open(_mark(scope), encoding="utf-8") as file:
-            watched, state, agents = json.load(file)
+            watched, vacant, state, agents = json.load(file)
+        if any(map(os.path.lexists, vacant)):
+            return None
         os.stat(database := os.path.join(scope.home, SQLITE_FILE))  # Or connecting would create it.
         with closing(sqlite3.connect(database)) as connection:
             [(revision,)] = connection.execute(REVISION_QUERY)

@@ -20,7 +20,7 @@ from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfi
 from skillward.install.places import LOCKFILE, Scope
 from skillward.install.receipts import Receipt
 from skillward.install.reconcile import Report, Wish
-from skillward.install.writer import differences
+from skillward.install.writer import is_locked_copy
 from skillward.phrases import counted, some_of
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_CHARS
@@ -173,17 +173,22 @@ class Project:
             for path in [path for path, entry in server.skills.items() if entry.agents and prefix + path in skill_ids]:
                 had[prefix + path] = (entry := server.skills[path]).agents
                 rest = tuple(agent for agent in entry.agents if agents and agent not in agents)
-                server.skills[path] = replace(entry, agents=rest)
+                server.skills[path] = replace(entry, agents=rest, also_as=entry.also_as if rest else ())
                 gone.update(() if rest else [path])
-            for path in [path for path, entry in server.skills.items() if gone and not entry.agents]:
+            # A skill that lies in an installed one is still copied with it.
+            for path in server.skills.keys() - self._copied(label) if gone else ():
                 if not gone.isdisjoint((path, *folders_above(path))):
                     del server.skills[path]
             if gone and not server.skills and not server.denials:
                 del self._servers[label]
         return had
 
-    def follow_decisions(self, receipt: Receipt, *, updates: bool) -> None:
-        """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved."""
+    def follow_decisions(self, receipt: Receipt, *, updates: bool) -> list[str]:
+        """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved.
+
+        Returns the ids of the skills that have such a version, and stay as they are because the file has gone back.
+        """
+        held_back = []
         for label in self._servers if updates else ():
             self._follow_move(label)
         for label, path in [(each, path) for each in self._servers for path in self._copied(each)]:
@@ -196,20 +201,24 @@ class Project:
                 continue
             server.denials.pop(path, None)
             entry = server.skills[path]
-            if not entry.agents or has_gone_back(skill.standing, entry.fingerprint, receipt.locked.get(skill.id)):
+            if not entry.agents:
+                continue
+            has_update = (
+                updates
+                and skill.standing.server.source.ref == server.source.ref
+                and takes_update(skill.standing, entry.fingerprint, receipt.in_service.get(skill.id))
+            )
+            if has_gone_back(skill.standing, entry.fingerprint, receipt.locked.get(skill.id)):
+                held_back += [skill.id] * has_update
                 continue
             receipt.locked[skill.id] = entry.fingerprint
-            same_ref = skill.standing.server.source.ref == server.source.ref
-            if (
-                updates
-                and same_ref
-                and takes_update(skill.standing, entry.fingerprint, receipt.in_service.get(skill.id))
-            ):
+            if has_update:
                 # An update that lacks a grant would only take the skill away.
                 if not skill.ungranted or self._host.last_registry.why_no_copy(skill.id, entry.fingerprint):
                     self.put(skill, set(), set(), receipt)
             elif skill.approval and (skill.fingerprint == entry.fingerprint or skill.id not in receipt.in_service):
                 receipt.in_service[skill.id] = skill.fingerprint
+        return held_back
 
     def wishes(self, report: Report) -> list[Wish]:
         """Why a skill has no version to install goes in `report`."""
@@ -266,7 +275,7 @@ class Project:
         """Those of just this version, which can only have come with the project's files."""
         parents = {AGENTS[agent].project_folder for agent in entry.agents if agent in AGENTS}
         folders, files = sorted(f"{parent}/{entry.name}" for parent in parents), entry.version().digests()
-        return [at for at in folders if (self._root / at).is_dir() and not differences(str(self._root / at), files)]
+        return [at for at in folders if is_locked_copy(str(self._root / at), entry.name, files)]
 
     def _follow_move(self, label: str) -> None:
         """Where `add --moved` has given a source a new address, the file gets it too."""

@@ -15,7 +15,7 @@ from skillward.host.skills import Skill
 from skillward.install.places import Scope
 from skillward.install.receipts import Receipt, Written
 from skillward.install.vendor_paths import InTheWay, folded
-from skillward.install.writer import Writer, differences, holds_own_litter
+from skillward.install.writer import Writer, differences, holds_own_litter, is_locked_copy, locked_skill_file
 from skillward.phrases import some_of
 from skillward.sources.agents import AGENTS
 from skillward.store.audit.chain import Record
@@ -96,8 +96,11 @@ class Reconciler:
         move_aside: bool,
         progress: Progress | None,
         before_writing: Callable[[], None],
-    ) -> None:
-        """`only` has the ids to touch. With `move_aside`, a folder that is in the way goes to the home."""
+    ) -> list[str]:
+        """`only` has the ids to touch. With `move_aside`, a folder that is in the way goes to the home.
+
+        Returns the places of the wishes that got no copy.
+        """
         wishes = [wish for wish in wishes if only is None or wish.id in only]
         wanted = self._folders(wishes)
         for wish in wishes:
@@ -113,6 +116,7 @@ class Reconciler:
                 self._report.problems.append(_cannot("change", folder, error))
         await asyncio.gather(*map(self._host.record, self._records))
         await self._write(progress, before_writing)
+        return [folder for folder in wanted if folder not in self._receipt.folders]
 
     async def remove_stopped(self) -> None:
         """Only take away the copies of versions that may no longer be used."""
@@ -171,9 +175,12 @@ class Reconciler:
         # A lockfile's copy may have come through git. It is ours if it is just what we would have written.
         is_locked = wish and wish.locked is not None and not self._is_source(folder)
         adoptable = [new or self._as_locked(wish)] if wish and is_locked else []
+        unwanted = None if new else next(iter(adoptable), None)
         candidates = [each for each in (new if folder in known else None, *known.get(folder, ()), *adoptable) if each]
         found = next((each for each in candidates if not differences(folder, each.files)), None)
         last = found or next(iter(known.get(folder, ())), None)
+        if wish and unwanted and not last and locked_skill_file(folder, wish.name, unwanted.files):
+            last = unwanted  # Not byte for byte what is locked, so it is set aside.
         stopped = last and (self._why_denied(wish) if wish and wish.is_denied else self._why_stopped(last))
         if found and found is new and _has_modes(folder, new, known.get(folder, ())):
             known[folder] = [new]
@@ -185,7 +192,7 @@ class Reconciler:
             self._take_away(folder, found, "removed", stopped or "")
         elif found:
             known[folder] = [found]  # It stays until the version that is wanted may take its place.
-        elif wish and wish.locked and not new and not stopped and not differences(folder, wish.locked):
+        elif wish and wish.locked and not new and not stopped and is_locked_copy(folder, wish.name, wish.locked):
             pass  # A teammate's update came through git, and has yet to be approved here.
         elif (subject := last or new) and (stopped or move_aside) and not self._is_source(folder):
             self._take_away(folder, subject, "moved aside", stopped or "")
@@ -193,6 +200,10 @@ class Reconciler:
                 self._to_write[new.id].append((folder, "installed"))
         elif subject:
             self._report.problems.append(_in_the_way(folder, subject, is_ours=last is not None))
+        elif unwanted:
+            message = f"{folder} has the name of {unwanted.id}, which may not be used, and agents still read it."
+            remedy = f"Remove it, or run `skillward uninstall {unwanted.id}` if it is a skill of your own."
+            self._report.problems.append(InTheWay(f"{message} Skillward did not write it. {remedy}"))
 
     def _take_away(self, folder: str, written: Written, action: Action, why: str) -> None:
         if self._writer:

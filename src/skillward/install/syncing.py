@@ -27,6 +27,7 @@ class Installation:
     def __init__(self, host: BaseHost, scope: Scope, writer: Writer | None, project: Project | None = None) -> None:
         self._host, self._scope, self._writer = host, scope, writer
         self._receipt, self.report = receipts.read(scope), Report()
+        self._vacant: list[str] = []
         self._project = Project(host, scope) if scope.project else None
         if writer and scope.lockfile:
             writer.recover_file(scope.lockfile)
@@ -107,8 +108,11 @@ class Installation:
         await self._reconcile(ids, move_aside, None)
 
     async def sync(self, *, move_aside: bool = False, progress: Progress | None = None) -> None:
-        if self._project:
-            self._project.follow_decisions(self._receipt, updates=True)
+        for skill_id in self._project.follow_decisions(self._receipt, updates=True) if self._project else ():
+            self.report.remarks.append(
+                f"{skill_id} has an approved update, but {places.LOCKFILE} has gone back to an earlier version, as on "
+                f"an older branch. Run `skillward install {skill_id}` to take the update here."
+            )
         await self._reconcile(None, move_aside, progress)
         if self._project and self._project.is_changed and not self._writer:
             self.report.problems.append(SkillwardError(f"{places.LOCKFILE} is behind the decisions made here."))
@@ -130,7 +134,7 @@ class Installation:
     def note_settled(self, decisions: tuple[int, str]) -> None:
         folders = self._receipt.folders.items()
         with_litter = ((at, any(map(is_litter, "/".join(each[0].files).split("/")))) for at, each in folders)
-        places.note_settled(self._scope, decisions, with_litter, self.agents)
+        places.note_settled(self._scope, decisions, with_litter, self._vacant, self.agents)
 
     def _want(self, skill: Skill, agents: set[str], also_as: set[str]) -> None:
         if self._project:
@@ -155,7 +159,9 @@ class Installation:
         report = self.report if ids is None else Report()
         wishes = self._project.wishes(report) if self._project else self._user_wishes(report)
         reconciler = Reconciler(self._host, self._scope, self._receipt, self._writer, self.report)
-        await reconciler.run(wishes, only=ids, move_aside=move_aside, progress=progress, before_writing=self.save)
+        self._vacant = await reconciler.run(
+            wishes, only=ids, move_aside=move_aside, progress=progress, before_writing=self.save
+        )
 
     def _user_wishes(self, report: Report) -> list[Wish]:
         """A user's skills follow whichever version is in service."""

@@ -24,6 +24,8 @@ from skillward.limits import LIMITS
 from skillward.review.causes import changed_paths
 from skillward.skill.entry import digest_of
 from skillward.skill.litter import is_disposable, is_litter
+from skillward.skill.repair import BeyondRepair, repair
+from skillward.skill.uri import SKILL_FILE
 from skillward.sources.files.private import is_history
 from skillward.system import is_link, long_path, relative_path, remove_tree, rename
 
@@ -72,6 +74,27 @@ def differences(folder: str, expected: Digests) -> list[str]:
     if is_link(folder) or not os.path.isdir(long_path(folder)):
         return ["it is a symlink or a file"]
     return changed_paths(wanted, read_digests(folder, wanted), changed="edited")
+
+
+def locked_skill_file(folder: str, name: str, locked: Digests) -> str | None:
+    """The digest of a folder's `SKILL.md`, if that is a lockfile's one. A copy may have it as it was before repair."""
+    path = long_path(os.path.join(folder, SKILL_FILE))
+    with suppress(OSError, BeyondRepair):
+        if not is_link(folder) and os.path.isfile(path):
+            with open(path, "rb") as file:
+                data = file.read(min(os.fstat(file.fileno()).st_size, LIMITS.skill_bytes))
+            repaired = repair(data, name).data
+            if locked.get(SKILL_FILE) in (digest_of(repaired), *digests_before_git(repaired)):
+                return digest_of(data)
+    return None
+
+
+def is_locked_copy(folder: str, name: str, locked: Digests) -> bool:
+    """Whether a folder can be read, and has just the version that has these digests in a lockfile."""
+    with suppress(OSError):
+        own = locked_skill_file(folder, name, locked)
+        return own is not None and not differences(folder, {**locked, SKILL_FILE: own})
+    return False
 
 
 def read_digests(folder: str, expected: Digests) -> dict[str, str]:

@@ -16,7 +16,7 @@ from skillward.skill.uri import SKILL_FILE, file_uri, skill_path
 from skillward.source import Source
 from skillward.sources.editions import Editions
 from skillward.sources.files.disk import ReadFailed
-from skillward.sources.files.git import GitTree, advertised, scratch
+from skillward.sources.files.git import GitTree, advertised, may_be_commit, scratch
 from skillward.sources.files.kept import Kept, unchanged_files
 from skillward.sources.files.leftovers import names_in
 from skillward.sources.files.placement import Placed, place
@@ -58,7 +58,8 @@ class RepositoryUpstream(LocalUpstream):
                 return edition == self._edition
             with self._reading():
                 now = await in_thread(self._advertised)
-            is_pinned = now is None and commit.startswith((self._source.ref or "HEAD").lower())
+            ref = self._source.ref or "HEAD"
+            is_pinned = now is None and may_be_commit(ref) and commit.startswith(ref.lower())
             if now != commit and not is_pinned:
                 return False
             if edition != self._edition:

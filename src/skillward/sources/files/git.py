@@ -132,7 +132,7 @@ class GitTree(SpooledTree):
         """For abbreviated commits, SHA-256, and servers that make no shallow packs or give only what a ref names."""
         refs = _remote_refs(git, source.location)
         name = _full_name(refs, ref)
-        if not name and not re.fullmatch("[0-9a-fA-F]{4,64}", ref):
+        if not name and not may_be_commit(ref):
             raise GitFailed(f"it has no branch or tag {ref!r}" if refs else "it is empty")
         _start_repository(git, "plain", source.location, sha256=any(len(each) == 64 for each in refs.values()))
         if name:
@@ -162,6 +162,11 @@ class GitTree(SpooledTree):
             raise GitFailed(f"its files take over {most:,} bytes")
         self.unspooled = git
         return self
+
+
+def may_be_commit(ref: str) -> bool:
+    """Whether git would take `ref` for a commit, or for the start of one, if no branch or tag had that name."""
+    return re.fullmatch("[0-9a-fA-F]{4,64}", ref) is not None
 
 
 def blob_ids(stamps: Iterable[int], commit: str) -> bytes:

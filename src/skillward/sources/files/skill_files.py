@@ -19,6 +19,7 @@ from skillward.sources.files.private import holds_private_key
 from skillward.sources.files.tree import Tree
 
 _LFS_FIX = "commit the file without LFS, or name a checkout in which `git lfs pull` has run as the source"
+_LEFT_OUT = ("file-name", "file-unreadable")  # Notes on files that a skill lacks, and that may be gone by now.
 _TOLERATED = {"allowed-tools-type", "compatibility-type", "compatibility-length", "metadata-type", "metadata-value"}
 
 
@@ -112,6 +113,7 @@ def read_skill(tree: Tree, folder: SkillFolder, before: FoundSkill | None, *, st
         and before.files[0].location == listing[0][1]
         and [(file.path, file.location) for file in before.files[1:]] == listing[1:]
         and len(before.files) == len(listing)
+        and not any(found.rule in _LEFT_OUT for found in before.findings)
         and (before.linked_to, before.left_out) == (folder.linked_to, folder.left_out)
     ):
         return before
