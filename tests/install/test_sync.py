@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.machines import SOURCE, tree
 from tests.support.publishing import git
+from tests.support.skills import write_skill
 
 LOCK = "skillward.lock"
 
@@ -229,7 +230,8 @@ def test_a_sync_with_nothing_to_do_opens_no_host_and_still_sees_every_change(min
 
 def test_a_hook_is_printed_until_it_is_set_up(mine):
     mine.run("install", SOURCE, "-s", "notes", "-a", "claude-code", "-y")
-    hook = json.loads(mine.run("sync").splitlines()[-1])
+    assert mine.run("sync").endswith("`skillward sync --hooks` prints one.\n")
+    hook = json.loads(mine.run("sync", "--hooks").splitlines()[-1])
     (mine.project / ".claude/settings.json").write_text(json.dumps(hook))
     assert mine.run("sync") == "The installed skills are up to date.\n"
     assert mine.run("sync", "--quiet") == ""
@@ -370,3 +372,62 @@ def test_a_project_that_was_rolled_back_is_told_how_to_take_a_later_update(mine,
     assert mine.body("notes") == "Take notes.\n"
     mine.run("install", mine.id("notes"))
     assert mine.body("notes") == "Third.\n"
+
+
+def test_a_quiet_sync_says_where_an_edit_went(mine, theirs):
+    for machine in (mine, theirs):
+        machine.install("notes", "pdf")
+    (theirs.copy("notes") / "SKILL.md").write_text("My work.\n")
+    mine.run("deny", mine.id("notes"), mine.id("pdf"))
+    theirs.pull_from(mine)
+    [line] = theirs.run("sync", "--quiet").splitlines()
+    assert str(*theirs.set_aside()) in line
+
+
+def test_each_sync_that_a_person_runs_says_why_a_skill_is_missing(mine, tmp_path):
+    folder = write_skill(tmp_path / "shared", "greet")
+    said = mine.install(source=str(folder.parent))
+    assert "shared has a path outside the lockfile's folder" in said
+    write_skill(folder.parent, "greet", body="Changed.\n")
+    mine.run("list")
+    assert mine.run("sync", "--quiet") == ""
+    for _ in range(2):
+        assert "shared:greet is not installed: it has changed" in mine.run("sync")
+
+
+def test_a_folder_that_only_a_teammate_has_is_explained(mine, theirs, tmp_path):
+    mine.install(source=str(write_skill(tmp_path / "shared", "greet").parent))
+    theirs.pull_from(mine)
+    shutil.rmtree(tmp_path / "shared")
+    assert "which this machine lacks. Put it there, or" in theirs.run("sync", "--yes", code=2)
+
+
+def test_a_denial_here_that_the_lockfile_no_longer_has_names_the_way_to_lift_it(mine, theirs):
+    for machine in (mine, theirs):
+        machine.install("notes")
+    mine.run("deny", skill_id := mine.id("notes"))
+    theirs.pull_from(mine)
+    theirs.run("sync")
+    mine.run("show", skill_id)
+    mine.run("approve", skill_id, "--yes")
+    mine.run("sync")
+    theirs.pull_from(mine)
+    assert f"To lift that, run `skillward show {skill_id}`" in theirs.run("sync")
+
+
+def test_inventory_tells_a_project_of_the_version_that_another_took(mine, upstream, tmp_path):
+    mine.install("notes")
+    (other := tmp_path / "other").mkdir()
+    upstream.write("notes", body="Second.\n")
+    mine.run("install", SOURCE, "--skill", "notes", typed=["a"], cwd=other)
+    assert f"which `skillward install {mine.id('notes')}` takes" in mine.run("inventory")
+    assert "another version" not in mine.run("inventory", cwd=other)
+
+
+def test_a_star_uninstalls_a_whole_source_or_everything(mine, tmp_path):
+    mine.install()
+    mine.install(source=str(write_skill(tmp_path / "shared", "greet").parent))
+    mine.run("uninstall", "acme-skills:*")
+    assert mine.installed() == ["greet"]
+    mine.run("uninstall", "*")
+    assert mine.installed() == []

@@ -52,6 +52,6 @@ class Agents:
     def _set_up(self, laptop, project):
         desk, clients = _Desk(laptop, project, self._program), _USED_BY[laptop.name]
         self._desks[laptop.name] = desk, [CLIENTS[client](desk) for client in clients]
-        for hook in printed_hooks(desk.skillward("sync")):
+        for hook in printed_hooks(desk.skillward("sync", "--hooks")):
             desk.save(*hook)
         connect(desk, clients[0])

@@ -4,10 +4,12 @@ import asyncio
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,13 +17,14 @@ from msgspec.structs import replace
 
 import skillward
 from skillward import Host
-from skillward.errors import UnknownSkill
+from skillward.errors import UnknownSkill, VerificationFailed
 from skillward.limits import LIMITS, Limits
 from skillward.sources.files import skill_files
 from skillward.sources.files.git import GitTree
 from skillward.sources.files.kept import Kept
 from skillward.sources.kinds import open_upstream
 from skillward.sources.parsing import parse_source
+from skillward.store.home import SQLITE_FILE
 from tests.sources.listings import uri
 from tests.support.publishing import commit, git
 from tests.support.skills import skill_text, write_skill
@@ -318,3 +321,20 @@ async def test_a_deleted_branch_is_not_taken_for_the_start_of_its_commit(reposit
     assert not (await listed(home, f"acme/skills@{name}"))[1]
     git(repository, "branch", "-D", name)
     assert "has no branch or tag" in (await listed(home))[1]
+
+
+async def test_an_approved_version_that_is_neither_stored_nor_offered_names_both_ways_on(repository, home):
+    await listed(home, "acme/skills")
+    async with Host(home) as host:
+        await host.approve(await host.inspect("acme:pdf"))
+    with closing(sqlite3.connect(home / SQLITE_FILE)) as database, database:
+        database.execute("DELETE FROM held")  # As for an approval from format 0001.
+    git(repository, "tag", "earlier")
+    change(repository)
+    await listed(home)
+    async with Host(home) as host:
+        with pytest.raises(VerificationFailed, match=r"not stored here whole.*show acme:pdf.*earlier ref"):
+            await host.read("acme:pdf", "b.md")
+    await listed(home, "acme/skills@earlier")
+    async with Host(home) as host:
+        assert await host.read("acme:pdf", "b.md") == b"pdf"

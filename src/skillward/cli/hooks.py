@@ -15,7 +15,7 @@ from skillward.sources.agents import AGENTS
 from skillward.system import find_program
 
 
-def print_hooks(scope: Scope, agents: Iterable[str]) -> None:
+def print_hooks(scope: Scope, agents: Iterable[str], *, in_full: bool = True) -> None:
     # A project's hook is committed, so it must not hold a path of this machine.
     program = "skillward"
     if not scope.project and not find_program(program):
@@ -29,7 +29,11 @@ def print_hooks(scope: Scope, agents: Iterable[str]) -> None:
                 f"  {AGENTS[agent].title}, in {one_line(own.file)}:",
                 *(f"    {row}" for row in text.splitlines()),
             ]
-    if lines:
+    if lines and not in_full:
+        click.echo(
+            "An agent has no start-up hook to bring it denials and updates. `skillward sync --hooks` prints one."
+        )
+    elif lines:
         click.echo("\n".join(["To have denials and updates arrive whenever an agent starts, add its hook:", *lines]))
 
 

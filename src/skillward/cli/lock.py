@@ -14,7 +14,7 @@ from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
 from skillward.host.host import BaseHost
 from skillward.install import lock, lockfile
 from skillward.install.lock_conflicts import joined
-from skillward.install.lock_sources import local, portable, powers
+from skillward.install.lock_sources import local, portable, powers, remark_on_path
 from skillward.install.lock_writing import merged
 from skillward.install.lockfile import LockedServer, Lockfile
 from skillward.phrases import counted
@@ -68,8 +68,8 @@ async def _write(file: Path, root: Path, yes: bool) -> None:
     for remark in dict.fromkeys([*remarks, *left_out]):
         tell(remark)
     for label, server in new.servers.items():
-        if any(map(os.path.isabs, [server.source.location, server.source.cwd or "", *server.source.command[:1]])):
-            tell(f"{label} has a path outside the lockfile's folder, so it matches only where that path is the same.")
+        if warning := remark_on_path(label, server.source):
+            tell(warning)
 
 
 async def _check(file: Path, root: Path) -> None:

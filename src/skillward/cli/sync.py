@@ -18,7 +18,8 @@ from skillward.team.folder import TeamFolder
     help="If an edited copy or another folder is in the way, move it to the Skillward home.",
 )
 @click.option("--quiet", is_flag=True, help="Print only what needs you, and ask nothing. For start-up hooks.")
-def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool) -> None:
+@click.option("--hooks", is_flag=True, help="Print the start-up hooks that are not set up yet.")
+def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool, hooks: bool) -> None:
     """Update this project's skills, and your global ones, from the lockfile and the decisions.
 
     It restores the versions in skillward.lock, applies updates that a review has approved, and takes away what is
@@ -31,7 +32,7 @@ def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool) -> None:
     team, is_quick = TeamFolder(home), not check and not os.environ.get("SKILLWARD_DATABASE_URL")
     etag = team.told_etag(os.path.join(home, RECEIPTS)) if team.is_joined else ""
     if is_quick and etag is not None:
-        agents = {scope: settled_agents(scope, etag) for scope in scopes}
+        agents = {scope: settled_agents(scope, etag, quiet=quiet) for scope in scopes}
     # Either way a joined machine asks its team once.
     has_news = team.is_joined and not (is_quick and etag and None not in agents.values() and team.has_no_news(etag))
     is_changed = False
@@ -48,4 +49,4 @@ def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool) -> None:
     from skillward.cli.hooks import print_hooks
 
     for scope in () if check else scopes:
-        print_hooks(scope, agents[scope] or ())
+        print_hooks(scope, agents[scope] or (), in_full=hooks or is_changed)

@@ -9,6 +9,7 @@ from skillward.host.host import BaseHost
 from skillward.install import syncing
 from skillward.install.places import LOCKFILE, Scope
 from skillward.install.project import Missing, Project
+from skillward.install.reconcile import Report
 
 
 @with_host
@@ -37,8 +38,8 @@ async def sync_scopes(
         except SkillwardError as error:
             problems.append(error)
             continue
-        if not quiet:
-            print_report(done.report, check=check)
+        kept = [change for change in done.report.changes if change.is_kept]
+        print_report(Report(kept) if quiet else done.report, check=check)
         if done.report.wrote_lockfile:  # Also when quiet, since the change is the user's to commit.
             tell(f"{LOCKFILE} now has the latest decisions. Commit it.")
         problems += done.report.problems

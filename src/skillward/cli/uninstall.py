@@ -20,7 +20,10 @@ from skillward.phrases import some_of
 async def uninstall_command(
     host: BaseHost, names: tuple[str, ...], agents: tuple[str, ...], for_user: bool, move_aside: bool
 ) -> None:
-    """Remove installed copies, and their entries in skillward.lock. The approval stays, and so does an edited copy."""
+    """Remove installed copies, and their entries in skillward.lock. The approval stays, and so does an edited copy.
+
+    'LABEL:*' stands for every skill of one source, and '*' for all.
+    """
     async with opened(host, scope_here(host.home, for_user=for_user)) as installation:
         await installation.uninstall(names, agents, move_aside=move_aside)
     print_report(installation.report)

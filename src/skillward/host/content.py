@@ -41,7 +41,7 @@ class Contents:
             return recent[0]
         try:
             verified, is_new = await self._verified(skill, reference)
-        except VerificationFailed:
+        except VerificationFailed as failure:
             link = self._state.link(now.server)
             restarts = link.restarts
             with suppress(*SERVER_FAILURES):
@@ -51,7 +51,16 @@ class Contents:
                     await self._refresher.skills(now.server, [skill.uri])
             if link.kind.mcp and link.restarts == restarts:
                 raise
-            verified, is_new = await self._verified(skill, reference)  # Our own child, or scan, was behind the store.
+            try:
+                verified, is_new = await self._verified(skill, reference)  # Our child, or scan, was behind the store.
+            except VerificationFailed:
+                if link.kind.mcp or not now.superseded:
+                    raise
+                message = (
+                    f"The approved version of {skill.id} is not stored here whole, and its source has moved on. Review "
+                    f"what it has now with `skillward show {skill.id}`, or add it at the earlier ref and run `list`."
+                )
+                raise VerificationFailed(message, rule=failure.rule, detail=str(failure)) from None
         if fetched is None:
             with suppress(StoreError):  # Without room to hold it, it is fetched again next time.
                 await self.hold(skill, [verified] if is_new else [])

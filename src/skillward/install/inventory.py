@@ -95,10 +95,7 @@ def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], l
         if alike := next(iter(denials.resembled_by("", version)), None):
             note = f"it resembles the denied skill {denied_id(alike)}"
     if found:
-        why = registry.why_no_copy(found.id, found.fingerprint)
-        return Found(
-            path=folder, name=name, state="managed", id=found.id, note=why and f"`skillward sync` takes it away: {why}"
-        )
+        return Found(path=folder, name=name, state="managed", id=found.id, note=_note_on_copy(registry, found))
     if last:
         return Found(path=folder, name=name, state="edited", id=last.id, note=some_of(differences(folder, last.files)))
     for server in registry.servers.values():
@@ -106,6 +103,14 @@ def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], l
             state: State = "denied" if own.status == "denied" else "unmanaged"
             return Found(path=folder, name=name, state=state, id=own.id, note=f"it is a source, last seen {own.status}")
     return Found(path=folder, name=name, state="unmanaged", note=note)
+
+
+def _note_on_copy(registry: Registry, copy: Written) -> str | None:
+    if why := registry.why_no_copy(copy.id, copy.fingerprint):
+        return f"`skillward sync` takes it away: {why}"
+    if (skill := registry.known(copy.id)) and skill.approval and skill.fingerprint != copy.fingerprint:
+        return f"another version is in service, which `skillward install {copy.id}` takes"
+    return None
 
 
 def _as_version(folder: str) -> Version | None:

@@ -46,6 +46,9 @@ def local(source: Source, root: Path) -> Source:
         location = _anchored(source.location, root, ".")
         if source.kind == "archive" and not (WEB_URL.match(location) or os.path.isabs(location)):
             raise UsageError("Its archive is neither a URL nor a path that starts with / or ./.")
+        if source.kind == "folder" and os.path.isabs(source.location) and not os.path.isdir(location):
+            remedy = "Put it there, or have the skills installed from a repository or from inside the project."
+            raise UsageError(f"Its source is the folder {location!r:.200}, which this machine lacks. {remedy}")
         # With the prefix, an archive that this checkout lacks is a source that cannot be read, not a wrong lockfile.
         address = replace(source, location=location).address
         found = parse_source(f"archive+{address.removeprefix('archive+')}" if source.kind == "archive" else address)
@@ -55,6 +58,13 @@ def local(source: Source, root: Path) -> Source:
     found = replace(found, **source.options | {"settings": settings})
     check_source(found)
     return found
+
+
+def remark_on_path(label: str, locked: Source) -> str | None:
+    """For a source that other checkouts may not find."""
+    if any(map(os.path.isabs, [locked.location, locked.cwd or "", *locked.command[:1]])):
+        return f"{label} has a path outside the lockfile's folder, so it matches only where that path is the same."
+    return None
 
 
 def powers(source: Source) -> list[str]:

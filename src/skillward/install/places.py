@@ -58,6 +58,8 @@ def note_settled(
     folders: Iterable[tuple[str, bool]],
     vacant: list[str],
     agents: Iterable[str],
+    *,
+    has_remarks: bool,
 ) -> None:
     """After a `sync` that left nothing to do, under the database's revision and any team's ETag.
 
@@ -66,15 +68,18 @@ def note_settled(
     """
     watched = list(folders)
     with suppress(OSError), open(_mark(scope), "w", encoding="utf-8") as file:
-        json.dump([watched, vacant, _state(scope, decisions, watched), sorted(agents)], file)
+        json.dump([watched, vacant, _state(scope, decisions, watched), sorted(agents), has_remarks], file)
 
 
-def settled_agents(scope: Scope, etag: str) -> list[str] | None:
-    """The scope's agents, if no decision, lockfile or installed file has changed since `note_settled`."""
+def settled_agents(scope: Scope, etag: str, *, quiet: bool) -> list[str] | None:
+    """The scope's agents, if no decision, lockfile or installed file has changed since `note_settled`.
+
+    Unless `quiet`, there must also be nothing to say, such as why a skill is not installed.
+    """
     try:
         with open(_mark(scope), encoding="utf-8") as file:
-            watched, vacant, state, agents = json.load(file)
-        if any(map(os.path.lexists, vacant)):
+            watched, vacant, state, agents, has_remarks = json.load(file)
+        if (has_remarks and not quiet) or any(map(os.path.lexists, vacant)):
             return None
         os.stat(database := os.path.join(scope.home, SQLITE_FILE))  # Or connecting would create it.
         with closing(sqlite3.connect(database)) as connection:

@@ -15,7 +15,7 @@ from skillward.host.restoring import LockedVersion
 from skillward.host.skills import Skill
 from skillward.install import lockfile
 from skillward.install.lock_entries import denial_entries, entry_of, is_still_denied, on_change_of
-from skillward.install.lock_sources import has_moved, local, portable, powers
+from skillward.install.lock_sources import has_moved, local, portable, powers, remark_on_path
 from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfile
 from skillward.install.places import LOCKFILE, Scope
 from skillward.install.receipts import Receipt
@@ -73,6 +73,11 @@ class Project:
     @property
     def agents(self) -> set[str]:
         return {agent for _, _, entry in self._installed() for agent in entry.agents}
+
+    def remarks_on_new_sources(self) -> list[str]:
+        """For those that the file is about to gain."""
+        new = (item for item in self._servers.items() if item[0] not in self._read.servers)
+        return [remark for label, server in new if (remark := remark_on_path(label, server.source))]
 
     def label_for(self, source: Source) -> str | None:
         """The file's label for a source, so that a team's ids agree."""
@@ -230,7 +235,7 @@ class Project:
             ended = ""
             if is_denied := path in stopped[label]:
                 how = "is denied" if path in denied[label] else "holds a denied skill"
-                remedy = f" To lift that, run `skillward show {skill_id}` and approve it." * (path in denied[label])
+                remedy = _way_to_lift(skill_id) * (path in denied[label])
                 report.remarks.append(
                     f"{skill_id} {how}, so it is not installed.{remedy * (not self._is_of_team(label))}"
                 )
@@ -248,6 +253,7 @@ class Project:
                 elif skill.approval and skill.ungranted and skill.fingerprint != entry.fingerprint:
                     report.remarks.append(
                         f"A later version of {skill_id} is approved, but lacks a grant that it asks for."
+                        f"{_way_to_grant(skill)}"
                     )
             elif skill and (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                 why, version, ended = registry.why_no_copy(skill.id, entry.fingerprint), None, entry.fingerprint
@@ -339,14 +345,25 @@ def numbered(label: str) -> Iterator[str]:
 
 
 def _way_back(skill: Skill) -> str:
-    """For a skill that a change at its source has stopped."""
-    if skill.status != "changed" or skill.from_team:
+    """For a skill that a denial here, or a change at its source, has stopped."""
+    if skill.from_team or skill.status not in ("changed", "denied"):
         return ""
+    if skill.status == "denied":
+        return _way_to_lift(skill.id)
     remedy = f" Run `skillward install {skill.id}` at a terminal to review the change"
     if (source := skill.standing.server.source).kind == "git":
         again = shlex.join(["skillward", "add", skill.server, source.address, "--on-change", "keep"])
         return f"{remedy}, or `{again}` to stay on the locked version."
     return f"{remedy}."
+
+
+def _way_to_lift(skill_id: str) -> str:
+    return f" To lift that, run `skillward show {skill_id}` and approve it."
+
+
+def _way_to_grant(skill: Skill) -> str:
+    options = "".join(f" --grant {grant}" for grant in skill.ungranted)
+    return f" A reviewer can give that with `skillward approve {skill.id}{options}`."
 
 
 def _not_from_team(skill_id: str, skill: Skill | None) -> ApprovalNeeded:

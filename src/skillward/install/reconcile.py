@@ -49,6 +49,8 @@ class Change(NamedTuple):
     fingerprint: str
     folder: str
     remark: str = ""
+    is_kept: bool = False
+    """Whether a person's work went to the home with the old folder. The remark then says where."""
 
 
 @dataclass
@@ -206,11 +208,12 @@ class Reconciler:
             self._report.problems.append(InTheWay(f"{message} Skillward did not write it. {remedy}"))
 
     def _take_away(self, folder: str, written: Written, action: Action, why: str) -> None:
+        is_kept = False
         if self._writer:
-            if action == "removed" and not holds_own_litter(folder, written.files):
-                self._writer.remove(folder)
-            else:
+            if is_kept := action != "removed" or holds_own_litter(folder, written.files):
                 why = "; ".join(filter(None, [why, f"it is kept in {self._writer.set_aside(folder)}"]))
+            else:
+                self._writer.remove(folder)
             self._receipt.folders.pop(folder, None)
             skill = self._host.last_registry.known(written.id)
             record = Record(
@@ -223,7 +226,7 @@ class Reconciler:
                 detail={"folder": folder},
             )
             self._records.append(record)
-        self._note(action, written, folder, why)
+        self._note(action, written, folder, why, is_kept=is_kept)
 
     async def _write(self, progress: Progress | None, before_writing: Callable[[], None]) -> None:
         """Stage every copy, record them all, tell the receipt, and only then let agents see any."""
@@ -275,7 +278,7 @@ class Reconciler:
                 continue
             remark = f"the old one has an editor's files, and is kept in {kept}" if kept else ""
             self._receipt.folders[folder] = [written]
-            self._note(action, written, folder, remark)
+            self._note(action, written, folder, remark, is_kept=bool(kept))
 
     def _why_stopped(self, written: Written) -> str | None:
         return self._host.last_registry.why_no_copy(written.id, written.fingerprint)
@@ -299,8 +302,8 @@ class Reconciler:
             for source in sources
         )
 
-    def _note(self, action: Action, written: Written, folder: str, remark: str = "") -> None:
-        self._report.changes.append(Change(action, written.id, written.fingerprint, folder, remark))
+    def _note(self, action: Action, written: Written, folder: str, remark: str = "", *, is_kept: bool = False) -> None:
+        self._report.changes.append(Change(action, written.id, written.fingerprint, folder, remark, is_kept))
 
 
 def _ignores_case(folder: str) -> bool:

@@ -83,6 +83,7 @@ class Installation:
         for skill in chosen:
             kept = had.get(replaced.get(skill.id, ""), ())
             self._want(skill, {*agents, *kept}, also_as.get(skill.id, set()))
+        self.report.remarks += self._project.remarks_on_new_sources() if self._project else ()
         ids = {*(skill.id for skill in chosen), *replaced.values()}
         await self._reconcile(ids, move_aside, progress)
         new, written = (skill for skill in chosen if skill.id not in earlier), self._receipt.folders
@@ -95,8 +96,8 @@ class Installation:
             known.setdefault(versions[0].id, os.path.basename(folder))
         meaning = defaultdict(set)
         for skill_id, name in known.items():
-            meaning[skill_id].add(skill_id)
-            meaning[name].add(skill_id)
+            for spelling in (skill_id, name, f"{skill_id.partition(':')[0]}:*", "*"):
+                meaning[spelling].add(skill_id)
         for given in names:
             skill = self._host.last_registry.known(given)
             found = meaning[given] | (meaning[skill.id] if skill else set())
@@ -134,7 +135,8 @@ class Installation:
     def note_settled(self, decisions: tuple[int, str]) -> None:
         folders = self._receipt.folders.items()
         with_litter = ((at, any(map(is_litter, "/".join(each[0].files).split("/")))) for at, each in folders)
-        places.note_settled(self._scope, decisions, with_litter, self._vacant, self.agents)
+        has_remarks = bool(self.report.remarks)
+        places.note_settled(self._scope, decisions, with_litter, self._vacant, self.agents, has_remarks=has_remarks)
 
     def _want(self, skill: Skill, agents: set[str], also_as: set[str]) -> None:
         if self._project:
