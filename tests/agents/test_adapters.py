@@ -162,6 +162,7 @@ async def test_a_server_that_goes_down_fails_the_call_and_not_the_run(agent, hos
     seen = await agent().play([load()], stop)
     assert "error" in seen.results[1].lower()
     assert "docs_forecast could not reach its server" in seen.results[1]
+    assert "it may have run" in seen.results[1]
     assert records(host, "call")[-1] == ("refused", "unreachable")
 
 

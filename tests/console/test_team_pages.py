@@ -59,6 +59,25 @@ async def test_a_first_approval_waits_and_each_reviewer_sees_whose_it_is(host, s
     assert "No approval waits" in words(await ann.page("/", status="second"))
 
 
+async def test_a_replaced_approval_loses_the_grant_that_was_unticked(host, server, pair):
+    ann, bob = pair
+    server.add("refunds", {"run.sh": "echo\n"})
+    await ann.decide("approve", grant="exec")
+    assert "Grants: none" in words(await ann.decide("approve"))
+    await bob.decide("approve", grant="exec")
+    skill = await host.skill(ID)
+    assert (skill.status, skill.grants) == ("approved", ())
+
+
+async def test_the_waiting_approval_of_a_revoked_token_no_longer_counts(host, pair):
+    ann, bob = pair
+    await ann.decide("approve")
+    assert await host.revoke_token("ann") == [ID]
+    assert "waits for another reviewer" in notice(await bob.decide("approve"))
+    assert [each["outcome"] for each in host.audit() if each["event"] == "unapprove"] == ["pending"]
+    assert "The token ann was revoked" in words(await bob.page("/audit", event="unapprove"))
+
+
 async def test_a_lone_grant_is_not_called_granted(host, pair):
     for reviewer in pair:
         await reviewer.decide("approve")

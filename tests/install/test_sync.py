@@ -365,13 +365,14 @@ def test_a_project_that_was_rolled_back_is_told_how_to_take_a_later_update(mine,
     mine.approve_update("notes")
     mine.run("sync")
     (mine.project / LOCK).write_bytes(first)
-    assert "approved update" not in mine.run("sync")
+    mine.run("sync")
     upstream.write("notes", body="Third.\n")
     mine.approve_update("notes")
-    assert f"Run `skillward install {mine.id('notes')}` to take the update" in mine.run("sync")
+    assert f"than {LOCK} has. `skillward install {mine.id('notes')}` takes it." in mine.run("sync")
     assert mine.body("notes") == "Take notes.\n"
     mine.run("install", mine.id("notes"))
     assert mine.body("notes") == "Third.\n"
+    assert "later version" not in mine.run("sync")
 
 
 def test_a_quiet_sync_says_where_an_edit_went(mine, theirs):
@@ -421,6 +422,7 @@ def test_inventory_tells_a_project_of_the_version_that_another_took(mine, upstre
     upstream.write("notes", body="Second.\n")
     mine.run("install", SOURCE, "--skill", "notes", typed=["a"], cwd=other)
     assert f"which `skillward install {mine.id('notes')}` takes" in mine.run("inventory")
+    assert "A later version of" in mine.run("sync")
     assert "another version" not in mine.run("inventory", cwd=other)
 
 

@@ -1,7 +1,13 @@
 """Three turns on a joined machine, in every adapter, with a git skill that uses an MCP server's tool."""
 
+from contextlib import ExitStack
+
+import httpx2
+import pytest
+
 from skillward import Host
 from tests.agents.frameworks import FRAMEWORKS
+from tests.support.processes import eventually
 from tests.support.teams import FORECAST, NOTES, PDF
 
 TRIP = "acme:skills/trip"
@@ -54,3 +60,36 @@ async def test_three_turns_over_a_joined_team(company, monkeypatch):
                 seen = await framework(host).play([SNOW], conversation=conversation)
                 assert "Snow in" not in seen.results[0], framework
     assert len(company.weather.seen("tools/call")) == 2 * len(FRAMEWORKS)
+
+
+@pytest.mark.parametrize("end", ["denial", "revoked grant", "revoked token", "outage"])
+async def test_no_code_runs_once_the_team_has_ended_the_grant_or_cannot_confirm_it(company, monkeypatch, end):
+    company.approve(PDF, grants=["exec"])
+    with ExitStack() as gateway:
+        gateway.enter_context(company.gateway("--sign-in"))
+        machine = company.joined("dev")
+        monkeypatch.setenv("TEAM_TOKEN", machine.env["TEAM_TOKEN"])
+        async with Host(machine.home) as host:
+            run = host.run(code_execution=["shell"])
+            await run.tools(["shell"])
+            assert not (await run.call(*load(PDF))).failed
+            async with run.guard("shell", {}) as refusal:
+                assert refusal is None
+            assert await run.may_offer("interpreter")
+            if end == "outage":
+                gateway.close()
+            elif end == "revoked token":
+                company.run("token", "revoke", "dev")
+                eventually(lambda: status_for(company, machine) == 401)
+            else:
+                company.run(*(["deny", PDF] if end == "denial" else ["approve", PDF, "--revoke", "exec"]))
+            async with run.guard("shell", {}) as refusal:
+                assert refusal.text.startswith("shell was not run.")
+            assert not await run.may_offer("interpreter")
+            outcomes = [record["outcome"] for record in host.audit() if record["event"] == "exec"]
+            assert sorted(outcomes) == ["allowed", "refused", "refused"]
+
+
+def status_for(company, machine):
+    headers = {"Authorization": f"Bearer {machine.env['TEAM_TOKEN']}"}
+    return httpx2.get(f"{company.url}/team/state", headers=headers, trust_env=False).status_code

@@ -199,6 +199,8 @@ def test_the_list_of_machines_marks_one_whose_token_has_ended(running):
     ended = {each["caller"]: each["token_ended"] for each in running.office.json("machines")}
     assert ended == {"dev": False, "gone": True}
     assert running.run("machines").count("its token is revoked or has expired") == 1
+    assert f"No machine has {PDF}." in running.run("machines", "acme:pdf")
+    assert "There is no skill" in running.run("machines", "acme:pfd", code=1)
     running.token("gone")
     assert "revoked" not in running.run("machines")
 
@@ -245,6 +247,8 @@ def test_a_person_can_stop_a_teams_skill_for_themselves_and_leaving_restores_the
     laptop.run("install", NOTES)
     laptop.run("deny", NOTES)
     assert laptop.installed() == []
+    for said in (laptop.run("show", NOTES, code=3), laptop.run("sync")):
+        assert f"on this machine alone, and `skillward approve {NOTES}` undoes it" in said
     laptop.run("approve", NOTES, "--yes")
     laptop.run("sync")
     assert laptop.installed() == ["notes"]
@@ -342,3 +346,9 @@ def test_the_teams_denial_reaches_a_clone_that_has_not_joined(running):
     running.approve(NOTES)
     laptop.run("sync")
     assert (laptop.installed(), "denials" in laptop.lock()) == (["notes", "pdf"], False)
+
+
+def test_leaving_in_an_outage_says_that_the_team_was_not_told(company):
+    with company.gateway("--sign-in"):
+        laptop = company.joined("dev")
+    assert "The team could not be told" in laptop.run("leave")

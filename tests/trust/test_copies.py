@@ -104,6 +104,18 @@ def test_a_lockfile_has_gone_back_only_to_a_version_that_was_reviewed_earlier():
     assert not copies.has_gone_back(Ledger().approve(via="lockfile").offer(V2).approve().now, one, two)
 
 
+def test_a_project_is_behind_only_a_version_that_is_known_to_be_later():
+    def is_behind(ledger, index=0):
+        return copies.is_behind(ledger.now, ledger.record.approvals[index])
+
+    assert is_behind(Ledger().approve().offer(V2).approve().offer(V3))
+    assert not is_behind(Ledger().approve().offer(V2).approve(), -1)
+    assert not is_behind(Ledger(on_change="stop").approve().offer(V2))
+    brought = Ledger().approve(via="lockfile").offer(V2).approve()
+    assert is_behind(brought)
+    assert not is_behind(brought.offer(V1))
+
+
 def test_a_grant_leaves_an_approval_the_kind_that_it_was():
     ledger = Ledger(CODE).approve(via="install").approve(grants=["exec"], amends_only=True)
     assert ledger.now.approval.via == "install"

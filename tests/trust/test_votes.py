@@ -1,6 +1,7 @@
 from hypothesis import given, strategies as st
 from msgspec.structs import replace
 
+from skillward.trust.decisions import without_votes_of
 from skillward.trust.grants import GRANTS
 from skillward.trust.seen import as_listed
 from tests.trust.values import BROKEN, V1, V2, V3, Ledger, refused, tool, version
@@ -49,6 +50,20 @@ def test_one_person_asking_for_more_changes_nothing_in_force():
     assert ledger.decision.vote.grants == ("exec",)
     assert voters(ledger.revoke("allowed-tools")) == ["cy"]
     assert voters(ledger.revoke("exec")) == []
+
+
+def test_a_first_approval_keeps_its_grants_unless_they_are_chosen_anew():
+    ledger = two().approve(grants=GRANTS)
+    assert ledger.approve().record.votes[0].grants == GRANTS
+    assert ledger.approve(grants=["exec"], replaces_vote=True).record.votes[0].grants == ("exec",)
+    assert ledger.approve(actor="bob").now.grants == ()
+    assert ledger.approve(replaces_vote=True).record.votes[0].grants == ("exec",)  # It is now a grant that waits.
+
+
+def test_only_the_votes_of_that_very_name_are_withdrawn():
+    record = Ledger().under(reviewers=3).approve().approve(actor="bob").record
+    assert [vote.approvers[0].by for vote in without_votes_of(record, "ann").votes] == ["bob"]
+    assert without_votes_of(record, "ann@laptop") == record
 
 
 def test_one_person_can_take_away():

@@ -130,6 +130,7 @@ class Run:
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         """Call one of `tools`. A refusal is a failed reply, on which the model can act."""
+        server = ""
         try:
             if name not in self._names.keys:
                 refusal = self._no_tool(name)
@@ -153,7 +154,9 @@ class Run:
                 case read:
                     return await self._skills.read(read)
         except ServerUnreachable as error:
-            return Reply(f"{name} could not reach its server. Tell the user, or try later. Cause: {error}", failed=True)
+            doubt = " If the call was sent, it may have run, so check before you repeat it." * bool(server)
+            advice = f"Tell the user, or try later.{doubt}"
+            return Reply(f"{name} could not reach its server. {advice} Cause: {error}", failed=True)
         except SkillwardError as error:
             return Reply(str(error), failed=True)
 

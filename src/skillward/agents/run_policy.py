@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from skillward.errors import ApprovalNeeded, GrantNeeded
+from skillward.errors import ApprovalNeeded, GrantNeeded, ServerFault, ServerUnreachable, SkillwardError
 from skillward.host.audit_records import audit_record
 from skillward.host.host import BaseHost
 from skillward.host.skills import Skill
@@ -118,12 +118,14 @@ class RunPolicy:
         """`loading` are the ids that the same model turn asks to load, which count whether or not they have arrived."""
         if not (self._marks or self.has_unseen or loading):
             return
+        await self._hear_team(tool, f"{tool} was not run.", loading)
         active = await self._active(loading)
         verdict = execution([*map(_judged, active)], self._host.last_registry.snapshot.denials)
         if verdict == "ask":
             question = Execution(skills=tuple(_lacking(active)), tool=tool, arguments=arguments)
             consented = await self._answer(question, ask)
-            active = await self._active(loading)  # A person may take minutes.
+            await self._hear_team(tool, f"{tool} was not run.", loading)  # A person may take minutes.
+            active = await self._active(loading)
             verdict = execution([*map(_judged, active)], self._host.last_registry.snapshot.denials, consented=consented)
         lacking = _lacking(active)
         if verdict != "allowed":
@@ -140,6 +142,10 @@ class RunPolicy:
 
     async def offer(self, tool: str, *, record: bool) -> str | None:
         """Why a model turn must go without `tool`, if it must. Nobody can be asked about a call that we never see."""
+        try:
+            await self._hear_team(tool, f"{tool} is withheld.", (), record=record)
+        except ServerUnreachable as failure:
+            return str(failure)
         active = await self._active(())
         if execution([*map(_judged, active)], self._host.last_registry.snapshot.denials) == "allowed":
             return None
@@ -148,7 +154,20 @@ class RunPolicy:
             await self._record_refusal(tool, lacking, error)
         return str(error)
 
-    async def _record_refusal(self, tool: str, lacking: Mapping[str, Skill | None], error: GrantNeeded) -> None:
+    async def _hear_team(self, tool: str, outcome: str, loading: Iterable[str], *, record: bool = True) -> None:
+        """Code runs here, where the team's gateway cannot stop it. So the team is asked for its decisions each time."""
+        registry = self._host.last_registry
+        known = ((each, registry.known(each)) for each in (*(mark.skill for mark in self._marks), *loading))
+        if theirs := {skill_id: skill for skill_id, skill in known if skill and skill.from_team}:
+            try:
+                await self._host.team.catch_up()
+            except (ServerUnreachable, ServerFault) as failure:
+                cause = "It executes code, and the team could not be asked whether its skills still may."
+                error = ServerUnreachable(f"{outcome} {cause} {failure}", rule=failure.rule)
+                await self._record_refusal(tool, theirs if record else {}, error)
+                raise error from None
+
+    async def _record_refusal(self, tool: str, lacking: Mapping[str, Skill | None], error: SkillwardError) -> None:
         for skill_id, skill in lacking.items():
             await self._host.record_refusal("exec", skill or skill_id, error, actor=self._actor, tool=tool)
 

@@ -16,6 +16,7 @@ from skillward.agents.run_preload import to_preload
 from skillward.agents.run_tools import LOADING, ReadById
 from skillward.errors import (
     ApprovalNeeded,
+    ServerUnreachable,
     SkillUnusable,
     SkillwardError,
     ToolRefused,
@@ -143,6 +144,8 @@ class RunSkills:
                 self._policy.mark(loaded.skill, text)
             else:
                 self.lapsed[skill.id] = f"{skill.id} has been updated. Load it again before you use it."
+        except ServerUnreachable:
+            self.lapsed[skill.id] = f"{skill.id} could not be reached. Load it again to get its tools and files back."
         except SkillwardError as error:
             self.lapsed[skill.id] = f"{skill.id} is no longer available ({error.rule}), nor are its tools and files."
 

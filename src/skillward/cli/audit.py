@@ -11,6 +11,7 @@ import click
 from skillward.cli.terminal import interruptible, say, tell, to_json, with_host
 from skillward.errors import UsageError
 from skillward.host.host import BaseHost
+from skillward.phrases import counted
 from skillward.skill.inert import one_line
 from skillward.store.audit import verification
 from skillward.store.audit.archive import Archive
@@ -90,7 +91,7 @@ def _moment(text: str) -> datetime:
 def _report(chain: Chain, as_json: bool) -> None:
     if as_json:
         return click.echo(to_json(chain._asdict() | ({"earlier": chain.earlier} if chain.earlier else {})))
-    say(f"The chain of {chain.records:,} records is intact.")
+    say(f"The chain of {counted(chain.records, 'record')} is intact.")
     if chain.earlier:
         say(f"{chain.earlier:,} earlier records were pruned. Name their archives to verify those too.")
     say(f"Head: {chain.head or 'none yet'}")

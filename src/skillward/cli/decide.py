@@ -105,9 +105,10 @@ async def approve_command(
             tell(f"{seen.id} was denied. Approving it by its id overturns that.", fg="yellow")
     if not yes:
         table((seen.id, seen.fingerprint) for seen in versions)
-        if not confirm(f"Approve{''.join(f' with {grant}' for grant in grants)}?"):
+        keeping = ", keeping the earlier grants where what asks for them is unchanged" * keep_grants
+        if not confirm(f"Approve{''.join(f' with {grant}' for grant in grants)}{keeping}?"):
             raise ApprovalNeeded("Nothing was approved.")
-        if len(versions) == 1 and not grants and (skill := _version(registry, versions[0])):
+        if len(versions) == 1 and not grants and (skill := _version(registry, versions[0])) and not skill.from_team:
             offered = [grant for grant in GRANTS if grant in (*skill.ungranted, *skill.earlier_grants)]
             grants = tuple(
                 g for g in offered if not (keep_grants and g in skill.earlier_grants) and ask_grant(skill, g)

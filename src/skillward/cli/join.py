@@ -61,7 +61,7 @@ async def join_command(host: KeepingHost, url: str, token_env: str | None, no_br
 async def leave_command(host: KeepingHost) -> None:
     """Stop following the team. Its installed skills are taken away, and your own sources and decisions stay."""
     theirs = {server.label for server in host.servers() if server.team}
-    await host.team.leave()
+    is_told = await host.team.leave()
     if (scope := Scope(str(host.home), None)).is_used:
         async with opened(host, scope) as installation:
             chosen = [each for each in installation.names() if each.partition(":")[0] in theirs]
@@ -69,6 +69,8 @@ async def leave_command(host: KeepingHost) -> None:
             await installation.uninstall(gone, (), move_aside=True)
         print_report(installation.report)
     tell("This machine has left its team.")
+    if not is_told:
+        tell("The team could not be told, so it lists this machine until someone there runs `machines --forget`.")
     await host.remove_stopped_copies()
 
 
@@ -90,8 +92,8 @@ async def machines_command(
     machines = await host.team.machines()
     if host.team.gateway and not machines:
         raise UsageError("This machine has joined a team. Its machines are listed where the team's database is.")
-    if skill_id and (skill := host.last_registry.known(skill_id)):
-        skill_id = skill.id
+    if skill_id and not any(copy.id == skill_id for each in machines for copy in each.copies):
+        skill_id = host.last_registry.get(skill_id).id
     found = [each for each in machines if each.behind or not behind]
     found = [each for each in found if not skill_id or any(copy.id == skill_id for copy in each.copies)]
     if as_json:
@@ -105,6 +107,9 @@ async def machines_command(
             for copy in each.copies
             if skill_id in (None, copy.id)
         )
-    if not found:
-        tell("No such machine." if machines else "No machine has joined. One joins with `skillward join URL`.")
+    if not machines:
+        tell("No machine has joined. One joins with `skillward join URL`.")
+    elif not found:
+        which = [*["is behind"] * behind, *[f"has {skill_id}"] * bool(skill_id)]
+        tell(f"No machine {' and '.join(which)}.")
     return None

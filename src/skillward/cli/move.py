@@ -4,6 +4,7 @@ import click
 
 from skillward.cli.terminal import say, table, tell
 from skillward.errors import UsageError
+from skillward.phrases import counted
 from skillward.store.home import home_folder
 from skillward.store.move import move
 
@@ -20,6 +21,6 @@ def move_command(url: str | None) -> None:
         raise UsageError("Set SKILLWARD_DATABASE_URL to postgresql://USER@HOST/DATABASE, or give that URL.")
     moved = move(home_folder(), url)
     table((name, f"{count:,}") for name, count in moved.rows.items())
-    say(f"Moved to {moved.address}. The chain of {moved.chain.records:,} records is intact there.")
+    say(f"Moved to {moved.address}. The chain of {counted(moved.chain.records, 'record')} is intact there.")
     say(f"Head: {moved.chain.head or 'none yet'}")
     tell("Next: set SKILLWARD_DATABASE_URL for every command, and restart each gateway and console.")

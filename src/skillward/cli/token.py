@@ -9,6 +9,7 @@ import msgspec
 from skillward.cli.terminal import say, table, tell, to_json, with_host
 from skillward.errors import UsageError
 from skillward.host.host import BaseHost
+from skillward.phrases import some_of
 from skillward.store.tokens import ROLES, Role, Token
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -60,9 +61,14 @@ async def list_tokens(host: BaseHost, as_json: bool) -> None:
 @click.argument("name")
 @with_host
 async def revoke(host: BaseHost, name: str) -> None:
-    """End a token. Every server refuses it within a second, and closes its streams."""
-    host.tokens.revoke(name, actor=host.actor)
+    """End a token. Every server refuses it within a second, and closes its streams.
+
+    A reviewer's approvals that still wait for a second person no longer count.
+    """
+    withdrawn = await host.revoke_token(name)
     tell(f"Revoked {name}.")
+    if withdrawn:
+        tell(f"Its approvals that waited for another reviewer no longer count: {some_of(withdrawn)}.")
 
 
 def status_of(token: Token) -> str:

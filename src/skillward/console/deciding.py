@@ -85,15 +85,19 @@ async def _carry_out(request: PageRequest, action: str, grant: str, versions: li
         raise UsageError(f"Nothing was decided. {versions[0].id} is denied: tick “Overturn the denial” to approve it.")
     before = await _as_they_are(request, versions)
     if form.get("from") == "change":
-        terms, ticked = replace(host.terms(actor, reason), bulk=True), set(form.getlist("grant_to"))
+        terms, ticked = replace(host.terms(actor, reason), bulk=True, replaces_vote=True), set(form.getlist("grant_to"))
         grants = ([grant for grant in GRANTS if f"{grant} {quote(seen.id)}" in ticked] for seen in versions)
         skills = await host.approve_each([(seen, replace(terms, grants=next(grants))) for seen in versions])
     else:
-        chosen = form.getlist("tool")
-        tools = None if set(chosen) == set(form.getlist("bound")) else chosen
-        skills = await host.approve(
-            *versions, grants=form.getlist("grant"), tools=tools, reason=reason, bulk=bulk, actor=actor
+        chosen = set(form.getlist("tool"))
+        terms = replace(
+            host.terms(actor, reason),
+            grants=form.getlist("grant"),
+            tools=None if chosen == set(form.getlist("bound")) else tuple(sorted(chosen)),
+            bulk=bulk,
+            replaces_vote=not bulk,  # The queue has no boxes for grants.
         )
+        skills = await host.approve_each([(seen, terms) for seen in versions])
     return await asyncio.to_thread(outcomes.of_approval, versions, before, skills, actor)
 
 

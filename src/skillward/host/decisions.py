@@ -100,6 +100,21 @@ class Decider:
 
         return await asyncio.to_thread(withdraw) if kept else []
 
+    def withdraw_votes(self, voter: str, terms: Terms) -> list[str]:
+        """Returns the ids of the skills that had any. Blocks."""
+        with self._state.store.changing() as change:
+            registry, records, ids = self._state.registry(change.before), [], []
+            for skill in (skill for label in registry.servers for skill in registry.skills(label)):
+                before = skill.standing.record
+                if before.votes and (after := decisions.without_votes_of(before, voter)) != before:
+                    records.append(after)
+                    ids.append(skill.id)
+                    record = audit_record(skill, "unapprove", terms.actor, skill.status, {"reason": terms.reason})
+                    ended = (vote for vote in before.votes if vote not in after.votes)
+                    change.record(replace(record, fingerprint=vote.fingerprint) for vote in ended)
+            change.put_skills(records)
+        return ids
+
     async def read_bodies(self, skills: Sequence[Skill]) -> None:
         """Before a bulk approval: only its `SKILL.md` can show that an MCP server's skill is like a denied one."""
         await self._read_skill_files([s for s in skills if s.standing.denials.know_bodies and not s.approval])

@@ -1,5 +1,6 @@
 """The host's interface. The CLI, console, gateway and adapters call it, and hold no rules of their own."""
 
+import asyncio
 import builtins
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -204,6 +205,12 @@ class BaseHost(ConnectedHost):
         ended = await self._decider.withdraw(kept, self.terms(actor, reason))
         await self.remove_stopped_copies()
         return ended
+
+    async def revoke_token(self, name: str, *, actor: str | None = None) -> builtins.list[str]:
+        """End a token, and its approvals that still wait for another reviewer. Returns the ids of their skills."""
+        terms = self.terms(actor, f"The token {name} was revoked while its approval waited.")
+        await asyncio.to_thread(self.tokens.revoke, name, actor=terms.actor)
+        return await asyncio.to_thread(self._decider.withdraw_votes, name, terms)
 
     # Delivering
 

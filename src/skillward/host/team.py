@@ -57,22 +57,32 @@ class Team:
         await self._record("join", "joined", source)
         await self._state.sync()
 
+    async def catch_up(self) -> None:
+        """Hear what the team has decided by now. Raises if it does not answer, or refuses our credential."""
+        await self._membership.ask()
+
     def check_may_join(self, source: Source) -> None:
         self._check_not_by_environment()
         if self.gateway and self.gateway.location.rstrip("/") != source.location.rstrip("/"):
             raise UsageError(f"This machine has joined {self.gateway.location}. Run `skillward leave` first.")
 
-    async def leave(self) -> None:
-        """Forget the team and any sign-in to it. `Host.remove_stopped_copies` then takes away its installed skills."""
+    async def leave(self) -> bool:
+        """Forget the team and any sign-in to it. `Host.remove_stopped_copies` then takes away its installed skills.
+
+        Returns whether the team could be told.
+        """
         self._check_not_by_environment()
         if not (source := self.gateway):
             raise UsageError("This machine has joined no team.")
+        is_told = False
         with suppress(SkillwardError):  # Nobody has to stay because the gateway is gone.
             await self.report([], leaves=True)
+            is_told = True
         await self._record("leave", "left", source)
         os.unlink(self.folder.gateway)
         shutil.rmtree(self.folder.path, ignore_errors=True)
         await self._state.sync()
+        return is_told
 
     async def report(self, copies: Collection[Copy], *, leaves: bool = False) -> None:
         """Tell the team which of its skills this machine has installed."""

@@ -28,7 +28,7 @@ from skillward.skill.uri import skill_path
 from skillward.source import Source
 from skillward.sources.agents import AGENTS
 from skillward.sources.kinds import KINDS
-from skillward.trust.copies import has_gone_back, takes_update
+from skillward.trust.copies import has_gone_back, is_behind, takes_update
 from skillward.trust.decisions import Terms
 from skillward.trust.denials import folders_above
 
@@ -188,12 +188,8 @@ class Project:
                 del self._servers[label]
         return had
 
-    def follow_decisions(self, receipt: Receipt, *, updates: bool) -> list[str]:
-        """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved.
-
-        Returns the ids of the skills that have such a version, and stay as they are because the file has gone back.
-        """
-        held_back = []
+    def follow_decisions(self, receipt: Receipt, *, updates: bool) -> None:
+        """Write this machine's denials into the file and, with `updates`, the versions that reviews have approved."""
         for label in self._servers if updates else ():
             self._follow_move(label)
         for label, path in [(each, path) for each in self._servers for path in self._copied(each)]:
@@ -206,28 +202,23 @@ class Project:
                 continue
             server.denials.pop(path, None)
             entry = server.skills[path]
-            if not entry.agents:
-                continue
-            has_update = (
-                updates
-                and skill.standing.server.source.ref == server.source.ref
-                and takes_update(skill.standing, entry.fingerprint, receipt.in_service.get(skill.id))
-            )
-            if has_gone_back(skill.standing, entry.fingerprint, receipt.locked.get(skill.id)):
-                held_back += [skill.id] * has_update
+            if not entry.agents or has_gone_back(skill.standing, entry.fingerprint, receipt.locked.get(skill.id)):
                 continue
             receipt.locked[skill.id] = entry.fingerprint
-            if has_update:
+            if (
+                updates
+                and self._is_at_same_ref(label, skill)
+                and takes_update(skill.standing, entry.fingerprint, receipt.in_service.get(skill.id))
+            ):
                 # An update that lacks a grant would only take the skill away.
                 if not skill.ungranted or self._host.last_registry.why_no_copy(skill.id, entry.fingerprint):
                     self.put(skill, set(), set(), receipt)
             elif skill.approval and (skill.fingerprint == entry.fingerprint or skill.id not in receipt.in_service):
                 receipt.in_service[skill.id] = skill.fingerprint
-        return held_back
 
     def wishes(self, report: Report) -> list[Wish]:
         """Why a skill has no version to install goes in `report`."""
-        registry, wishes, unapproved, present = self._host.last_registry, [], [], []
+        registry, wishes, unapproved, present, behind = self._host.last_registry, [], [], [], []
         denied = {label: {*self._denied(label)} for label in self._servers}
         stopped = {label: _with_folders_above(paths) for label, paths in denied.items()}
         for label, path, entry in self._installed():
@@ -246,8 +237,10 @@ class Project:
                 if is_gone and skill and skill.status == "pending" and skill.fingerprint != entry.fingerprint:
                     message += f" Run `skillward install {skill_id}` at a terminal to review what it has now."
                 report.problems.append(type(error)(message, rule=error.rule, detail=error.detail))
-            elif skill and (version := registry.of_version(skill, entry.fingerprint)) and version.approval:
-                if revoked := [grant for grant in version.ungranted if grant in version.approval.revoked]:
+            elif (
+                skill and (version := registry.of_version(skill, entry.fingerprint)) and (approval := version.approval)
+            ):
+                if revoked := [grant for grant in version.ungranted if grant in approval.revoked]:
                     report.remarks.append(f"{skill_id} is not installed, since its {revoked[0]} grant was revoked.")
                     version, ended = None, entry.fingerprint
                 elif skill.approval and skill.ungranted and skill.fingerprint != entry.fingerprint:
@@ -255,6 +248,8 @@ class Project:
                         f"A later version of {skill_id} is approved, but lacks a grant that it asks for."
                         f"{_way_to_grant(skill)}"
                     )
+                elif self._is_at_same_ref(label, skill) and is_behind(skill.standing, approval):
+                    behind.append(skill_id)
             elif skill and (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                 why, version, ended = registry.why_no_copy(skill.id, entry.fingerprint), None, entry.fingerprint
                 report.remarks.append(f"{skill_id} is not installed: {why}.{_way_back(skill)}")
@@ -268,6 +263,9 @@ class Project:
                 present += self._copies_on_disk(entry)
             locked = entry.version().digests()
             wishes.append(Wish(skill_id, entry.name, entry.agents, entry.also_as, version, locked, is_denied, ended))
+        if behind:
+            remedy = f"`skillward install {behind[0] if len(behind) == 1 else 'ID'}` takes it."
+            report.remarks.append(f"A later version of {some_of(behind)} is approved than {LOCKFILE} has. {remedy}")
         if unapproved:
             remedy = "Run `skillward sync` at a terminal to see and approve them, or `skillward sync --yes`."
             versions = counted(len(unapproved), "skill version that is", "skill versions that are")
@@ -320,6 +318,9 @@ class Project:
             self._labels[key] = registered, label if label in same or (moved and not same) else next(iter(same), None)
         return self._labels[key][1]
 
+    def _is_at_same_ref(self, label: str, skill: Skill) -> bool:
+        return skill.standing.server.source.ref == self._servers[label].source.ref
+
     def _is_of_team(self, label: str) -> bool:
         return bool((here := self._local_label(label)) and self._host.last_registry.server(here).team)
 
@@ -346,10 +347,11 @@ def numbered(label: str) -> Iterator[str]:
 
 def _way_back(skill: Skill) -> str:
     """For a skill that a denial here, or a change at its source, has stopped."""
-    if skill.from_team or skill.status not in ("changed", "denied"):
+    if skill.status == "denied" and skill.denial and not skill.denial.content:
+        own = f" That holds on this machine alone, and `skillward approve {skill.id}` undoes it."
+        return own if skill.from_team else _way_to_lift(skill.id)
+    if skill.status != "changed" or skill.from_team:
         return ""
-    if skill.status == "denied":
-        return _way_to_lift(skill.id)
     remedy = f" Run `skillward install {skill.id}` at a terminal to review the change"
     if (source := skill.standing.server.source).kind == "git":
         again = shlex.join(["skillward", "add", skill.server, source.address, "--on-change", "keep"])

@@ -109,11 +109,8 @@ class Installation:
         await self._reconcile(ids, move_aside, None)
 
     async def sync(self, *, move_aside: bool = False, progress: Progress | None = None) -> None:
-        for skill_id in self._project.follow_decisions(self._receipt, updates=True) if self._project else ():
-            self.report.remarks.append(
-                f"{skill_id} has an approved update, but {places.LOCKFILE} has gone back to an earlier version, as on "
-                f"an older branch. Run `skillward install {skill_id}` to take the update here."
-            )
+        if self._project:
+            self._project.follow_decisions(self._receipt, updates=True)
         await self._reconcile(None, move_aside, progress)
         if self._project and self._project.is_changed and not self._writer:
             self.report.problems.append(SkillwardError(f"{places.LOCKFILE} is behind the decisions made here."))

@@ -72,6 +72,12 @@ def takes_update(now: Standing, locked: str, in_service_then: str | None) -> boo
     return is_new and now.approval is not None and now.approval.via == "review"
 
 
+def is_behind(now: Standing, locked: Approval) -> bool:
+    """Whether the version in service is later. One that a lockfile brought is earlier only than what is offered."""
+    differs = now.approval is not None and now.version.fingerprint != locked.fingerprint
+    return differs and not (locked.via == "lockfile" and now.superseded)
+
+
 def has_gone_back(now: Standing, locked: str, locked_before: str | None) -> bool:
     """Whether a lockfile names an earlier version than it did, as on an older branch. Such a project takes no update.
 

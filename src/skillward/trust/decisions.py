@@ -45,6 +45,8 @@ class Terms:
     """The grants are for whichever unapproved versions ask for them."""
     keep_grants: bool = False
     """An update gets the grants of the version that it replaces, where what asks for them is unchanged."""
+    replaces_vote: bool = False
+    """The person chose anew among the grants of their own first approval of a version, which waits for another."""
     amends_only: bool = False
     """The person means to add grants to an approval in force, and to approve no version and no tool."""
     via: Via = "review"
@@ -201,6 +203,11 @@ def withdraw(now: Standing, *, keep: str | None) -> Decision:
     return Decision(replace(now.record, approvals=kept or ended))
 
 
+def without_votes_of(record: SkillRecord, actor: str) -> SkillRecord:
+    """Once a reviewer's token is revoked, what it has cast must not count toward an approval. It may have leaked."""
+    return replace(record, votes=tuple(vote for vote in record.votes if vote.approvers[0].by != actor))
+
+
 def check_ours(server: ServerRecord, subject: str) -> None:
     if server.team:
         raise ApprovalNeeded(f"Your team decides on {subject}. Ask one of its reviewers.", rule="team-decides")
@@ -248,9 +255,9 @@ def _grants(meant: Standing, terms: Terms) -> tuple[Grant, ...]:
     given = set(terms.grants)
     if terms.only_asked:
         given &= set() if meant.approval else set(asked(meant.version))
-    given.update(
-        *(vote.grants for vote in meant.votes if people(vote.approvers) == people([Approver(by=terms.actor, at="")]))
-    )
+    if meant.approval or not terms.replaces_vote:
+        person = people([Approver(by=terms.actor, at="")])
+        given.update(*(vote.grants for vote in meant.votes if people(vote.approvers) == person))
     if terms.keep_grants and (earlier := meant.earlier_approval):
         given.update(carried_over(earlier, meant.version))
     return tuple(grant for grant in GRANTS if grant in {*meant.grants, *given} and grant not in terms.revoke)

@@ -158,6 +158,8 @@ class Standing:
         remedy = f"A reviewer can start with `skillward show {self.id}`."
         if self.denial and self.denial.content:
             remedy = "That is your team's decision. Ask one of its reviewers."
+        elif self.denial and self.server.team:
+            remedy = f"That holds on this machine alone, and `skillward approve {self.id}` undoes it."
         elif self.votes:
             remedy = f"It waits for another reviewer, who can start with `skillward show {self.id}`."
         message = f"{self.id} {why[self.status]}. {remedy}"

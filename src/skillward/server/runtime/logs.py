@@ -1,5 +1,6 @@
 """Logs on stderr, as plain lines or as JSON Lines. Either way no text from outside can start a line of its own."""
 
+import asyncio
 import json
 import logging
 from datetime import UTC, datetime
@@ -28,10 +29,16 @@ class _Json(logging.Formatter):
         return json.dumps(line | ({"exception": self.formatException(record.exc_info)} if record.exc_info else {}))
 
 
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """As it stops, uvicorn says how many requests it has cut short, and then logs each as if it were a fault."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
 def log_to_stderr(*, as_json: bool) -> None:
     """Libraries are heard from warnings up: below that they quote requests."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if as_json else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("skillward").setLevel(logging.INFO)
+    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
     logging.captureWarnings(True)
