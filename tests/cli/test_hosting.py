@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from skillward.cli import team
+from skillward.cli import hosting
 from skillward.cli.main import skillward
 from skillward.errors import UsageError
 from skillward.server.runtime import run
@@ -19,7 +19,7 @@ def started(monkeypatch, tmp_path):
     """The settings of each server that would have been started. None listens."""
     started = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(team, "log_to_stderr", lambda **_: None)
+    monkeypatch.setattr(hosting, "log_to_stderr", lambda **_: None)
     monkeypatch.setattr(run, "run_http", lambda _, **options: started.append(options["settings"]))
     (tmp_path / "access.toml").write_text(RULES)
     return started
