@@ -4,7 +4,8 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from http.client import HTTPException
 from pathlib import Path
 
 import pytest
@@ -106,6 +107,25 @@ async def test_gateway_workers_take_jwts_apply_rules_and_finish_a_call_on_shutdo
             assert "finished" in tool(port, member, "call_skill_tool", handle=handle, tool="slow", arguments={})[1]
             assert process.wait(30) == 0
     assert [record["actor"] for record in host.audit() if record["event"] == "call"] == ["oidc:agent-1"]
+
+
+async def test_a_call_that_a_shutdown_cuts_short_is_logged_without_a_traceback(host, server, tmp_path):
+    def outlast_it(arguments):
+        process.terminate()
+        process.wait(60)
+        return "too late"
+
+    server.tool("slow", outlast_it)
+    await host.approve(*await host.list(), tools="all")
+    command = [*SKILLWARD, "gateway", "--http", port := free_port()]
+    with open(tmp_path / "log", "w") as log, listening(command, port, stderr=log) as process:
+        handle = handle_in(tool(port, "", "load_skill", id="docs:refunds"))
+        with suppress(OSError, HTTPException):
+            tool(port, "", "call_skill_tool", handle=handle, tool="slow", arguments={})
+        assert process.wait(30) == 0
+    logged = (tmp_path / "log").read_text()
+    assert "timeout graceful shutdown exceeded" in logged
+    assert "Traceback" not in logged
 
 
 @pytest.mark.parametrize("options", [["--public"], ["--no-sign-in"]])
