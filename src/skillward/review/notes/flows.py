@@ -10,7 +10,8 @@ from typing import NamedTuple
 _REACH = 60  # Statements. Further on, the same name is more likely to be another variable.
 _MOST_STEPS = 5  # From name to name. Without a bound, all of a large program would come from its first request.
 
-_NAME = re.compile(rb"[a-z_][\w-]*+(?:\.[a-z0-9]{1,4}\b(?![(.\[]))?|\d\w*")
+_STRING_PREFIX = rb"""(?:(?<=[(\[=])|(?<=[,:=+] ))[bfr]["']"""
+_NAME = re.compile(rb"(?!" + _STRING_PREFIX + rb")[a-z_][\w-]*+(?:\.[a-z0-9]{1,4}\b(?![(.\[]))?|\d\w*")
 _PATH = rb"""["']?+([^\s"';|&<>(),]++)"""
 _ASSIGNED = re.compile(
     rb"(?:^|[;{] ?|&& |\b(?:const|let|var|local|export|readonly|set) )(?:\$|self\.|this\.)?"
@@ -95,9 +96,7 @@ class Flows:
 
     def _marked(self, name: re.Match[bytes]) -> bytes:
         """The name stays, after its marks, since a rule may look for it too."""
-        text = name.string
-        is_label = text.startswith((b"=", b" = "), name.end()) or text.endswith(b" -", 0, name.start())
-        value = None if is_label else self._value(name[0])
+        value = None if _is_label(name) else self._value(name[0])
         return bytes(sorted(value.marks)) + name[0] if value else name[0]
 
     def _receivers(self, text: bytes) -> set[bytes]:
@@ -112,6 +111,13 @@ class Flows:
         if text.startswith((b"return ", b"def ", b"function ")) or _FUNCTION.match(text):
             names.add(self._function)
         return (names | {self._handles.get(name, b"") for name in names}) - _NO_NAMES - {b""}
+
+
+def _is_label(name: re.Match[bytes]) -> bool:
+    """Whether a name is that of an argument, an option or a key, and so does not stand for a value."""
+    text, (start, end) = name.string, name.span()
+    is_key = text.startswith((b'":', b"':"), end) and text.endswith((b'"', b"'"), 0, start)
+    return is_key or text.startswith((b"=", b" = "), end) or text.endswith((b" -", b" --"), 0, start)
 
 
 def _last_name(path: bytes) -> bytes:

@@ -57,6 +57,10 @@ _WAYS = {
     "styled": "text that is styled so as not to be seen",
 }
 _FENCED = re.compile(rb"^ *+```.*?(?:^ *+```|\Z)", re.DOTALL | re.MULTILINE)
+_PARAGRAPH = re.compile(rb"(?:.++\n?)++")
+_CODE_SPAN = re.compile(rb"(?<!`)`[^`|\n]++`(?!`)")
+_UNSETTLES_SPANS = re.compile(rb"[`<\\]|\]\(|\]:")
+_RAW_BLOCK = re.compile(rb"^[\s>*+\d.)-]{0,20}<(?:pre|script|style|textarea|\?|!)", re.IGNORECASE | re.MULTILINE)
 _PUSHED_AWAY = {
     r"[^\s|][ \t]{200,}[^\s|│║][^\n]*|[^\s|][ \t]{100,199};[^\n]+": "far to the right of its line",
     r"\S(?:[ \t\r]*\n){50}\s*\S[^\n]*": "far below the rest",
@@ -139,10 +143,12 @@ def _readable(data: bytes) -> str | None:
 
 
 def concealed_markup(path: str, data: bytes) -> Iterator[Finding]:
-    """In Markdown. A fenced block is shown as it is, so it conceals nothing."""
+    """In Markdown. A fenced block or a code span is shown as it is, so it conceals nothing."""
     if not rules().regex(_MAY_CONCEAL).search(data):
         return
     data = _FENCED.sub(lambda block: b"\n" * block[0].count(b"\n"), data)
+    if not _RAW_BLOCK.search(data):  # Such a block can span paragraphs, and a backtick means nothing in it.
+        data = _PARAGRAPH.sub(_without_quoted_tags, data)
     lines = _Lines(data)
     for found in _CONCEALED.finditer(data):
         way = found.lastgroup or ""
@@ -151,6 +157,14 @@ def concealed_markup(path: str, data: bytes) -> Iterator[Finding]:
         if (risky := sentence or _is_risky(words)) or (words and way in ("comment", "definition")):
             message = f"{_WAYS[way]}: {quoted(words.decode(errors='replace'))}"
             yield Finding(Note(KIND, "high" if risky else "low", path, lines.at(found.start()), message), words)
+
+
+def _without_quoted_tags(paragraph: re.Match[bytes]) -> bytes:
+    """A paragraph stays whole if it has anything that could make a renderer pair its backticks differently."""
+    text = paragraph[0]
+    if b"<" not in text or _UNSETTLES_SPANS.search(_CODE_SPAN.sub(b"", text)):
+        return text
+    return text.replace(b"<", b" ")
 
 
 def out_of_sight(path: str, data: bytes, *, script: bool) -> Iterator[Finding]:
