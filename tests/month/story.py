@@ -99,6 +99,8 @@ class Story:
         was_released, month.program = month.program.is_released, self._upgraded
         month.listing(month.ann)
         require(not (was_released and month.gateway.load(self.versioned)), "The old gateway still delivers.")
+        for key in month.oracle.approved.keys() - month.offered().keys() if was_released else ():
+            month.oracle.approved[key].clear()  # Under that release, an approval lapsed when its skill was withdrawn.
         month.gateway.kill()
         month.gateway.start()
         for repository in month.repositories:
