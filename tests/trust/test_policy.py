@@ -100,6 +100,7 @@ def test_a_pattern_allows(pattern, source):
         ("/srv/*", git("https://a.example/srv/skills")),
         ("/srv/skills", folder("/srv/skills-old")),
         ("/bin/*", COMMAND),
+        ("a.example", server("https://www.a.example/mcp")),
         ("-*", COMMAND),
         ("-- /bin/uvx *", COMMAND),
         ("-- *", ACME),
@@ -177,3 +178,13 @@ def test_an_approval_falls_short_by_the_people_whom_the_policy_heeds():
 def test_a_first_approval_changes_the_stamp_of_the_decision():
     ledger = Ledger().under(reviewers=2)
     assert decision_stamp(ledger.now) != decision_stamp(ledger.approve().now)
+
+
+def test_a_forge_ignores_the_case_of_a_repository_but_not_of_a_folder_in_it():
+    upper, lower = (
+        Source(kind="git", location="https://github.com/ACME/mono", subdirectory=each) for each in ("Skills", "skills")
+    )
+    assert (matches("acme/Mono/Skills/*", upper), matches("acme/Mono/Skills/*", lower)) == (True, False)
+    assert not matches("git.example/acme/*", Source(kind="git", location="https://git.example/ACME/mono"))
+    assert not matches("git.example/ACME/*", Source(kind="git", location="https://git.example/acme/mono"))
+    assert matches("git.example/ACME/*", Source(kind="git", location="https://git.example/ACME/mono"))

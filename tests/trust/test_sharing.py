@@ -182,3 +182,19 @@ def test_what_a_team_sends_is_verified_unless_it_had_to_cut_it():
     assert b"date" not in sent(version("!`date`"), skill_file("!`date`")).data
     with refused("exec-not-granted"):
         sent(version("!`date`"), skill_file("!`date`"), whole=True)
+
+
+def test_the_teams_approval_overturns_its_own_denial_of_the_same_files():
+    ledger = Ledger()
+    ledger.denials["d"] = replace(denial(V1), id="d", label="other")
+    assert joined(ledger.approve()).now.status == "approved"
+
+
+def test_a_refusal_says_when_a_denial_is_this_machines_alone():
+    here = joined(Ledger().approve())
+    record = here.record
+    here.deny().record = record
+    assert "on this machine alone" in str(here.now.refusal())
+    here.denials.clear()
+    here.record = replace(record, approvals=())
+    assert "on this machine alone" not in str(here.now.refusal())

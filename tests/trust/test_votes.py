@@ -66,6 +66,24 @@ def test_only_the_votes_of_that_very_name_are_withdrawn():
     assert without_votes_of(record, "ann@laptop") == record
 
 
+def test_a_vote_that_repeated_a_grant_does_not_help_to_give_it_back():
+    def with_waiting_vote():
+        return Ledger().approve(grants=["exec"]).under(reviewers=2).approve(actor="bob", grants=["allowed-tools"])
+
+    assert with_waiting_vote().approve(revoke=["exec"]).approve(grants=["exec"]).now.grants == ()
+    assert with_waiting_vote().withdraw().approve(grants=["exec"]).now.approval is None
+    assert voters(with_waiting_vote().withdraw(keep=V1.fingerprint)) == ["bob"]
+    assert voters(with_waiting_vote().approve(actor="bob", revoke=["exec"])) == ["bob"]
+    assert voters(two().approve().withdraw()) == ["ann"]
+    assert voters(with_waiting_vote().approve(actor="cy")) == ["bob"]
+
+
+def test_a_vote_that_repeated_a_tool_does_not_help_to_give_it_back():
+    ledger = Ledger(NAMES_A, tools=[A, B]).approve(tools=("a", "b")).under(reviewers=2)
+    ledger.approve(actor="bob", grants=["exec"]).approve(tools=("a",))
+    assert bound(ledger.approve(tools=("a", "b"))) == ["a"]
+
+
 def test_one_person_can_take_away():
     ledger = two().approve(grants=GRANTS).revoke("exec").approve(actor="bob", grants=GRANTS)
     assert ledger.now.grants == ("allowed-tools",)

@@ -198,7 +198,14 @@ def nested_skills(view: View) -> dict[str, list[Names]]:
             if folder and unquote(name).lower() == SKILL_FILE.lower():  # It may also be on offer under another id.
                 nested[offer.id].update([f"{offer.id}/{folder}", *copies.get((offer.server, file.digest), ())])
     names = view.derived(skill_names)
-    return {outer: [_inside(names[outer], each, names) for each in sorted(inside)] for outer, inside in nested.items()}
+    found = {outer: [_inside(names[outer], each, names) for each in sorted(inside)] for outer, inside in nested.items()}
+    for offer in view.offers:
+        # An approved version may hold one that has since been updated or removed, and so matches no offer's digest.
+        for path, folder in offer.holds:
+            skill_id = f"{offer.server}:{path}"
+            paths = [folder, *(names[skill_id].every_path if skill_id in names else ())]
+            found.setdefault(offer.id, []).append(Names(skill_id, (), paths, offer.root))
+    return found
 
 
 def _inside(outer: Names, skill_id: str, names: dict[str, Names]) -> Names:

@@ -36,7 +36,7 @@ class Missed(msgspec.Struct, frozen=True):
 class Copies(msgspec.Struct, frozen=True):
     """Copies that the machine is about to put within an agent's reach."""
 
-    event: Literal["install", "folder"]
+    event: Literal["install", "folder", "download"]
     copies: list[Copy]
 
 

@@ -39,6 +39,8 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     Only deny rules match these.
     """
+    holds: tuple[tuple[str, str], ...] = ()
+    """The skill path and the folder of each skill that a symlink brings into this one."""
     root: str = ""
     """The folder that those paths start from, on disk or in a repository."""
     names: tuple[str, ...] = ()

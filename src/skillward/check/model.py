@@ -11,6 +11,7 @@ import msgspec
 
 from skillward.errors import ServerFault, ServerUnreachable, UsageError
 from skillward.limits import LIMITS, MIB
+from skillward.web import new_client
 
 
 class _Message(msgspec.Struct):
@@ -79,7 +80,7 @@ class Model:
         try:
             with anyio.fail_after(LIMITS.model_seconds):
                 async with (
-                    httpx2.AsyncClient(timeout=None) as client,
+                    new_client(httpx2.AsyncClient, timeout=None) as client,
                     client.stream("POST", f"{self.url}/chat/completions", json=request, headers=headers) as response,
                 ):
                     async for chunk in response.aiter_bytes():

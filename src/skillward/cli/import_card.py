@@ -21,6 +21,7 @@ from skillward.skill import frontmatter, rules
 from skillward.skill.repair import BeyondRepair, repair, slug
 from skillward.skill.uri import SKILL_FILE
 from skillward.system import saved_text
+from skillward.web import new_client
 
 WELL_KNOWN = "/.well-known/agent-card.json"
 _EXPECTED = "An Agent Card is a JSON object with a name and a description"
@@ -133,7 +134,7 @@ async def _fetch(location: str) -> bytes:
             url = url.copy_with(path=url.path.rstrip("/") + WELL_KNOWN)
         async with (
             asyncio.timeout(LIMITS.request_seconds),
-            httpx2.AsyncClient(timeout=None) as client,
+            new_client(httpx2.AsyncClient, timeout=None) as client,
             client.stream("GET", url) as response,
         ):
             if response.status_code != 200:  # A redirect too: only the address that the user gave is contacted.

@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from skillward.errors import SkillwardError
+from skillward.errors import ServerUnreachable, SkillwardError
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.host.state import State
@@ -108,10 +108,12 @@ async def _post(url: str, text: str) -> tuple[str, float] | None:
     """Why it failed, if it did, and the seconds that the webhook asks us to wait."""
     import httpx2  # Few processes ever need it.
 
+    from skillward.web import new_client
+
     try:
         async with (
             asyncio.timeout(_SEND_SECONDS),
-            httpx2.AsyncClient(timeout=None) as client,
+            new_client(httpx2.AsyncClient, timeout=None) as client,
             client.stream("POST", url, json={"text": text}) as reply,
         ):
             if reply.is_success:
@@ -119,7 +121,9 @@ async def _post(url: str, text: str) -> tuple[str, float] | None:
             return f"the webhook answered HTTP {reply.status_code}", seconds_asked(reply.headers)
     except (httpx2.UnsupportedProtocol, httpx2.InvalidURL, ValueError):
         return "the variable that the policy names holds no http(s) URL", 0
-    except (httpx2.HTTPError, TimeoutError) as error:
+    except ServerUnreachable as error:
+        return str(error).rstrip("."), 0
+    except Exception as error:  # Such as that of a port past 65535. No alert may end the command that sends it.
         return f"the webhook cannot be reached ({type(error).__name__})", 0
 
 

@@ -214,6 +214,7 @@ def _offer(admitted: Admitted, names: Names) -> Offer:
         installable=skill.server.on_change != "revoke",
         aliases=names.ids[1:],
         paths=tuple(names.paths),
+        holds=traits.holds,
         root=names.root,
         tool_servers=tuple(names.tool_servers),
         names=other_names(entry.name, written=traits.author_name, folder=traits.folder, plugin=traits.plugin),

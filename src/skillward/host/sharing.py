@@ -22,7 +22,7 @@ from skillward.trust import sharing
 from skillward.trust.copies import check_installable, check_working_folder
 
 _Answer = tuple[bytes, bytes]
-_OUTCOMES = {"install": "installed", "folder": "delivered"}
+_OUTCOMES = {"install": "installed", "folder": "delivered", "download": "delivered"}
 
 
 class Sharing:
@@ -132,7 +132,8 @@ def _allowed(registry: Registry, skill: Skill, permits: Permits) -> list[Skill]:
 
 def _ids_inside(skill: Skill) -> list[str]:
     folders = (path.rpartition("/") for path in skill.standing.version.digests())
-    return [f"{skill.id}/{folder}" for folder, _, name in folders if folder and name.lower() == SKILL_FILE.lower()]
+    own = [f"{skill.id}/{folder}" for folder, _, name in folders if folder and name.lower() == SKILL_FILE.lower()]
+    return own + [f"{skill.server}:{path}" for paths in skill.standing.version.traits.holds for path in paths]
 
 
 def _versions(registry: Registry, view: View, permits: Permits) -> list[list[Skill]]:
@@ -165,13 +166,15 @@ def _encoded(
     }
     servers = [sharing.shared_server(server) for server in registry.servers.values()]
     hidden = (at for each in servers if each.label not in labels for at in each.addresses if at.kind != "team")
+    # An MCP server's URL may hold a secret, so it is never told. A machine must still know it for the team's.
+    unshared = (each.source for each in registry.servers.values() if each.source.kind == "http")
     state = TeamState(
         servers=tuple(each for each in servers if each.label in labels),
         skills=skills,
         copied_skill_files=digests,
         denials=denials,
         policy=replace(snapshot.policy, notify=None),
-        hidden_origins=tuple(sorted(map(sharing.origin, hidden))),
+        hidden_origins=tuple(sorted(map(sharing.origin, (*hidden, *unshared)))),
     )
     body = msgspec.json.encode(state)
     return b'"%s"' % hashlib.sha256(body).hexdigest()[:32].encode(), body

@@ -65,7 +65,7 @@ class TeamDelivery:
 
     async def record(self, event: str, skills: Iterable[Skill]) -> None:
         """Have the team admit and record the copies of those that are its own."""
-        copies = ((skill.id, skill.fingerprint) for skill in skills if skill.from_team and event != "download")
+        copies = ((skill.id, skill.fingerprint) for skill in skills if skill.from_team)
         while some := list(islice(copies, _COPIES_AT_ONCE)):
             await self._asking(None, self._team.client.post("record", {"event": event, "copies": some}))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from skillward.errors import SkillwardError
+from skillward.errors import ApprovalNeeded, SkillwardError
 from skillward.host.concurrency import map_concurrently
 from skillward.host.host import BaseHost
 from skillward.host.restoring import LockedVersion
@@ -141,7 +141,12 @@ async def apply(host: BaseHost, label: str, locked: LockedServer, *, reason: str
                 if e.commit and e.uri not in found
             ]
         ):
-            await host.restorer.restore(server, earlier)
+            failures = (await host.restorer.restore(server, earlier)).items()
+            refusals = {f"{label}:{skill_path(uri)}": why for uri, why in failures if isinstance(why, ApprovalNeeded)}
+            differences = [
+                each._replace(cause=f"{each.cause}. {why}".rstrip(".")) if (why := refusals.get(each.id)) else each
+                for each in differences
+            ]
     except SkillwardError as error:
         failure = error
     registry, new = await host.registry(), {skill.id: skill.fingerprint for skill in approved}

@@ -69,6 +69,8 @@ class Site:
                 if is_delivery:
                     await self._catalog.record_download(offer, caller)
                 return data, "text/markdown; charset=utf-8" if path.endswith(SKILL_FILE) else "application/zip"
+        if is_delivery:
+            await self._catalog.missed(offer.id if offer else FOLDER + path, caller)
         raise Refusal(404, _NOT_FOUND)
 
     async def _packed(self, offer: Offer) -> bytes | None:

@@ -228,12 +228,13 @@ def _unusable(placement: Placement, scan: Scan) -> dict[str, tuple[Rule, str]]:
 
 def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
     """Modes are looked up now, since a scan takes over a skill whose bytes are unchanged. Blocks."""
-    tree = scan.tree
+    tree, holds = scan.tree, _linked_inside(placement)
     return {
         placed.offer.entry.uri: Place(
             folder=as_unicode(placed.skill.folder),
             aliases=tuple(placement.aliases.get(placed.offer.entry.uri, ())),
             links=tuple(placement.links.get(placed.offer.entry.uri, ())),
+            holds=tuple(sorted(holds.get(placed.offer.id, ()))),
             left_out=tuple(map(as_unicode, placed.skill.left_out)),
             executable=tuple(sorted(file.path for file in placed.files if tree.is_executable(file.location))),
             author_head=placed.skill.author_head,
@@ -246,6 +247,16 @@ def _places(placement: Placement, scan: Scan) -> dict[str, Place]:
         for placed in placement.served.values()
         if placed.offer.listed
     }
+
+
+def _linked_inside(placement: Placement) -> dict[str, set[tuple[str, str]]]:
+    """`Place.holds`, by the path of each folder above a symlink to a skill."""
+    found: dict[str, set[tuple[str, str]]] = {}
+    for uri, aliases in placement.aliases.items():
+        if real := placement.served.get(skill_path(uri)):
+            for outer in (above for alias in aliases for above in ancestors(skill_path(alias))):
+                found.setdefault(outer, set()).add((real.offer.id, as_unicode(real.skill.folder)))
+    return found
 
 
 def read_files(

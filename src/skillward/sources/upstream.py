@@ -44,6 +44,8 @@ class Place(NamedTuple):
     """The URI that the skill would have at each other path that leads to the same folder."""
     links: tuple[str, ...] = ()
     """Those paths, spelled like `folder`."""
+    holds: tuple[tuple[str, str], ...] = ()
+    """The skill path and the folder of each skill that a symlink brings into this one."""
     left_out: tuple[str, ...] = ()
     """Files and folders in it, by their path in the skill, that git ignores or that hold a secret."""
     executable: tuple[str, ...] = ()

@@ -19,6 +19,7 @@ from skillward.sources.pauses import Pauses
 from skillward.sources.upstream import Progress
 from skillward.startup import prepare_sdk
 from skillward.team.folder import route
+from skillward.web import new_client
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
@@ -104,7 +105,7 @@ class TeamClient:
         if cause := self._pauses.cause():
             raise ServerUnreachable(f"Your team's gateway is busy: {cause}.")
         body = None if request is None else _encoded(request)
-        self._client = self._client or httpx2.AsyncClient(auth=self._signed_in(), limits=httpx2.Limits())
+        self._client = self._client or new_client(httpx2.AsyncClient, auth=self._signed_in(), limits=httpx2.Limits())
         try:
             async with self._client.stream(
                 "GET" if body is None else "POST",
@@ -130,7 +131,10 @@ class TeamClient:
         if status in (200, 304):
             return
         if status == 409:
-            raise _error_of(decoded(await _body(response, self._limits.request_bytes), Failure)) from Recorded()
+            failure = decoded(await _body(response, self._limits.request_bytes), Failure)
+            if response.request.method == "GET":  # As in an outage, the last state stands, and so do our own sources.
+                raise ServerUnreachable(f"Your team's gateway cannot give its decisions. {failure.message}")
+            raise _error_of(failure) from Recorded()
         # A proxy's own 403 has no challenge, and says nothing about our credential.
         if status == 401 or (status == 403 and "www-authenticate" in response.headers):
             remedy = f"Put a live agent's token in {source.token_env}."

@@ -195,7 +195,8 @@ class Membership:
             if source := msgspec.convert(self.folder.source(), Source | None):
                 check_gateway(source)
         except (OSError, ValueError, UsageError) as error:
-            raise UsageError(f"The team in {place} cannot be used: {error}") from None
+            remedy = "Correct or unset it" if place == URL_VARIABLE else "Delete that file, and join again"
+            raise UsageError(f"The team in {place} cannot be used: {str(error).rstrip('.')}. {remedy}.") from None
         return source
 
 

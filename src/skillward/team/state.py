@@ -22,7 +22,7 @@ class TeamState(msgspec.Struct, frozen=True):
     denials: tuple[Denial, ...] = ()
     policy: Policy = Policy()
     hidden_origins: tuple[str, ...] = ()
-    """Of the sources that the access rules hide from this caller."""
+    """Of the MCP servers, and of the sources that the access rules hide from this caller."""
 
     def check(self) -> None:
         """Raises `ValueError` for what no gateway sends, and the rules could not work on."""

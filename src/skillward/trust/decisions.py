@@ -136,6 +136,8 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
         approval, pinned = shared[0], (*pinned, shared[1])
         text = moment.skill_texts.get(approval.fingerprint)
         unmet = [each for each in cast if votes.wants_more(each, approval, with_pins(server, pinned), text)]
+        if old and votes.takes_away(old, approval):
+            unmet = [each for each in unmet if each is cast[-1]]
         vote, waiting = cast[-1] if cast[-1] in unmet else None, waiting + unmet
     if old and _terms_of(old) == _terms_of(approval):
         approval = replace(approval, token=old.token)
@@ -200,7 +202,9 @@ def withdraw(now: Standing, *, keep: str | None) -> Decision:
     valid = now.record.valid_approvals
     kept = tuple(approval for approval in valid if approval.fingerprint == keep)
     ended = (replace(valid[-1], state="ended"),) if valid else now.record.approvals
-    return Decision(replace(now.record, approvals=kept or ended))
+    gone = {approval.fingerprint for approval in valid} - {keep}
+    waiting = tuple(vote for vote in now.record.votes if vote.fingerprint not in gone)  # Each repeats its grants.
+    return Decision(replace(now.record, approvals=kept or ended, votes=waiting))
 
 
 def without_votes_of(record: SkillRecord, actor: str) -> SkillRecord:

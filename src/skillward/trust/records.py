@@ -33,6 +33,8 @@ class Traits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The other URIs that lead to that folder."""
     links: tuple[str, ...] = ()
     """Their paths, as the source spells them."""
+    holds: tuple[tuple[str, str], ...] = ()
+    """The skill path and the folder of each skill that a symlink brings into this one."""
     left_out: tuple[str, ...] = ()
     """What that folder holds that git ignores, or that is a secret."""
     executable: tuple[str, ...] = ()

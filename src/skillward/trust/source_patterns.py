@@ -13,7 +13,7 @@ _REMOTE = re.compile(
 )
 _KIND = re.compile(r"^(?:git|mcp|site|archive)\+")
 _LOCAL = re.compile(r"/|[A-Za-z]:[/\\]|\\\\")
-_FORGES = ("github.com", "gitlab.com")  # They ignore case.
+_FORGES = ("github.com", "gitlab.com")
 _USUAL_PORTS = {"ssh": ":22", "http": ":80", "https": ":443", "git": ":9418"}
 
 
@@ -50,10 +50,15 @@ def matches(pattern: str, source: Source) -> bool:
         return False
     if bool(wanted.host) != bool(place.host) or (place.is_plain_text and not wanted.is_plain_text):
         return False
-    paths = [place.path, "/".join(filter(None, [place.path, source.subdirectory]))]
+    repository = place.path.lower() if place.host in _FORGES else place.path
+    paths = [repository, "/".join(filter(None, [repository, source.subdirectory]))]
     if not _fits(wanted.host, place.host) or _climbs(paths[-1]):
         return False
-    return any(not wanted.path or _fits(wanted.path, each) or _fits(wanted.path, f"{each}/") for each in paths)
+    path = wanted.path
+    if place.host in _FORGES:  # They ignore the case of a repository's name, but not that of a folder in it.
+        names, depth = path.split("/"), place.path.count("/") + 1
+        path = "/".join([*map(str.lower, names[:depth]), *names[depth:]])
+    return any(not path or _fits(path, each) or _fits(path, f"{each}/") for each in paths)
 
 
 def _place(text: str) -> _Place:
@@ -69,7 +74,7 @@ def _place(text: str) -> _Place:
     if re.fullmatch(r"[\w-]+/[^:]*", text) and host != "localhost":
         host, path = "github.com", text
     if host.removeprefix("www.") in _FORGES:
-        host, path = host.removeprefix("www."), path.lower()
+        host = host.removeprefix("www.")
     port = "" if port == _USUAL_PORTS.get(scheme) else port
     return _Place(host + port, _bare(path.lstrip("/")), scheme in ("http", "git"))
 

@@ -30,7 +30,9 @@ class Standing:
         self.id = f"{server.label}:{id_path(version.uri)}"
         overridden = approval.overrides if approval else ()
         denied = denials.of_id(server.label, record.offered)
-        denied += [denial for denial in denials.of_content(version) if denial.content or denial.id not in overridden]
+        # Only the team can overturn a team's denial.
+        same = denials.of_content(version)
+        denied += [denial for denial in same if denial.id not in overridden or (denial.content and not server.team)]
         nested = denials.inside(server.label, version)
         self.denial: Denial | None = denied[0] if denied else nested
         self.rule: Rule | None = (

@@ -86,6 +86,11 @@ def wants_more(vote: Approval, approval: Approval, server: ServerRecord, skill_t
     )
 
 
+def takes_away(old: Approval, new: Approval) -> bool:
+    """Earlier votes then end. Each repeats what was in force, and would count toward giving that back."""
+    return not set(old.grants) <= set(new.grants) or not _narrows(old.tools, new.tools)
+
+
 def _narrows(new: ToolChoice, old: ToolChoice) -> bool:
     if isinstance(new, tuple) and isinstance(old, tuple):
         return set(new) <= set(old)

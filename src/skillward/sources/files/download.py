@@ -11,6 +11,7 @@ import httpx2
 
 from skillward.limits import Limits
 from skillward.sources.pauses import Pauses
+from skillward.web import new_client
 
 
 class DownloadFailed(Exception):
@@ -40,7 +41,7 @@ class Downloader:
         self._start, self._limits, self._checkpoint = start, limits, checkpoint
         self._deadline = time.monotonic() + limits.download_seconds
         # A digest is that of the bytes as they are sent, and a compressed reply could unfold past any limit.
-        self._client = httpx2.Client(headers={"Accept-Encoding": "identity", "User-Agent": "skillward"})
+        self._client = new_client(httpx2.Client, headers={"Accept-Encoding": "identity", "User-Agent": "skillward"})
 
     def __enter__(self) -> Self:
         return self

@@ -38,6 +38,7 @@ from skillward.sources.mcp.stdio import Child, run_child
 from skillward.sources.mcp.wire import too_large
 from skillward.sources.pauses import Pauses
 from skillward.sources.upstream import Declaration, ErrorReply, Progress
+from skillward.web import new_client
 
 EXTENSION = "io.modelcontextprotocol/skills"
 OPTIONAL_STEP_SECONDS = 0.5  # For steps that may be skipped: confirming a subscription, and ending a session.
@@ -197,8 +198,15 @@ class Connection:
             self._child = await stack.enter_async_context(run_child(source, limits, self._secrets, self._on_child_lost))
             return self._child, self._child
         auth = oauth.stored_auth(source, self._credentials, self._secrets) if source.oauth else None
-        self._http = BoundedClient(
-            source, limits, self._secrets, auth, self._on_announcements_ended, pauses=self._pauses, label=self._label
+        self._http = new_client(
+            BoundedClient,
+            source,
+            limits,
+            self._secrets,
+            auth,
+            self._on_announcements_ended,
+            pauses=self._pauses,
+            label=self._label,
         )
         await stack.enter_async_context(self._http)
         return await stack.enter_async_context(

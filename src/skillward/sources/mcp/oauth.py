@@ -27,6 +27,7 @@ from skillward.rules import Rule
 from skillward.source import Source, is_loopback
 from skillward.sources.mcp.http import headers_of
 from skillward.sources.mcp.redaction import Secrets, quietly
+from skillward.web import new_client
 
 _ISSUER_FILE = "issuer"
 _REDIRECT_URI = "http://localhost:{port}/callback"  # Claude Code's, so that a client registered for it works here.
@@ -87,7 +88,7 @@ async def _challenge(source: Source, secrets: Secrets) -> Challenge | None:
     headers = {"accept": "application/json, text/event-stream", **headers_of(source, secrets)}
     ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
     async with (
-        httpx2.AsyncClient(timeout=LIMITS.connect_seconds) as client,
+        new_client(httpx2.AsyncClient, timeout=LIMITS.connect_seconds) as client,
         client.stream("POST", source.location, json=ping, headers=headers) as response,
     ):
         return Challenge.from_response(response, source.location)
