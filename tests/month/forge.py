@@ -10,7 +10,7 @@ from benchmarks.git import git
 from tests.support.publishing import commit
 from tests.support.skills import write_skill
 
-_NAME = re.compile(rb"(?m)^name: *[\"']?([\w-]+)")
+_NAME = re.compile(rb"(?m)^name: *[\"']?([\w -]+)")
 
 
 class Repository:
@@ -116,16 +116,27 @@ class Repository:
             head, at = output[at:start].split(), start
             if head[1] != b"missing":
                 self._blobs[blob], at = output[start : start + int(head[2])], start + int(head[2]) + 1
-        return {os.fsdecode(path): (mode, self._blobs[blob]) for mode, _, blob, path in entries if blob in self._blobs}
+        files = {os.fsdecode(path): (mode, self._blobs[blob]) for mode, _, blob, path in entries if blob in self._blobs}
+        return self._without_namesakes(files)
 
     def _folders(self, files):
-        """An id ends in the skill's name, whatever its folder is called."""
+        return {skill_id: folder for folder, skill_id in self._ids(files).items()}
+
+    def _ids(self, files):
+        """By folder. An id ends in the skill's name, in its legal spelling, whatever its folder is called."""
         found = {}
         for path, (mode, data) in files.items():
             folder, _, name = path.rpartition("/")
             if name == "SKILL.md" and mode.startswith(b"100") and (named := _NAME.search(data)):
-                found[f"{self.label}:{Path(folder).parent / named[1].decode().lower()}"] = folder
+                legal = re.sub("[^a-z0-9]+", "-", named[1].decode().lower()).strip("-")
+                found[folder] = f"{self.label}:{Path(folder).parent / legal}"
         return found
+
+    def _without_namesakes(self, files):
+        """Of the skills that would share an id only one stays, since git alone cannot tell the ids of the others."""
+        kept = {*self._folders(files).values()}
+        dropped = tuple(f"{folder}/" for folder in self._ids(files) if folder not in kept)
+        return {path: each for path, each in files.items() if not path.startswith(dropped)}
 
     def _below(self, folder):
         inside = ((path, each) for path, each in self.files.items() if path.startswith(f"{folder}/"))

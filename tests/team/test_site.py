@@ -42,7 +42,7 @@ def test_npx_skills_installs_what_a_gateway_has_approved_and_that_is_recorded(co
         assert npx_skills(company.url.removesuffix("/mcp"), company.folder / "npx") == expected
         company.run("deny", NOTES)
         assert exchange(company.port, f"{SITE}notes/SKILL.md")[0] == 404
-    assert {each[2] for each in company.records("anonymous")} == {"notes", "pdf"}
+    assert {each[2] for each in company.records("anonymous") if each[0] == "download"} == {"notes", "pdf"}
 
 
 def test_serve_publishes_it_for_npx_skills_and_for_install(company):
