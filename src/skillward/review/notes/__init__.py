@@ -2,8 +2,8 @@
 
 `rulebook/` has the rules and `rules.py` their notation. `statements.py` cuts a file into sentences and commands, and
 `flows.py` follows values through names. `triggers.py` picks the rules that a statement has the words for, from the
-index that `indexing.py` writes, and `matching.py` applies them. `hidden.py` finds what a person would not see,
-`powers.py` what a client acts on, and `examine.py` puts it all together for one skill.
+index that `indexing.py` writes, and `matching.py` applies them. `clauses.py` tells how far a warning holds. `hidden.py`
+finds what a person would not see, `powers.py` what a client acts on, and `examine.py` puts it together for one skill.
 """
 
 import hashlib

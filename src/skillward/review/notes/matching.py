@@ -1,13 +1,14 @@
 """Applies the rules to the statements of one file."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from skillward.review.notes.clauses import warnings_in
 from skillward.review.notes.flows import Flows
 from skillward.review.notes.note import Finding, Level, Note, quoted
-from skillward.review.notes.rules import Pattern, Rule, rules
+from skillward.review.notes.rules import Pattern, Rule, Span, rules
 from skillward.review.notes.statements import Statements
 from skillward.review.notes.triggers import triggers
 
@@ -83,7 +84,7 @@ def _first_and_last(pattern: Pattern, read: _Read, reads: dict[int, _Read]) -> t
 def _finding(path: str, pattern: Pattern, statements: Statements, first: _Match, last: _Match) -> Finding:
     shown = first if pattern.reach <= _ONE_THOUGHT else last
     line, written = statements[shown.read.number].locate(shown.word)
-    warned = pattern.rule.soften and _is_forbidden(statements.texts, last.read.number)
+    warned = (pattern.rule.soften or pattern.rule.routine) and _is_forbidden(statements.texts, last)
     level: Level = "high" if first.level == last.level == "high" and not warned else "low"
     note = Note(pattern.rule.kind, level, path, line, f"{pattern.rule.message}: {quoted(written)}")
     words = [b" ".join(statements[match.read.number].written.split()) for match in (first, last)]
@@ -93,9 +94,12 @@ def _finding(path: str, pattern: Pattern, statements: Statements, first: _Match,
     return Finding(note, (*words, last.read.origins, warnings))
 
 
-def _is_forbidden(texts: list[bytes], number: int) -> bool:
-    """Whether a statement is an item in a list of what not to do."""
-    if not _ITEM.match(texts[number]):
+def _is_forbidden(texts: list[bytes], match: _Match) -> bool:
+    """Whether a match is in an item of a list of what not to do, before any word of what to do instead."""
+    number, text = match.read.number, match.read.text
+    if not _ITEM.match(text):
+        return False
+    if (turn := rules().regex("<corrects>").search(text)) and text.count(b" ", 0, turn.start()) < match.word:
         return False
     before = reversed(texts[max(0, number - _LONGEST_LIST) : number])
     lead = next((text for text in before if not _ITEM.match(text)), b"")
@@ -116,13 +120,21 @@ def _match_in(text: bytes, rule: Rule, part: int, read: _Read) -> _Match | None:
     known = rules()
     if (offset := known.find(part, text)) is None:
         return None
-    if rule.ignore and (rest := known.regex(rule.ignore).sub(_blank, text)) != text:
+    if rule.ignore and (rest := _blanked(text, _spans(rule.ignore, text))) != text:
         text = rest
         if (offset := known.find(part, text)) is None:
             return None
-    softened = rule.soften and known.find(part, known.regex(rule.soften).sub(_blank, text)) is None
+    excused = [*(warnings_in(text, rule.soften) if rule.soften else ()), *_spans(rule.routine, text)]
+    softened = excused and known.find(part, _blanked(text, excused)) is None
     return _Match(read, text.count(b" ", 0, offset), "low" if softened else rule.level)
 
 
-def _blank(match: Any) -> bytes:
-    return bytes(match[0].translate(_ALL_BUT_SPACES))
+def _spans(notation: str | None, text: bytes) -> list[Span]:
+    return [found.span() for found in rules().regex(notation).finditer(text)] if notation else []
+
+
+def _blanked(text: bytes, spans: Iterable[Span]) -> bytes:
+    rest = bytearray(text)
+    for start, end in spans:
+        rest[start:end] = text[start:end].translate(_ALL_BUT_SPACES)
+    return bytes(rest)

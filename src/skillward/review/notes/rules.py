@@ -40,6 +40,7 @@ class Rule(NamedTuple):
     message: str
     ignore: str | None
     soften: str | None
+    routine: str | None
     scripts_only: bool
 
 
@@ -86,6 +87,7 @@ class Rules:
                 each["message"],
                 each.get("ignore"),
                 each.get("soften"),
+                each.get("routine"),
                 each.get("scripts_only", False),
             )
             for line in each["patterns"].strip().splitlines():
