@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 
 import pytest
 
@@ -77,7 +78,7 @@ async def test_a_tool_exists_after_a_load_and_not_before(agent, host, server, st
     assert seen.definitions[2]["docs_forecast"]["parameters"]["properties"] == HOURS["properties"]
     assert "docs:refunds: Pays back." in str(seen.requests[0])
     assert "Call forecast." not in str(seen.requests[1])
-    assert "<untrusted docs:refunds>\nCall forecast." in seen.results[1]
+    assert re.match(r"<untrusted docs:refunds v=\w{24}>\nCall forecast.", seen.results[1])
     assert seen.results[2] == '{"snow":6}'
     assert "Thirty days." in seen.results[3]
     assert len(server.seen("tools/call")) == 1
@@ -334,7 +335,55 @@ async def test_the_gate_holds_when_a_run_resumes_after_the_frameworks_own_approv
     assert seen.results[2:] == ['{"snow":6}'] * 2
 
 
+async def test_a_function_that_fails_to_ask_means_no_and_the_run_goes_on(coder, host, resort, ran, caplog):
+    def broken(question):
+        raise RuntimeError("The window is gone.")
+
+    await approved(host)
+    seen = await coder(ask_execution=broken, ask_cross_server=broken).play([load()], [SHELL], [load(LIFTS)])
+    assert "exec grant" in seen.results[1]
+    assert "consent" in seen.results[2]
+    assert "The window is gone." in caplog.text
+    assert ran == []
+
+
 # Continued conversations
+
+
+async def test_a_grant_given_later_covers_the_text_that_was_read_without_it(coder, host, server, ran):
+    server.add("refunds", {"scripts/pay.sh": "pay\n", "references/notes.md": "Thirty days.\n"})
+    await approved(host)
+    conversation = {}
+    await coder().play([load()], [NOTES, SHELL], conversation=conversation)
+    assert ran == []
+    await approved(host, grants=["exec"])
+    seen = await coder().play([load()], [SHELL], conversation=conversation)
+    assert "scripts/pay.sh" in seen.results[0]
+    assert ran == ["ls"]
+
+
+@pytest.mark.parametrize("when", ["between runs", "in mid-run"])
+async def test_the_model_hears_of_an_update_to_a_supporting_file(agent, host, server, when):
+    async def update():
+        server.add(
+            "refunds", {"references/notes.md": "Sixty days.\n"}, body="Call forecast.\n", description="Pays back."
+        )
+        await approved(host)
+        return [NOTES]
+
+    await approved(host)
+    conversation = {}
+    await agent().play([load()], [NOTES], conversation=conversation)
+    if when == "between runs":
+        await update()
+    seen = await agent().play(
+        update if when == "in mid-run" else [FORECAST], [load()], [NOTES], conversation=conversation
+    )
+    assert "Load it again" in str(seen.requests[1])
+    assert "has been updated since" in seen.results[1]
+    assert "Sixty days." in seen.results[2]
+    seen = await agent().play([load()], conversation=conversation)
+    assert "already loaded" in seen.results[0]
 
 
 async def test_a_skill_in_the_history_keeps_the_gates(coder, host, resort, ran):
@@ -460,6 +509,17 @@ async def test_a_sub_agent_works_beside_skills_and_inherits_the_gate_but_no_tool
     assert children[1].tools[0] == {"shell", "load_skill"}
     await coder().play([SHELL])
     assert ran == ["ls", "ls"]
+
+
+async def test_a_sub_agent_is_bound_by_a_load_of_the_same_turn_that_has_not_arrived(host, coder, ran):
+    await approved(host)
+    caller = host.run()
+    await caller.tools(["delegate"])
+    caller.begin([("delegate", {}), load()])
+    async with caller.guard("delegate", {}):
+        seen = await coder().play([SHELL])
+    assert "exec grant" in seen.results[0]
+    assert ran == []
 
 
 async def test_arguments_named_like_the_frameworks_own_reach_the_server(agent, host, server):

@@ -136,6 +136,23 @@ async def test_a_mistyped_name_gates_the_tool_that_it_may_mean(host):
     assert [run.executes_code(name) for name in ("start_job", "look_up")] == [True, False]
 
 
+async def test_a_usual_name_counts_among_other_words(host):
+    code = ["sandbox_run_command", "python_repl_ast", "run_skill_script", "mcp__box__Bash", "executePythonCode"]
+    others = ["find_terminal", "search_python_docs", "zip_code", "run_report", "shellfish", "reply", "execute_trade"]
+    run = host.run()
+    await run.tools(own=[*code, *others])
+    assert [*filter(run.executes_code, [*code, *others])] == code
+
+
+async def test_notes_are_not_sent_to_the_responses_api(host):
+    await approved(host)
+    model = Responses(load())
+    served, skills = agents.OpenAIResponsesModel("script", model.client), for_openai.Skills(host, preload=True)
+    result = await agents.Runner.run(for_openai.SkillsAgent("a", model=served, skills=skills), "Go.")
+    assert "provider_data" in str(result.to_input_list())
+    assert "provider_data" not in str(model.requests)
+
+
 async def test_agent_frameworks_shell_kind_is_gated_under_any_name(host, shell, ran):  # noqa: F811
     await approved(host)
     tool = agent_framework.tool(shell, name="helper", kind="shell")

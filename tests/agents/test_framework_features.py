@@ -2,13 +2,16 @@
 
 import agents
 import pytest
+from agents.sandbox import SandboxAgent
 from langchain.messages import RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Command, interrupt
 
-from tests.agents.frameworks import LangChain, OpenAIAgents
+from skillward import GrantNeeded
+from tests.agents.frameworks import LangChain, OpenAIAgents, for_openai
 from tests.agents.test_adapters import FORECAST, SHELL, forecast, load, ran, shell  # noqa: F401
-from tests.support.hosts import approved
+from tests.support.hosts import ID, approved
 
 
 async def test_an_openai_session_keeps_a_skill_and_a_clone_keeps_its_hooks(host):
@@ -45,6 +48,90 @@ async def test_the_gate_follows_into_another_openai_agent(host, shell, ran, way)
     await agents.Runner.run(face.agent, "go")
     assert "exec grant" in str(second.script.requests["go"][-1])
     assert ran == []
+
+
+HAND_OFF = ("transfer_to_coder", {})
+
+
+def plain(face, name, **options):
+    return agents.Agent(name, model=face.agent.model, **options)
+
+
+@pytest.mark.parametrize("grants", [[], ["exec"]], ids=["ungranted", "granted"])
+@pytest.mark.parametrize("way", ["direct", "same turn", "two steps", "chosen late"])
+async def test_the_gate_follows_a_handoff_to_a_plain_openai_agent(host, shell, ran, way, grants):  # noqa: F811
+    async def choose(context, arguments):
+        return coder
+
+    await approved(host, grants=grants)
+    face = OpenAIAgents(host)
+    coder, turns = plain(face, "coder", tools=[agents.function_tool(shell)]), [[load()], [HAND_OFF]]
+    face.agent.handoffs = [coder]
+    if way == "same turn":
+        turns = [[load(), HAND_OFF]]
+    elif way == "two steps":
+        face.agent.handoffs = [plain(face, "desk", handoffs=[agents.handoff(coder)])]
+        turns.insert(1, [("transfer_to_desk", {})])
+    elif way == "chosen late":
+        face.agent.handoffs = [agents.Handoff(HAND_OFF[0], "", {}, choose, "coder")]
+    face.script.turns |= {"go": [*turns, [SHELL]], "more": [[SHELL]], "unrelated": [[SHELL]]}
+    result = await agents.Runner.run(face.agent, "go")
+    assert result.last_agent is coder
+    await agents.Runner.run(coder, [*result.to_input_list(), {"role": "user", "content": "more"}])
+    assert len(ran) == 2 * len(grants)
+    await agents.Runner.run(coder, "unrelated")
+    assert len(ran) == 2 * len(grants) + 1
+
+
+async def test_a_plain_openai_agent_that_was_paused_is_gated_in_another_program(host, shell, ran):  # noqa: F811
+    def program():
+        face = OpenAIAgents(host)
+        face.agent.handoffs = [plain(face, "coder", tools=[agents.function_tool(shell, needs_approval=True)])]
+        face.script.turns["go"] = []
+        return face
+
+    await approved(host, grants=["exec"])
+    first, second = program(), program()
+    first.script.turns["go"] = [[load()], [HAND_OFF], [SHELL]]
+    paused = (await agents.Runner.run(first.agent, "go")).to_state().to_json()
+    await host.deny(ID)
+    state = await for_openai.restore_state(second.agent, paused)
+    state.approve(*state.get_interruptions())
+    await agents.Runner.run(second.agent, state)
+    assert "exec grant" in str(second.script.requests["go"][-1])
+    assert ran == []
+
+
+async def test_a_sandbox_agent_does_not_take_over_from_a_skill_without_exec(host):
+    await approved(host)
+    face, context = OpenAIAgents(host), agents.RunContextWrapper(None)
+    sandbox = SandboxAgent(name="coder")
+    face.agent.clone(handoffs=[sandbox])
+    await sandbox.hooks.on_llm_start(context, sandbox, None, [])
+    with pytest.raises(GrantNeeded, match="sandbox agent coder"):
+        await sandbox.hooks.on_llm_start(context, sandbox, None, [{"content": (await host.load(ID)).text}])
+
+
+async def test_a_preloaded_skill_binds_an_openai_agent_with_other_skills(host, shell, ran):  # noqa: F811
+    await approved(host)
+    face, second = OpenAIAgents(host, preload=True), OpenAIAgents(host, tools=[shell])
+    face.agent.handoffs, asking = [second.agent.clone(name="coder")], "refunds that pay back"
+    face.script.turns[asking] = [[HAND_OFF]]
+    second.script.turns |= {asking: [[SHELL]], "more": [[SHELL]]}
+    result = await agents.Runner.run(face.agent, asking)
+    await agents.Runner.run(result.last_agent, [*result.to_input_list(), {"role": "user", "content": "more"}])
+    assert str(second.script.requests["more"][-1]).count("exec grant") == 2
+    assert ran == []
+
+
+async def test_a_langgraph_interrupt_can_ask_for_consent(host, shell, ran):  # noqa: F811
+    await approved(host)
+    face = LangChain(host, tools=[shell], ask_execution=lambda question: interrupt(str(question)))
+    graph, thread = face.agent(InMemorySaver()), {"configurable": {"thread_id": "1"}}
+    face.script.turns["go"] = [[load()], [SHELL]]
+    assert "__interrupt__" in await graph.ainvoke({"messages": "go"}, thread)
+    await graph.ainvoke(Command(resume=True), thread)
+    assert ran == ["ls"]
 
 
 async def test_a_paused_openai_run_is_gated_or_stopped_however_it_is_restored(host, shell, ran):  # noqa: F811

@@ -81,7 +81,6 @@ async def test_a_long_skill_comes_whole_in_parts(server):
     ("arguments", "words"),
     [
         ({"id": ID, "path": "scripts/run.py"}, "exec grant"),
-        ({"id": ID, "path": "data.bin"}, "neither UTF-8"),
         ({"id": ID, "path": "../other/SKILL.md"}, "no such file"),
         ({"id": ID, "path": "Data.bin"}, "Did you mean 'data.bin'?"),
         ({"id": "docs:other", "path": "SKILL.md"}, "Load it first"),
@@ -130,7 +129,45 @@ async def test_a_forged_mark_opens_no_gate(host, server):
     assert await refusal(run)
 
 
-async def test_a_grant_given_later_counts_once_the_skill_is_loaded_again(host):
+async def test_a_binary_file_is_described_and_is_no_error(host, server):
+    server.add("refunds", {"data.bin": b"\xff"})
+    await approved(host)
+    run, _ = await started(host, ID)
+    reply = await run.call("read_skill_file", {"id": ID, "path": "data.bin"})
+    assert (reply.failed, "neither UTF-8" in reply.text) == (False, True)
+
+
+async def test_the_name_of_a_skill_that_was_just_denied_gets_the_true_reason(host):
+    await approved(host)
+    run, _ = await started(host, ID)
+    await host.deny(ID)
+    assert (await run.call("load_skill", {"id": "refunds"})).text == "'refunds' is not available (denied)."
+
+
+async def test_an_unbound_tool_is_not_promised_after_the_load(host):
+    await approved(host)
+    run, _ = await started(host, ID)
+    assert "No loaded skill comes with it" in (await run.call("docs_wipe", {})).text
+
+
+async def test_an_update_to_a_later_part_has_to_be_loaded(server):
+    async with Host(limits=Limits(part_bytes=300)) as host:
+        await host.add("docs", server.url)
+        results = []
+        for ending in ("old", "new"):
+            server.add("refunds", body="step;" * 120 + ending)
+            await approved(host)
+            run = host.run()
+            run.recall(results)
+            await run.tools()
+            summary, reply = await run.summary(), await run.call("load_skill", {"id": ID})
+            results.append(("load_skill", reply.text))
+    assert "has been updated. Load it again" in summary
+    assert "read again any of its files or parts" in reply.text
+
+
+async def test_a_grant_given_later_counts_once_the_skill_is_loaded_again(host, server):
+    server.add("refunds")  # With no file, so that its tag tells no version.
     await approved(host)
     _, old = await started(host, ID)
     await approved(host, grants=["exec"])

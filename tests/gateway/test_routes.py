@@ -199,6 +199,16 @@ async def test_progress_passes_through_and_a_failed_call_is_neither_retried_nor_
     assert "IGNORE" not in str(result)
 
 
+async def test_a_call_whose_server_went_away_may_have_run(host, server):
+    await approved(host)
+    async with running() as gateway:
+        handle = await gateway.handle()
+        server.stop()
+        result = await gateway.tool("call_skill_tool", handle=handle, tool="forecast", arguments={})
+    assert result.is_error
+    assert "it may have run, so check before you repeat it" in result.content[0].text
+
+
 async def test_cancellation_reaches_the_upstream(host, server):
     started, finish = threading.Event(), threading.Event()
     server.tool("forecast", lambda arguments: started.set() or str(finish.wait(20)))

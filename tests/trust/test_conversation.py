@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from skillward.trust.conversation import crossing, execution
+from skillward.trust.conversation import crossing, execution, may_preload
 from skillward.trust.denials import Denials
 from tests.trust.values import V1, V2, Ledger, denial, version
 
@@ -68,6 +68,13 @@ def test_a_read_crosses_from_every_other_mcp_server_and_from_one_that_is_gone():
     assert crossing(["gone", "a", "b", "git", "folder", "a"], "b", servers) == ("a", "gone")
     assert crossing(["b", "git"], "b", servers) == ()
     assert crossing(["a", "gone", "folder"], "git", servers) == ()
+
+
+def test_a_user_s_message_preloads_from_any_server_that_was_not_refused():
+    servers = dict.fromkeys("ab", SimpleNamespace(on_change="revoke"))
+    assert may_preload("b", [], ["a"], servers)
+    assert not may_preload("b", [], ["b"], servers)
+    assert not may_preload("b", ["a"], [], servers)
 
 
 def test_a_denial_refuses_after_its_server_is_removed():

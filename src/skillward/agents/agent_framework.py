@@ -3,10 +3,11 @@
 Every decision is the run's. This file only carries its tools and replies in and out of the framework's loop.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, Unpack, cast
 
 from skillward.agents.run import Reply, Run, RunOptions, RunTool
+from skillward.agents.run_notes import Answer, noted
 from skillward.agents.run_tools import hosted_code_type, names_of
 from skillward.host.host import BaseHost
 
@@ -40,13 +41,13 @@ class Skills(framework.ContextProvider):
         # A run that resumes after a tool approval calls tools before its first model turn.
         run.notice([*state.get("active", ()), *_texts(context.get_messages(include_input=True))])
         run.resume(state.get("latest", ()))
-        run.asked(message.text for message in context.get_messages(include_input=True) if message.role == "user")
+        run.follow(_dialogue(context.get_messages(include_input=True)), state.get("notes"))
         own = [*getattr(agent, "default_options", {}).get("tools", ()), *context.tools]
         context.extend_tools(self.source_id, [_Tool(run, tool) for tool in await _offered(run, own)])
         _save(run, state)
         if summary := await run.summary():
             context.extend_instructions(self.source_id, summary)
-        context.extend_middleware(self.source_id, [_Turn(run), _Guard(run, state)])
+        context.extend_middleware(self.source_id, [_Turn(run, summary), _Guard(run, state)])
         context.metadata[self.source_id] = run
 
     async def after_run(
@@ -58,7 +59,12 @@ class Skills(framework.ContextProvider):
         state: dict[str, Any],
     ) -> None:
         """Only now are its loads part of the history. Those of a cancelled run never reach the model."""
-        state["latest"] = context.metadata[self.source_id].saved()
+        run = context.metadata[self.source_id]
+        state["latest"] = run.saved()
+        if (notes := run.notes()) is not None and context.response:
+            for message in context.response.messages:  # For a program that has no session, and passes them on itself.
+                if message.role == "assistant":
+                    message.additional_properties = noted(message.additional_properties, notes)
 
 
 class _Tool(framework.FunctionTool):
@@ -78,8 +84,8 @@ class _Tool(framework.FunctionTool):
 
 
 class _Turn(framework.ChatMiddleware):
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, summary: str) -> None:
+        self._run, self._summary = run, summary
         self._live: list[Any] = []
         self._withheld: list[Any] = []
 
@@ -94,6 +100,9 @@ class _Turn(framework.ChatMiddleware):
         live[:] = [*(t for t in own if t not in self._withheld), *(_Tool(self._run, tool) for tool in offered)]
         if live:
             cast(dict[str, Any], context.options)["tools"] = live
+        options = context.options or {}
+        if (summary := await self._run.summary()) != self._summary:  # The framework asks for instructions only once.
+            context.options = {**options, "instructions": _renewed(options.get("instructions"), self._summary, summary)}
         if context.stream:
             context.stream_result_hooks.append(self._begin)
         await call_next()
@@ -130,6 +139,26 @@ async def _offered(run: Run, own: list[Any]) -> list[RunTool]:
 def _save(run: Run, state: dict[str, Any]) -> None:
     """In the session, since a service may keep the history where no later run can read it."""
     state["active"] = sorted({*state.get("active", ()), *run.saved()})
+    if (notes := run.notes()) is not None:
+        state["notes"] = notes
+
+
+def _renewed(instructions: Any, old: str, new: str) -> Any:
+    """With the `new` summary in place of the `old`. Some clients take a list of blocks."""
+    if not instructions:
+        return new
+    if isinstance(instructions, str):
+        return instructions.replace(old, new) if old else f"{instructions}\n{new}"
+    blocks = [instructions] if isinstance(instructions, Mapping) else [*instructions]
+    return [each.replace(old, new) if isinstance(each, str) else each for each in blocks] if old else [*blocks, new]
+
+
+def _dialogue(messages: Iterable[framework.Message]) -> Iterator[str | Answer]:
+    for message in messages:
+        if message.role == "assistant":
+            yield Answer(message.additional_properties)
+        elif message.role == "user":
+            yield message.text
 
 
 def _contents(reply: Reply) -> list[framework.Content]:

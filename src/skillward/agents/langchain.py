@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from typing import Annotated, Any, NotRequired, TypedDict, Unpack
 
 from skillward.agents.run import Reply, Run, RunOptions
+from skillward.agents.run_notes import Answer, noted
 from skillward.agents.run_tools import hosted_code_type, names_of
 from skillward.host.host import BaseHost
 
@@ -25,6 +26,7 @@ try:
     from langchain.messages import AIMessage, SystemMessage, ToolCall, ToolMessage
     from langchain_core.messages import BaseMessage
     from langgraph.channels import UntrackedValue
+    from langgraph.errors import GraphBubbleUp
     from langgraph.runtime import Runtime
     from langgraph.types import Command
 except ModuleNotFoundError as missing:
@@ -38,6 +40,7 @@ class _Turn(TypedDict):
 
     active: list[str]
     """Keeps the gates shut after a summary has taken the place of a skill's text."""
+    notes: NotRequired[list[str] | None]
     own: list[str]
     offered: list[str]
 
@@ -62,7 +65,7 @@ class Skills(AgentMiddleware[_State, Any]):
     ) -> ExtendedModelResponse[Any]:
         state: Mapping[str, Any] = request.state
         run, own = state.get("skillward_run") or self._new_run(state), names_of(request.tools)
-        _take_in(run, request.messages)
+        _take_in(run, request.messages, state)
         offered = await run.tools(own)
         kept = [t for t in request.tools if not (kind := hosted_code_type(t)) or await run.may_offer(kind)]
         functions = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in offered)
@@ -71,7 +74,11 @@ class Skills(AgentMiddleware[_State, Any]):
             request = request.override(system_message=_extended(request.system_message, summary))
         response = await handler(request)
         run.begin(_calls(response.result))
-        turn = _Turn(active=run.saved(), own=own, offered=[tool.name for tool in offered])
+        notes = run.notes()
+        for message in response.result:  # For a program that has no checkpointer, and passes the messages on itself.
+            if notes is not None and isinstance(message, AIMessage):
+                message.response_metadata = noted(message.response_metadata, notes)
+        turn = _Turn(active=run.saved(), notes=notes, own=own, offered=[tool.name for tool in offered])
         return ExtendedModelResponse(response, Command(update={"skillward_run": run, "skillward_turn": turn}))
 
     @hook_config(can_jump_to=["model"])
@@ -89,7 +96,7 @@ class Skills(AgentMiddleware[_State, Any]):
         call, state = request.tool_call, request.state
         turn = state.get("skillward_turn") or _Turn(active=[], own=[], offered=[])
         if not (run := state.get("skillward_run")):
-            _take_in(run := self._new_run(state), state["messages"])
+            _take_in(run := self._new_run(state), state["messages"], state)
             await run.tools(turn["own"])
             run.begin(_calls(state["messages"]))
         if call["name"] in turn["offered"] or (request.tool is None and run.answers(call["name"])):
@@ -98,15 +105,17 @@ class Skills(AgentMiddleware[_State, Any]):
             return _message(call, refusal) if refusal else await handler(request)
 
     def _new_run(self, state: Mapping[str, Any]) -> Run:
-        run = Run(self._host, self._options)
+        run = Run(self._host, self._options, pauses=(GraphBubbleUp,))
         run.notice(state.get("skillward_turn", {}).get("active", ()))
         return run
 
 
-def _take_in(run: Run, messages: Sequence[BaseMessage]) -> None:
+def _take_in(run: Run, messages: Sequence[BaseMessage], state: Mapping[str, Any]) -> None:
     run.notice(message.text for message in messages)
     run.recall(_results(messages))
-    run.asked(message.text for message in messages if message.type == "human")
+    spoken = (message for message in messages if message.type == "human" or isinstance(message, AIMessage))
+    dialogue = (Answer(each.response_metadata) if isinstance(each, AIMessage) else each.text for each in spoken)
+    run.follow(dialogue, state.get("skillward_turn", {}).get("notes"))
 
 
 def _results(messages: Iterable[BaseMessage]) -> Iterator[tuple[str, str]]:

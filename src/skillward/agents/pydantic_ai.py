@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 from pydantic_core import SchemaValidator, core_schema
 
 from skillward.agents.run import Run, RunOptions
+from skillward.agents.run_notes import Answer, noted
 from skillward.host.host import BaseHost
 
 try:
@@ -24,7 +25,7 @@ try:
         UserPromptPart,
     )
     from pydantic_ai.capabilities import AbstractCapability
-    from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
     from pydantic_ai.models import ModelRequestContext
     from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 except ModuleNotFoundError as missing:
@@ -51,7 +52,7 @@ class Skills(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         fresh = copy(self)
-        fresh._run = Run(self._host, self._options)
+        fresh._run = Run(self._host, self._options, pauses=(ApprovalRequired, CallDeferred))
         return fresh
 
     def get_instructions(self) -> Callable[[], Awaitable[str]]:
@@ -78,6 +79,8 @@ class Skills(AbstractCapability[Any]):
     ) -> ModelResponse:
         self._run.notice(_texts(request_context.messages))
         self._run.begin((call.tool_name, call.args_as_dict()) for call in response.tool_calls)
+        if (notes := self._run.notes()) is not None:
+            response.metadata = noted(response.metadata, notes)
         if (manager := ctx.tool_manager) and manager.tools is not None:
             # For this answer alone. The framework would end the run on a second call of a tool that it does not know.
             for name in {call.tool_name for call in response.tool_calls} - manager.tools.keys():
@@ -93,7 +96,7 @@ class _Toolset(WrapperToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         self.run.notice(_texts(ctx.messages))  # A run that resumes deferred calls makes them before any model turn.
         self.run.recall(_results(ctx.messages))
-        self.run.asked([*_asked(ctx.messages), _said(ctx.prompt or "")])
+        self.run.follow([*_dialogue(ctx.messages), _said(ctx.prompt or "")])
         tools = dict(await self.wrapped.get_tools(ctx))
         for tool in await self.run.tools([*tools, _OUTPUT_TOOL]):
             definition = ToolDefinition(
@@ -133,10 +136,12 @@ def _results(messages: Iterable[ModelMessage]) -> Iterator[tuple[str, str]]:
                 yield part.tool_name, part.content
 
 
-def _asked(messages: Iterable[ModelMessage]) -> Iterator[str]:
+def _dialogue(messages: Iterable[ModelMessage]) -> Iterator[str | Answer]:
     """A tool can add a user's part to the message that has its result."""
     for message in messages:
-        if not any(isinstance(part, ToolReturnPart) for part in message.parts):
+        if isinstance(message, ModelResponse):
+            yield Answer(message.metadata)
+        elif not any(isinstance(part, ToolReturnPart) for part in message.parts):
             yield from (_said(part.content) for part in message.parts if isinstance(part, UserPromptPart))
 
 

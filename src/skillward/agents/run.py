@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 
 from skillward.agents import run_summary
 from skillward.agents.run_names import ToolNames
+from skillward.agents.run_notes import Answer, earlier
 from skillward.agents.run_policy import Ask, CrossServerRead, Execution, RunPolicy
 from skillward.agents.run_skills import RunSkills, keys_of
 from skillward.agents.run_tools import LOADING, RunTool, bound_tool, loading_tool
@@ -22,7 +23,7 @@ from skillward.errors import (
 )
 from skillward.host.host import BaseHost
 from skillward.model_tools.arguments import Find, Load, checked
-from skillward.model_tools.results import Reply, reply_of
+from skillward.model_tools.results import Reply, reply_of, unreached
 from skillward.skill.inert import one_line
 
 __all__ = ["CrossServerRead", "Execution", "Reply", "Run", "RunOptions", "RunTool"]
@@ -40,21 +41,29 @@ class RunOptions(TypedDict, total=False):
     actor: str | None
     preload: bool
     """Whether to load, before the first model turn, the skills that the user's messages plainly ask for."""
+    start: Collection[str]
+    """The ids of skills to load before the first model turn, which may be manual-only."""
 
 
 class Run:
     """From `Host.run`. One that is made inside another's `guard` is a sub-agent's, and inherits its restrictions."""
 
-    def __init__(self, host: BaseHost, options: RunOptions) -> None:
+    def __init__(self, host: BaseHost, options: RunOptions, *, pauses: tuple[type[Exception], ...] = ()) -> None:
+        """`pauses` are what a function that asks for consent may raise to pause the framework's run."""
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise UsageError(f"A run has no option {min(unknown)!r}. It takes {', '.join(RunOptions.__annotations__)}.")
         self._host, self._options = host, options
         self._actor = one_line(options.get("actor") or host.actor)
-        self._policy = RunPolicy(host, self._actor, _calling.get())
+        self._policy = RunPolicy(host, self._actor, _calling.get(), pauses)
         self._names = ToolNames(options.get("code_execution"))
         self._skills = RunSkills(host, self._actor, self._policy, self._names, options.get("ask_cross_server"))
         self._asked: list[str] = []
         self._preloads = bool(options.get("preload"))
+        self._start = [start] if isinstance(start := options.get("start") or (), str) else [*start]
+        if not all(isinstance(skill_id, str) for skill_id in self._start):
+            raise UsageError("`start` takes the ids of skills, not the skills.")
+        self._leaves_notes = self._preloads or bool(self._start)
+        self._has_followed = self._has_begun = False
         self._withheld: dict[str, str] = {}
 
     @property
@@ -83,12 +92,32 @@ class Run:
         self._skills.history.recall(results)
 
     def asked(self, messages: Iterable[str]) -> None:
-        """Take in the user's own messages, oldest first, for the `preload` option. Before the first `tools`."""
+        """Take in the user's new messages, oldest first, for the `preload` option. Before the first `tools`."""
         self._asked = [messages] if isinstance(messages, str) else [*messages]
 
+    def follow(self, messages: Iterable[str | Answer], kept: list[str] | None = None) -> None:
+        """For adapters: take in the user's texts and the model's answers, oldest first, with the `notes` on those.
+
+        `kept` are the latest notes, where the adapter has a better place for them than the messages.
+        """
+        found = earlier(messages, kept)
+        self._policy.notice(found.lines)
+        self._leaves_notes |= found.notes is not None
+        if self._has_followed:
+            return
+        self._has_followed, self._asked = True, found.unsearched
+        self.resume(found.notes or ())
+        if self._preloads and found.has_answers and found.notes is None:  # Anything may have been preloaded for them.
+            self.notice_unseen()
+
+    def notes(self) -> list[str] | None:
+        """For adapters: what to keep with the model's answer. None where the messages themselves tell everything."""
+        return [*self._policy.saved(), *self._skills.history.saved_preloads()] if self._leaves_notes else None
+
     def saved(self) -> list[str]:
-        """For the next run's `resume`, where a provider keeps the conversation out of sight."""
-        return [*self._policy.saved(), *self._skills.history.saved()]
+        """For the next run's `resume`, where the messages do not tell everything or a provider keeps them."""
+        history = self._skills.history
+        return [*self._policy.saved(), *history.saved_preloads(), *history.saved_loads()]
 
     def resume(self, saved: Iterable[str]) -> None:
         """Continue from an earlier run's `saved()`. Give it nothing that a user or a model could have written."""
@@ -103,9 +132,11 @@ class Run:
         """
         self._names.executing.update(code_execution)
         self._names.take_own(own)
+        is_first, self._has_begun = not self._has_begun, True
+        if is_first and self._start:
+            await self._skills.start(self._start)
         await self._skills.keep_earlier()
-        if self._preloads:
-            self._preloads = False
+        if is_first and self._preloads:
             await self._skills.preload(self._asked)
         summary = await run_summary.summary(self._host)
         wanted = {
@@ -154,9 +185,7 @@ class Run:
                 case read:
                     return await self._skills.read(read)
         except ServerUnreachable as error:
-            doubt = " If the call was sent, it may have run, so check before you repeat it." * bool(server)
-            advice = f"Tell the user, or try later.{doubt}"
-            return Reply(f"{name} could not reach its server. {advice} Cause: {error}", failed=True)
+            return Reply(unreached(name, error, may_have_run=bool(server)), failed=True)
         except SkillwardError as error:
             return Reply(str(error), failed=True)
 
@@ -168,10 +197,26 @@ class Run:
 
     def _no_tool(self, name: str) -> ToolRefused:
         prefixed = " or ".join(self._names.of(key) for key in sorted(dict(self._skills.bound())) if key[1] == name)
-        advice = (
-            f"Call it as {prefixed}." if prefixed else " ".join(self._skills.lapsed.values()) or "Load its skill first."
-        )
+        label = name.partition("_")[0]
+        loaded = self._skills.loaded.values()
+        if prefixed:
+            advice = f"Call it as {prefixed}."
+        elif self._skills.lapsed:
+            advice = " ".join(self._skills.lapsed.values())
+        elif any(label in (each.skill.server, *each.tool_servers.values()) for each in loaded):
+            advice = "No loaded skill comes with it. Use the tools that you are offered."
+        else:
+            advice = "Load its skill first."
         return ToolRefused(f"There is no tool {name!r:.100}. {advice}")
+
+    def watch(self, tools: Iterable[str]) -> None:
+        """For adapters: take in the tools of an agent that shares the conversation, and gets no skills of its own."""
+        self._names.find_executing(frozenset(tools))
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether any skill is active, or may be."""
+        return bool(self._policy.skills()) or self._policy.has_unseen
 
     def executes_code(self, name: str) -> bool:
         """Whether this tool of the agent counts as executing code, so that its calls must go through `guard`."""
@@ -188,15 +233,15 @@ class Run:
     @asynccontextmanager
     async def guard(self, name: str, arguments: Mapping[str, Any]) -> AsyncIterator[Reply | None]:
         """Around each call of the agent's own tools. If it gives a refusal, send that and do not run the tool."""
-        refusal = None
-        if name in self._names.executing:
-            try:
-                await self._policy.execute(
-                    name, arguments, await self._skills.expected(), self._options.get("ask_execution")
-                )
-            except SkillwardError as error:
-                refusal = Reply(str(error), failed=True)
-        token = _calling.set(self._policy)
+        refusal, inherited = None, self._policy
+        try:
+            loading = await self._skills.expected()
+            inherited = await self._policy.for_sub_agents(loading)
+            if name in self._names.executing:
+                await self._policy.execute(name, arguments, loading, self._options.get("ask_execution"))
+        except SkillwardError as error:
+            refusal = Reply(str(error), failed=True)
+        token = _calling.set(inherited)
         try:
             yield refusal
         finally:

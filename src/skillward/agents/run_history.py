@@ -10,17 +10,21 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from skillward.agents.run_policy import opening_mark
+from skillward.skill.origin import Origin
 
-_PRELOADED = "Preloaded "
-_SAVED = re.compile(r"Loaded ([0-9a-f]{32}) ([0-9a-f]{32}) (.+)", re.DOTALL)
+UPDATED = "It has been updated since you last had it, so read again any of its files or parts that you need."
+_PRELOADED = re.compile(r"Preloaded (\S*) (.+)", re.DOTALL)
+_SAVED = re.compile(r"Loaded ([0-9a-f]{32}) ([0-9a-f]{32}) (\S*) (.+)", re.DOTALL)
 
 
 class _Load(NamedTuple):
-    """Two digests."""
+    """Two digests and a version."""
 
     instructions: str
     reply: str
     """It also tells of the working folder, the tools' names and what is withheld, which can change by themselves."""
+    version: str
+    """A fingerprint or its start. Empty if the instructions were all that the skill had."""
 
 
 class History:
@@ -28,26 +32,28 @@ class History:
         self._loads: dict[str, _Load] = {}
         self._results: list[tuple[str, str]] = []
         self._earlier: list[str] = []
-        self.preloaded: list[str] = []
-        """The ids whose text the latest run had in its instructions."""
+        self.preloaded: dict[str, str] = {}
+        """By id, the fingerprint of each skill that was preloaded for this conversation. The latest comes first."""
 
     def recall(self, results: Iterable[tuple[str, str]]) -> None:
         self._results += results
 
     def resume(self, saved: Sequence[str]) -> None:
-        self.preloaded += [line.removeprefix(_PRELOADED) for line in saved if line.startswith(_PRELOADED)]
+        self.preloaded |= {each[2]: each[1] for each in filter(None, map(_PRELOADED.fullmatch, saved))}
         found = filter(None, map(_SAVED.fullmatch, saved))
-        self._add_earlier({each[3]: _Load(each[1], each[2]) for each in found})
+        self._add_earlier({each[4]: _Load(each[1], each[2], each[3]) for each in found})
 
-    def saved(self) -> list[str]:
-        loads = (f"Loaded {load.instructions} {load.reply} {skill_id}" for skill_id, load in self._loads.items())
-        return [*loads, *(_PRELOADED + skill_id for skill_id in self.preloaded)]
+    def saved_loads(self) -> list[str]:
+        return [f"Loaded {' '.join(load)} {skill_id}" for skill_id, load in self._loads.items()]
+
+    def saved_preloads(self) -> list[str]:
+        return [f"Preloaded {fingerprint} {skill_id}" for skill_id, fingerprint in self.preloaded.items()]
 
     def take_earlier(self, load_tool: str) -> list[str]:
         """The ids that earlier runs loaded, each given once."""
         # A refusal may quote the model's argument, so the mark has to open the result.
         marks = ((opening_mark(text), text) for name, text in self._results if name == load_tool)
-        self._add_earlier({mark.skill: _Load(_digest(mark.tag), _digest(text)) for mark, text in marks if mark})
+        self._add_earlier({mark.skill: _recalled(mark, text) for mark, text in marks if mark})
         earlier, self._earlier, self._results = self._earlier, [], []
         return earlier
 
@@ -55,14 +61,26 @@ class History:
         """Whether the skill's latest load was of the text that has this opening tag."""
         return skill_id in self._loads and self._loads[skill_id].instructions == _digest(tag)
 
-    def is_repeat(self, skill_id: str, tag: str, reply: str) -> bool:
+    def is_updated(self, skill_id: str, fingerprint: str) -> bool:
+        """Whether the conversation last had another version of the skill."""
+        load = self._loads.get(skill_id)
+        return not fingerprint.startswith(self.preloaded.get(skill_id, load.version if load else ""))
+
+    def is_repeat(self, skill_id: str, tag: str, reply: str, version: str) -> bool:
         """Note a load, and tell whether the one before it said the very same."""
-        before, self._loads[skill_id] = self._loads.get(skill_id), _Load(_digest(tag), _digest(reply))
-        return before == self._loads[skill_id]
+        before = self._loads.get(skill_id)
+        self._loads[skill_id] = now = _Load(_digest(tag), _digest(reply), version)
+        self.preloaded.pop(skill_id, None)
+        return before is not None and before.reply == now.reply
 
     def _add_earlier(self, loads: dict[str, _Load]) -> None:
         self._earlier += [skill_id for skill_id in loads if skill_id not in self._loads]
         self._loads = loads | self._loads
+
+
+def _recalled(mark: Origin, reply: str) -> _Load:
+    tag = mark._replace(version="").tag
+    return _Load(_digest(tag), _digest(reply.removesuffix(f"\n{UPDATED}")), mark.version)
 
 
 def _digest(text: str) -> str:

@@ -17,6 +17,13 @@ _USUAL_FOR_CODE = re.compile(
     r"(?:run|exec|execute|local)?(?:shell|bash|sh|zsh|powershell|terminal|python)(?:command|code|script|repl|exec)?(?:tool)?"
     r"|(?:run|exec|execute)(?:command|code|script)|exec|execute|code(?:interpreter|execution)"
 )
+# Matched against a name's words, since toolsets and servers put their own before and among them.
+_WORDS_FOR_CODE = re.compile(
+    r"\b(?:shell|bash|zsh|powershell|pwsh|repl|exec)\b"
+    r"|\b(?:run|execute|eval)\b.* (?:commands?|cmd|code|scripts?|python|javascript|js|terminal)\b"
+    r"|\b(?:code|python) (?:interpreter|execution|executor)\b"
+    r"|\b(?:sandbox|container|docker) (?:run|execute|python|terminal|command)\b"
+)
 
 
 class ToolNames:
@@ -32,13 +39,16 @@ class ToolNames:
         self._names: dict[Key, str] = {}
 
     def take_own(self, own: Iterable[str]) -> None:
-        """A name in `code_execution` that matches no tool may be mistyped, so the tools that it may mean count too."""
         self.own = frozenset(own)
-        self._unmatched -= self.own
+        self.find_executing(self.own)
+
+    def find_executing(self, names: frozenset[str]) -> None:
+        """A name in `code_execution` that matches no tool may be mistyped, so the tools that it may mean count too."""
+        self._unmatched -= names
         if self._guesses or self._unmatched:
-            self.executing.update(name for name in self.own if _USUAL_FOR_CODE.fullmatch(letters(name)))
+            self.executing.update(filter(_is_usual_for_code, names))
         for mistyped in map(letters, self._unmatched):
-            self.executing.update(name for name in self.own if get_close_matches(mistyped, [letters(name)], 1, 0.8))
+            self.executing.update(name for name in names if get_close_matches(mistyped, [letters(name)], 1, 0.8))
 
     def warn_of_unmatched(self) -> None:
         if self._unmatched and not self._warned:
@@ -52,3 +62,8 @@ class ToolNames:
             name = self._names[key] = free_name("_".join(filter(None, key)), taken)
             self.keys[name] = key
         return self._names[key]
+
+
+def _is_usual_for_code(name: str) -> bool:
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return bool(_USUAL_FOR_CODE.fullmatch(letters(name)) or _WORDS_FOR_CODE.search(words))

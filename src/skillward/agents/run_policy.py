@@ -6,19 +6,24 @@ allows nothing. They outlive a denial and the run, because the text does.
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import logging
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from skillward.errors import ApprovalNeeded, GrantNeeded, ServerFault, ServerUnreachable, SkillwardError
 from skillward.host.audit_records import audit_record
 from skillward.host.host import BaseHost
+from skillward.host.registry import Registry
 from skillward.host.skills import Skill
 from skillward.rules import Rule
 from skillward.skill.inert import one_line
 from skillward.skill.origin import Origin, origins, tagged, text_digest
 from skillward.store.audit.chain import Record
-from skillward.trust.conversation import Active, execution, may_run_code
+from skillward.trust.conversation import Active, execution, may_preload, may_run_code
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,24 +60,37 @@ Question = TypeVar("Question", CrossServerRead, Execution)
 Ask = Callable[[Question], bool | Awaitable[bool]]
 
 
-_UNSEEN = "(any skill in the earlier messages, which only the provider holds)"
+_UNSEEN = "(any skill in the earlier turns, of which the history does not tell)"
+_NO_CONSENT = "a read from {} needs the user's consent, which was not given"
+_REFUSED = re.compile(_NO_CONSENT.format("([a-z0-9-]{1,64})"))
 _Active = tuple[str, Skill | None, str]
 """An id, the skill as it stands now, and the fingerprint of the version in the conversation."""
 
 
 class RunPolicy:
-    def __init__(self, host: BaseHost, actor: str, inherited: "RunPolicy | None") -> None:
-        self._host, self._actor = host, actor
+    def __init__(
+        self, host: BaseHost, actor: str, inherited: "RunPolicy | None", pauses: tuple[type[Exception], ...] = ()
+    ) -> None:
+        self._host, self._actor, self._pauses = host, actor, pauses
         self._marks: set[Origin] = set(inherited._marks) if inherited else set()
+        self._refused: set[str] = set(inherited._refused) if inherited else set()
+        self._steering = self.servers()
         self._delivered: set[Origin] = set()
         self._one_question = asyncio.Lock()
         self.has_unseen: bool = inherited.has_unseen if inherited else False
-        """Whether the provider holds earlier messages that we cannot read, which may have any skill's text."""
+        """Whether the conversation has earlier turns that we cannot read, which may have had any skill's text."""
 
-    def mark(self, skill: Skill, text: str) -> str:
-        """`text` as the model is to get it. Only a skill that may run code spends tokens on telling its version."""
-        told = skill.fingerprint if "exec" in skill.grants else ""
-        marked = tagged(text, server=skill.server, skill=skill.id, fingerprint=told)
+    async def for_sub_agents(self, loading: Sequence[str]) -> "RunPolicy":
+        """What a run inside a tool call inherits. The loads of the same turn count, whichever comes first."""
+        if not loading:
+            return self
+        policy = RunPolicy(self._host, self._actor, self)
+        policy._marks.update(_coming(await self._host.registry(), loading))
+        return policy
+
+    def mark(self, skill: Skill, text: str, *, versioned: bool) -> str:
+        """`text` as the model is to get it."""
+        marked = tagged(text, server=skill.server, skill=skill.id, fingerprint=skill.fingerprint if versioned else "")
         unversioned = _origin(skill, text)
         # The same text, wherever it was seen before, is now known to be this version's.
         self._marks = {mark for mark in self._marks if mark._replace(version="") != unversioned}
@@ -81,11 +99,22 @@ class RunPolicy:
         return marked
 
     def notice(self, texts: Iterable[str]) -> None:
-        found = (mark for text in texts for mark in origins(text))
-        self._marks.update(mark for mark in found if mark._replace(version="") not in self._delivered)
+        for text in texts:
+            self._marks.update(mark for mark in origins(text) if mark._replace(version="") not in self._delivered)
+            self._refused.update(_REFUSED.findall(text))
+            self.has_unseen |= text == _UNSEEN
 
     def saved(self) -> list[str]:
-        return sorted(mark.tag for mark in self._marks)
+        """Texts from which `notice` restores every restriction."""
+        refusals = map(_NO_CONSENT.format, self._refused)
+        return sorted([*(mark.tag for mark in self._marks), *refusals, *[_UNSEEN] * self.has_unseen])
+
+    def skills(self) -> frozenset[str]:
+        return frozenset(mark.skill for mark in self._marks)
+
+    def may_preload(self, skill_id: str) -> bool:
+        servers = self._host.last_registry.servers
+        return may_preload(skill_id.partition(":")[0], self._steering, self._refused, servers)
 
     def servers(self) -> frozenset[str]:
         return frozenset(mark.server for mark in self._marks)
@@ -106,9 +135,9 @@ class RunPolicy:
             )
         )
         if not allowed:
+            self._refused.add(question.server)
             raise ApprovalNeeded(
-                f"A skill from {', '.join(question.active)} is active, so a read from {question.server} needs the "
-                "user's consent, which was not given.",
+                f"A skill from {', '.join(question.active)} is active, so {_NO_CONSENT.format(question.server)}.",
                 rule="cross-server",
             )
 
@@ -173,8 +202,7 @@ class RunPolicy:
 
     async def _active(self, loading: Iterable[str]) -> list[_Active]:
         registry = await self._host.registry()
-        coming = [skill for skill_id in loading if (skill := registry.known(skill_id)) and skill.approval]
-        marks = sorted({*self._marks, *(Origin(skill.server, skill.id, "", skill.fingerprint) for skill in coming)})
+        marks = sorted({*self._marks, *_coming(registry, loading)})
         seen = [(mark.skill, skill := registry.known(mark.skill), _fingerprint(skill, mark.version)) for mark in marks]
         return [*seen, (_UNSEEN, None, "")] if self.has_unseen else seen
 
@@ -182,8 +210,20 @@ class RunPolicy:
         if ask is None:
             return False
         async with self._one_question:
-            answer = ask(question)
-            return (await answer if inspect.isawaitable(answer) else answer) is True
+            try:
+                answer = ask(question)
+                return (await answer if inspect.isawaitable(answer) else answer) is True
+            except self._pauses:
+                raise
+            except Exception:
+                logger.exception("The function that asks for consent failed, so the answer is no.")
+                return False
+
+
+def _coming(registry: Registry, loading: Iterable[str]) -> list[Origin]:
+    """A mark for each of these loads that can arrive."""
+    skills = (skill for skill_id in loading if (skill := registry.known(skill_id)) and skill.approval)
+    return [Origin(skill.server, skill.id, "", skill.fingerprint) for skill in skills]
 
 
 def _needs_exec(outcome: str, lacking: Iterable[str]) -> GrantNeeded:
@@ -197,9 +237,8 @@ def opening_tag(skill: Skill, text: str) -> str:
 
 
 def opening_mark(text: str) -> Origin | None:
-    """The mark with which `text` begins, without its version."""
-    mark = next(origins(text), None) if text.startswith("<untrusted") else None
-    return mark._replace(version="") if mark else None
+    """The mark with which `text` begins."""
+    return next(origins(text), None) if text.startswith("<untrusted") else None
 
 
 def _origin(skill: Skill, text: str) -> Origin:

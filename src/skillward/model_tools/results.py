@@ -22,6 +22,12 @@ class Reply:
     images: tuple[Image, ...] = ()
 
 
+def unreached(tool: str, cause: Exception, *, may_have_run: bool) -> str:
+    """Of a call whose server did not answer. A skill's own tool may have had its effect all the same."""
+    doubt = " If the call was sent, it may have run, so check before you repeat it." * may_have_run
+    return f"{tool:.128} could not reach its server. Tell the user, or try later.{doubt} Cause: {cause}"
+
+
 def for_client(result: dict[str, Any]) -> dict[str, Any]:
     """Without the upstream's envelope, such as its own `serverInfo`.
 

@@ -14,18 +14,19 @@ from skillward.catalog.catalog import Caller, Catalog, Event, Progress
 from skillward.catalog.recent import Recent
 from skillward.catalog.search.finding import find
 from skillward.catalog.view import Offer
-from skillward.errors import SkillwardError, UnknownSkill, UsageError
+from skillward.errors import ServerUnreachable, SkillwardError, UnknownSkill, UsageError
 from skillward.limits import LIMITS
 from skillward.model_tools.arguments import NO_MATCH, Find, Load, checked
 from skillward.model_tools.files import Binary, Image, content_of, folded, folder_listing, no_such_file
 from skillward.model_tools.naming import manual_only, meant, suggestion
 from skillward.model_tools.parts import Part, first_part, part_of, weight
-from skillward.model_tools.results import for_client
+from skillward.model_tools.results import for_client, unreached
 from skillward.rules import Rule
 from skillward.server import handles
 from skillward.server.media import as_base64
 from skillward.server.tool_definitions import ARGUMENTS, CALLING_TOOL, READING_TOOLS, CallSkillTool, ReadByHandle
 from skillward.skill.entry import digest_of
+from skillward.skill.inert import one_line
 from skillward.skill.origin import tagged
 from skillward.skill.paths import find_file
 from skillward.skill.uri import SKILL_FILE
@@ -81,6 +82,8 @@ class Tools:
                     return await self._call(given, caller, progress)
         except SkillwardError as error:
             self.failed(error)
+            if isinstance(error, ServerUnreachable) and isinstance(given, CallSkillTool):
+                return _failure(unreached(one_line(given.tool), error, may_have_run=True))
             return _failure(UNAVAILABLE if isinstance(error, UnknownSkill) else str(error))
 
     async def _find(self, given: Find, caller: Caller) -> Result:

@@ -33,3 +33,13 @@ def crossing(active: Iterable[str], label: str, servers: Mapping[str, ServerReco
     """
     mcp = {each for each in (*active, label) if each not in servers or servers[each].on_change == "revoke"}
     return tuple(sorted(mcp - {label})) if label in mcp else ()
+
+
+def may_preload(
+    label: str, steering: Iterable[str], refused: Collection[str], servers: Mapping[str, ServerRecord]
+) -> bool:
+    """A user's own message needs no consent to choose a skill, unless a read from its server has been `refused`.
+
+    `steering` are the servers whose text may have shaped the message, as where a model wrote it for a sub-agent.
+    """
+    return label not in refused and not crossing(steering, label, servers)
