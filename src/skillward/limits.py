@@ -104,7 +104,7 @@ class Limits:
     image_bytes: int = 3 * MIB  # What model providers accept as one picture.
     searched_body_chars: int = 64 * KIB  # The rest is not indexed. Three times what the format recommends.
     preloaded_skills: int = 5  # In one conversation. Each is paid for in every request, whether or not it is used.
-    preload_messages: int = 50  # The user's latest, which preloading searches anew in each run.
+    preload_messages: int = 50  # The user's latest unsearched ones, which preloading searches in one run.
     run_tools: int = 128  # In one agent run. OpenAI refuses a request with more.
     explained_chars: int = 24_000  # Of a change, for `show --explain`: what a small local model can take.
     model_seconds: float = 300  # A local model on a CPU may take minutes.

@@ -123,13 +123,14 @@ class Repository:
         return {skill_id: folder for folder, skill_id in self._ids(files).items()}
 
     def _ids(self, files):
-        """By folder. An id ends in the skill's name, in its legal spelling, whatever its folder is called."""
+        """By folder. An id ends in the skill's name or, if that is not legal, in one made from its folder's."""
         found = {}
         for path, (mode, data) in files.items():
             folder, _, name = path.rpartition("/")
             if name == "SKILL.md" and mode.startswith(b"100") and (named := _NAME.search(data)):
-                legal = re.sub("[^a-z0-9]+", "-", named[1].decode().lower()).strip("-")
-                found[folder] = f"{self.label}:{Path(folder).parent / legal}"
+                name = named[1].decode().strip()
+                name = name if name == _legal(name) else _legal(Path(folder).name)
+                found[folder] = f"{self.label}:{Path(folder).parent / name}"
         return found
 
     def _without_namesakes(self, files):
@@ -141,6 +142,10 @@ class Repository:
     def _below(self, folder):
         inside = ((path, each) for path, each in self.files.items() if path.startswith(f"{folder}/"))
         return {path[len(folder) + 1 :]: data for path, (mode, data) in inside if mode.startswith(b"100")}
+
+
+def _legal(name):
+    return re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
 
 
 def name_of(skill_id):
