@@ -93,6 +93,19 @@ def test_baseline_outlasts_edits_and_spellings_and_lets_new_findings_through(tmp
     assert found(".", code=1) == [("link-missing", "warning")]
 
 
+def test_a_baseline_hides_a_finding_of_a_lower_severity_and_none_of_a_higher():
+    known = "skills", "--baseline", "known.json"
+    skillward("check", *known, "--write-baseline")
+    assert found(*known, "--level", "link-missing=note") == []
+    assert found(*known, "--level", "link-missing=error", code=1) == [("link-missing", "error")]
+
+
+def test_every_finding_has_the_same_keys_in_json(tmp_path):
+    write_skill(tmp_path, "skills/demo", body="Be\u200b [kind](gone.md).\n")
+    first, second = json.loads(skillward("check", "skills", "--format", "json").stdout)
+    assert first.keys() == second.keys()
+
+
 def test_a_baseline_accepts_no_more_hidden_characters_on_a_line_than_it_had(tmp_path):
     (tmp_path / "skillward.toml").write_text('[check]\nbaseline = "known.json"\nfail-on = "warning"\n')
     write_skill(tmp_path, "skills/demo", body="Be\u200b kind.\n")

@@ -94,3 +94,24 @@ async def test_check_and_a_host_judge_a_repaired_skill_by_its_author_s_bytes(tmp
 )
 def test_roots_that_cannot_be_used_are_wrong_usage(arguments, words):
     assert words in skillward("check", *arguments, code=2).stderr
+
+
+@pytest.mark.parametrize("written_with", [(), SIGNED_BY], ids=["without-roots", "with-roots"])
+def test_no_baseline_hides_a_failure_of_signed_by(written_with):
+    baseline = "--baseline", "known.json"
+    skillward("check", "skills", *baseline, "--write-baseline", *written_with, code=int(bool(written_with)))
+    Path("skills/good/docs/é.md").write_text("Tampered.")
+    sign_folder(Path("skills/good"), make_root("Stranger").issue())
+    assert states(*SIGNED_BY, *baseline, "skills", code=1) == {
+        "good": ("untrusted", "error"),
+        "grown": ("stale", "error"),
+        "other": ("untrusted", "error"),
+        "plain": ("missing", "error"),
+    }
+
+
+def test_only_an_option_and_no_file_of_settings_excuses_a_failure_of_signed_by():
+    Path("skillward.toml").write_text('[check.rules]\nsignature-untrusted = "off"\n')
+    assert states("skills/other", code=0) == {}
+    assert states(*SIGNED_BY, "skills/other", code=1) == {"other": ("untrusted", "error")}
+    assert states(*SIGNED_BY, "skills/plain", "--ignore", "signature-missing", code=0) == {}

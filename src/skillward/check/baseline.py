@@ -8,14 +8,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
+from skillward.check.rules import RULES, Several
 from skillward.errors import UsageError
 from skillward.limits import LIMITS
 from skillward.skill.documents import check_json_size
-from skillward.skill.findings import Finding
+from skillward.skill.findings import Finding, Severity
 from skillward.system import relative_path, rename
 
 _SIZE = re.compile(r"\d[\d,]*+(?= (?:characters|tokens|lines|files|bytes|skills?|UTF-16)\b)")
@@ -28,13 +29,16 @@ _SUMMARIES = re.compile(
     "|yaml-comment|signature-.*|get-mismatch|frontmatter-mismatch|directory-mismatch|cache-hints"
 )
 _OF_A_SERVER = re.compile(r"(?!https?:|file:|git\+)[\w+.-]+://.*|(?:skills|tools|resources)/(?:list|get|call)")
-_Key = tuple[str, str, str]
+_RISING: tuple[Severity, ...] = get_args(Severity)[::-1]
+_Key = tuple[str, str, str, Severity]
 
 
 class _Entry(msgspec.Struct):
     file: str
     rule: str
     message: str
+    severity: Severity | None = None
+    """Without it, the rule's own."""
     count: int = 1
 
 
@@ -48,7 +52,7 @@ def write_baseline(path: str, findings: Iterable[Finding], places: Iterable[str]
     counts = Counter[_Key]()
     for found in findings:
         counts[_key(found, path)] += _weight(found)
-    files, starts = {file for file, _, _ in counts}, [_file(place, path).rstrip("/") for place in places]
+    files, starts = {file for file, *_ in counts}, [_file(place, path).rstrip("/") for place in places]
     kept = _read(path) if os.path.exists(path) and os.path.getsize(path) else Counter[_Key]()
     for key in list(kept):
         file = key[0]
@@ -68,11 +72,15 @@ def write_baseline(path: str, findings: Iterable[Finding], places: Iterable[str]
 
 
 def beyond_baseline(path: str, findings: Sequence[Finding]) -> list[Finding]:
-    """Raises `UsageError`."""
+    """An entry accepts a finding of its own severity or a lower one. Raises `UsageError`."""
     left, new = _read(path), []
     for found in findings:
-        left[key := _key(found, path)] -= _weight(found)
-        if left[key] < 0:
+        (file, rule, message, severity), weight = _key(found, path), _weight(found)
+        for accepted in _RISING[_RISING.index(severity) :]:
+            taken = min(weight, left[key := (file, rule, message, accepted)])
+            left[key] -= taken
+            weight -= taken
+        if weight:
             new.append(found)
     return new
 
@@ -89,7 +97,9 @@ def _read(path: str) -> Counter[_Key]:
         raise UsageError(f"Cannot use the baseline {path}: {error}. {advice}") from None
     counts = Counter[_Key]()
     for entry in entries:
-        counts[entry.file, entry.rule, _lasting(entry.rule, entry.message)] += entry.count
+        usual = RULES[entry.rule].severity if entry.rule in RULES else "off"
+        severity = entry.severity or ("note" if usual == "off" else usual)
+        counts[entry.file, entry.rule, _lasting(entry.rule, entry.message), severity] += entry.count
     return counts
 
 
@@ -101,14 +111,11 @@ def _holds(start: str, file: str) -> bool:
 
 def _weight(found: Finding) -> int:
     """Each hidden character counts, or a line that has one could come to hide a whole text."""
-    if found.rule != "hidden-character":
-        return 1
-    total = re.search(r"\(([\d,]+) in all\)", found.message)
-    return int(total[1].replace(",", "")) if total else max(1, found.message.count("<U+"))
+    return found.count if isinstance(found, Several) else 1
 
 
 def _key(found: Finding, baseline: str) -> _Key:
-    return _file(found.file, baseline), found.rule, _lasting(found.rule, found.message)
+    return _file(found.file, baseline), found.rule, _lasting(found.rule, found.message), found.severity
 
 
 def _file(file: str, baseline: str) -> str:

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from skillward.check.rules import finding
+from msgspec.structs import asdict
+
+from skillward.check.rules import Several, finding
 from skillward.limits import LIMITS
 from skillward.phrases import counted
 from skillward.skill import frontmatter, inert, libyaml as yaml
@@ -121,14 +123,14 @@ def _hidden_findings(text: str, file: str) -> Iterator[Finding]:
         found = [each[0] for each in hidden[index : index + 100] if each.start() < end]
         points = dict.fromkeys(map(inert.code_point, found))
         message = f"hidden characters: {' '.join(islice(points, 8))}"
-        # With their number, a baseline that accepts this line does not accept more of them on it.
         count = bisect_left(hidden, end, index, key=re.Match.start) - index
         message += f" ({count:,} in all)" * (count > min(len(points), 8))
         # Code matches or prints such characters on purpose, and Markdown uses one to show a fence.
         is_usual = sum(character > "\x9f" for character in found) <= _FEW and all(map(_USUAL.match, found))
         is_code = not is_prose or text.startswith("```", at + 1) or prose.language(at) is not None
         rule = "hidden-in-code" if is_usual and (is_code or found == ["\ufe0e"]) else "hidden-character"
-        yield finding(rule, message, file, line=line, column=at - start + 1)
+        made = finding(rule, message, file, line=line, column=at - start + 1)
+        yield Several(**asdict(made), count=count) if rule == "hidden-character" else made
 
 
 def _yaml_findings(text: str, file: str) -> Iterator[Finding]:

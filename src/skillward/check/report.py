@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
 from skillward.check.rules import RULES
 from skillward.limits import LIMITS
 from skillward.phrases import counted
@@ -66,7 +64,7 @@ def _shares(counts: dict[tuple[Severity, str], int]) -> dict[tuple[Severity, str
 
 
 def as_json(findings: Sequence[Finding]) -> str:
-    return json.dumps([msgspec.structs.asdict(found) for found in findings]) + "\n"
+    return json.dumps([{name: getattr(found, name) for name in Finding.__struct_fields__} for found in findings]) + "\n"
 
 
 def as_sarif(findings: Sequence[Finding], origins: Sequence[tuple[str, str]] = ()) -> str:

@@ -200,6 +200,14 @@ SECTIONS: dict[str, dict[str, Rule]] = {
     },
 }
 RULES = {name: rule for section in SECTIONS.values() for name, rule in section.items()}
+SIGNATURE_FAILURES = ("signature-missing", "signature-stale", "signature-untrusted")
+"""With `--signed-by`, neither a baseline nor the levels in a file of settings excuse these."""
+
+
+class Several(Finding, frozen=True, kw_only=True):
+    """A finding that stands for `count` faults, of which a baseline accepts only as many as it has."""
+
+    count: int
 
 
 def finding(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 import msgspec
@@ -47,12 +47,22 @@ def find_config() -> str | None:
 
 
 class Settings:
-    def __init__(self, config: str | None, exclude: Sequence[str] = (), levels: Mapping[str, str] = {}) -> None:
-        """`exclude` is relative to the working folder, and `levels` outrank the file's. Raises `UsageError`."""
+    def __init__(
+        self,
+        config: str | None,
+        exclude: Sequence[str] = (),
+        levels: Mapping[str, str] = {},
+        required: Collection[str] = (),
+    ) -> None:
+        """`exclude` is relative to the working folder, and `levels` outrank the file's. Raises `UsageError`.
+
+        The file does not set the level of a rule that is `required`.
+        """
         table, folder = _read(config), os.path.dirname(_absolute(config or CONFIG_FILE))
         self.fail_on = table.fail_on
         self.baseline = table.baseline and os.path.join(folder, table.baseline)
-        self._levels = _checked(table.rules, f"{config}: ") | _checked(levels, "")
+        saved = {rule: level for rule, level in _checked(table.rules, f"{config}: ").items() if rule not in required}
+        self._levels = saved | _checked(levels, "")
         patterns = (folder, table.exclude), (_absolute("."), exclude)
         self._excluding = [(base.rstrip("/"), _patterns(base, lines)) for base, lines in patterns if lines]
         self._within_source = [("/source", _patterns("/source", exclude))] if exclude else []

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from skillward.check import report
 from skillward.check.folder import Checked, Progress, check_folder, scan_source
+from skillward.check.rules import SIGNATURE_FAILURES
 from skillward.check.settings import CONFIG_FILE, Settings, find_config
 from skillward.cli.arguments import TakesCommand, secret_options, with_secrets
 from skillward.errors import UsageError
@@ -154,7 +155,8 @@ def check_command(
     if config and no_config:
         raise UsageError("Give either --config or --no-config.")
     levels = {rule: given for rule, _, given in (pair.partition("=") for pair in level)} | dict.fromkeys(ignore, "off")
-    settings = Settings(config := config or (None if no_config else find_config()), exclude, levels)
+    required = SIGNATURE_FAILURES if signed_by else ()
+    settings = Settings(config := config or (None if no_config else find_config()), exclude, levels, required)
     if not (baseline := baseline or settings.baseline) and write_baseline:
         raise UsageError(f"--write-baseline needs --baseline FILE, or baseline in {CONFIG_FILE}.")
     if baseline and not write_baseline and fix:
@@ -185,9 +187,12 @@ def check_command(
     raw = [found for checked in checks for found in checked.findings]
     origins = [checked.origin for checked in checks if checked.origin]
     counting = settings.apply(raw, origins)
-    if baseline and write_baseline:
-        _write_baseline(baseline, counting, everything, origins)
-    findings = _past_baseline(baseline, counting) if baseline else counting
+    findings = counting
+    if baseline:
+        excusable = [found for found in counting if found.rule not in required]
+        if write_baseline:
+            _write_baseline(baseline, excusable, everything, origins)
+        findings = [found for found in counting if found.rule in required] + _past_baseline(baseline, excusable)
     for checked in checks:
         if checked.address and form != "sarif":
             findings = [replace(found, file=checked.address(found.file)) for found in findings]
