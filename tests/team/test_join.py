@@ -235,7 +235,7 @@ def test_the_teams_denials_and_policy_hold_for_a_machines_own_sources(running, t
     running.set_policy('sources = ["github.com/acme/*", "http://127.0.0.1:*"]')
     assert "policy does not allow" in laptop.run("sync")
     assert laptop.installed() == []
-    (laptop.project / "lax.toml").write_text("")
+    (laptop.project / "lax.toml").write_text("reviewers = 1")
     laptop.run("policy", "lax.toml", code=3)
 
 

@@ -61,7 +61,7 @@ def test_a_source_that_is_ruled_out_is_neither_added_nor_contacted_and_comes_bac
     assert len(company.weather.log) == asked
     company.run("add", "other", SOURCE.replace("acme", "acme-evil"), code=3)
     company.run("install", "other/skills", "--yes", code=3)
-    company.set_policy("")
+    company.set_policy("reviewers = 1")
     company.run("load", FORECAST)
 
 

@@ -9,7 +9,7 @@ from skillward.cli.terminal import tell, to_json, with_host
 from skillward.host.host import BaseHost
 from skillward.limits import LIMITS
 from skillward.phrases import counted, some_of
-from skillward.review.policy_file import read_policy, render_policy
+from skillward.review.policy_file import loosened, read_policy, render_policy
 from skillward.trust.policy import Policy, falls_short
 
 
@@ -21,12 +21,14 @@ async def policy_command(host: BaseHost, file: BinaryIO | None, as_json: bool) -
     """Print the policy, or replace it with the TOML in FILE (- is standard input).
 
     Its keys are reviewers, unattended, inspected, sources, signed_by and notify. It is kept in the database, so every
-    command, console, gateway and joined machine obeys it.
+    command, console, gateway and joined machine obeys it. A FILE without any key is refused; to reset the policy, give
+    only `reviewers = 1`.
     """
+    before = await host.team.policy()
     if file:
         policy = read_policy(file.read(LIMITS.policy_bytes + 1), file.name, Path(file.name).parent)
         tell("The policy is now:" if await host.team.set_policy(policy) else "The policy is already:")
-    policy = await host.team.policy()
+    policy = await host.team.policy() if file else before
     if host.team.gateway:
         tell(f"This machine has joined {host.team.gateway.location}, whose policy counts here.")
     click.echo(
@@ -35,6 +37,8 @@ async def policy_command(host: BaseHost, file: BinaryIO | None, as_json: bool) -
         else render_policy(policy).rstrip()
     )
     if file:
+        for sentence in loosened(before, policy):
+            tell(sentence, fg="yellow")
         _tell_effects(host, policy)
         await host.remove_stopped_copies()
 

@@ -11,6 +11,7 @@ import msgspec
 
 from skillward.errors import UsageError
 from skillward.limits import LIMITS, MIB
+from skillward.phrases import counted, some_of
 from skillward.review.signatures import describe_root, read_roots
 from skillward.skill.documents import parse_toml
 from skillward.system import saved_text
@@ -46,6 +47,8 @@ def read_policy(data: bytes, name: str, folder: Path) -> Policy:
         place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", cause := str(error))
         line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
         raise refusal(f"it is not TOML: {cause[: place.start() if place else 200]}", line) from None
+    if not values:  # As from a command that failed before a pipe.
+        raise refusal("it sets no key. To reset the policy on purpose, give a file with only `reviewers = 1`")
     for key, value in values.items():
         line = _line_of(text, key)
         if key not in _EXPECTED:
@@ -80,6 +83,25 @@ def render_policy(policy: Policy) -> str:
         f"notify = {_quoted(policy.notify)}" if policy.notify else "# notify is not set, so no alert is sent",
     ]
     return "\n".join(lines) + "\n"
+
+
+def loosened(old: Policy, new: Policy) -> list[str]:
+    """A sentence for each way in which `new` may allow more than `old`, or tell less."""
+    known = set(old.sources or ())
+    patterns = [pattern for pattern in new.sources or () if old.sources is not None and pattern not in known]
+    roots = [describe_root(pem) for pem in new.signed_by if old.signed_by and pem not in old.signed_by]
+    reviewers = counted(new.reviewers, "reviewer")
+    changes = {
+        f"An approval now needs {reviewers}, and not {old.reviewers}.": new.reviewers < old.reviewers,
+        "A script may now approve.": new.unattended and not old.unattended,
+        "A reviewer no longer has to be shown a skill's content.": old.inspected and not new.inspected,
+        "Any source is now allowed.": new.sources is None and old.sources is not None,
+        f"These patterns for sources are new: {some_of(patterns)}.": patterns,
+        "A signature is no longer required.": old.signed_by and not new.signed_by,
+        f"These roots are newly trusted: {some_of(roots)}.": roots,
+        f"Alerts no longer go to the webhook in {old.notify}.": old.notify and old.notify != new.notify,
+    }
+    return [sentence for sentence, applies in changes.items() if applies]
 
 
 def _listed(key: str, items: str) -> str:
