@@ -96,6 +96,8 @@ async def _show_same_change(host: BaseHost, review: Review) -> list[Review]:
     if same := await host.same_change(review, among=updates):
         _heading(f"The same change waits in {counted(len(same), 'more skill')}")
         _print_sharers([review, *same], start=1)
+        _print_new_notes(same)
+        say()
         say(f"`skillward approve {own.id} --same-change` takes these too.")
     return same
 
@@ -117,6 +119,10 @@ def print_shared_change(reviews: Sequence[Review]) -> None:
     say(f"The same change in {len(reviews)} skills", bold=True)
     _print_sharers(reviews)
     _print_tools(reviews[0], only_changed=True)
+    _print_new_notes(reviews)
+
+
+def _print_new_notes(reviews: Sequence[Review]) -> None:
     new = (
         note._replace(path=f"{each.skill.id} {note.path}")
         for each in reviews
