@@ -101,6 +101,21 @@ async def test_the_queue_offers_no_approval_where_the_policy_asks_for_inspection
     assert notice(await reviewer.decide("approve")) == f"Approved {ID}."
 
 
+async def test_the_queue_marks_each_refused_signature_and_a_refusal_names_them_all(host, reviewer, tmp_path):
+    root = make_root()
+    sign_folder(write_skill(tmp_path, "folder/good"), root.issue())
+    sign_folder(write_skill(tmp_path, "folder/grown"), root.issue()).joinpath("more.md").write_text("More.")
+    sign_folder(write_skill(tmp_path, "folder/other"), make_root("Stranger").issue())
+    await host.add("own", tmp_path / "folder")
+    await host.refresh()
+    await host.team.set_policy(Policy(signed_by=(root.pem,)))
+    page = await reviewer.page("/", server="own")
+    assert "own:grown needs a valid signature (stale)" in words(page)
+    assert "own:other needs a valid signature (untrusted)" in words(page)
+    assert page.text.count(" data-refused") == 2
+    assert "own:grown, own:other were refused." in words(await approve_listed(reviewer, server="own"))
+
+
 async def test_only_a_signed_skill_is_offered_for_approval_where_the_policy_asks(host, reviewer, tmp_path):
     root = make_root()
     sign_folder(write_skill(tmp_path, "folder/signed"), root.issue("Acme"))

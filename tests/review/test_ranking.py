@@ -66,6 +66,14 @@ def test_risk_orders_and_filters_and_an_mcp_skill_has_none_until_it_is_read(mach
     assert "acme:skills/notes" not in said
 
 
+def test_the_riskiest_come_first_whatever_their_source(machine, upstream, tmp_path):
+    upstream.write("setup", body=RISKY)
+    write_skill(tmp_path, "own/plain")
+    machine.run("add", "own", write_skill(tmp_path, "own/risky", body=RISKY).parent)
+    ids = [line.split()[0] for line in machine.finished("list").stdout.splitlines()]
+    assert ids == ["acme:skills/setup", "own:risky", "acme:skills/pdf", "acme:skills/notes", "own:plain"]
+
+
 def test_an_update_keeps_accepted_notes_unless_the_skill_was_denied(machine, upstream):
     upstream.write("setup", body=RISKY)
     machine.approve_update("setup")
@@ -104,6 +112,44 @@ def test_one_change_in_several_skills_is_one_diff_and_one_decision(machine, upst
         machine.run("approve", "acme:notes", "--same-change", "--keep-grants", "--yes")
     rows = {row["name"]: (row["waiting"], row["grants"]) for row in machine.json("list")}
     assert rows == {"notes": (False, []), "pdf": (False, ["exec"]), "third": (True, [])}
+
+
+@pytest.fixture
+def relicensed(machine, upstream):
+    upstream.write("third")
+    licensed(upstream, 2025)
+    machine.run("list")
+    machine.run("approve", "--all", "acme", "--yes")
+    licensed(upstream, 2026)
+    machine.run("list")
+
+
+def test_show_gives_the_new_notes_of_every_skill_with_the_same_change(machine, relicensed):
+    machine.run("scan", "acme:notes", "--", sys.executable, "-c", SCANNER, "{}")
+    assert "[high] acme:skills/notes SKILL.md:5: Look." in machine.run("show", "acme:pdf")
+
+
+@pytest.mark.parametrize("since", ["changed", "changed and listed", "reverted and listed", "denied"])
+def test_the_same_change_is_refused_whole_if_one_skill_has_moved(machine, upstream, relicensed, since):
+    machine.run("show", "acme:notes")
+    if since == "denied":
+        machine.run("deny", "acme:third")
+    elif "changed" in since:
+        upstream.write("third", body=RISKY)
+    else:
+        (upstream.folder / "skills/third/LICENSE.txt").write_text("third\nthird\nCopyright 2025\n")
+        commit(upstream.folder)
+    if "listed" in since:
+        machine.run("list")
+    assert "Nothing was approved" in machine.run("approve", "acme:notes", "--same-change", "--yes", code=3)
+    assert {"notes", "pdf"} <= {row["name"] for row in machine.json("list", "--waiting")}
+
+
+def test_the_same_change_passes_over_a_skill_that_was_approved_meanwhile(machine, relicensed):
+    machine.run("show", "acme:notes")
+    machine.approve_update("third")
+    machine.run("approve", "acme:notes", "--same-change", "--yes")
+    assert machine.json("list", "--waiting") == []
 
 
 def test_a_grant_is_not_offered_again_once_its_script_has_changed(machine, upstream):
@@ -164,6 +210,49 @@ def test_show_gives_the_signature_under_the_policys_roots(machine, upstream):
     assert "valid. Every file is as CN=Docs team signed it." in machine.run("show", "acme:notes")
     upstream.write("notes", {"extra.md": "New."}, body="Take notes.\n")
     assert machine.json("show", "acme:notes")["signature"] == "stale"
+
+
+def test_list_marks_the_signatures_that_the_policy_refuses_and_approve_all_leaves_them_out(machine, upstream):
+    upstream.write("plain")
+    sign_folder(upstream.folder / "skills/notes", (root := make_root()).issue())
+    sign_folder(upstream.folder / "skills/pdf", make_root("Stranger").issue())
+    commit(upstream.folder)
+
+    def refused():
+        return {row["name"]: row["refused_signature"] for row in machine.json("list") if row["refused_signature"]}
+
+    assert refused() == {}
+    (machine.project / "policy.toml").write_text(f"signed_by = [{json.dumps(root.pem)}]")
+    machine.run("policy", "policy.toml")
+    assert refused() == {"pdf": "untrusted", "plain": "unsigned"}
+    by_id = machine.run("approve", "acme:notes", "acme:pdf", "acme:plain", "--yes", code=3)
+    assert len(machine.json("list", "--waiting")) == 3
+    for said in (by_id, machine.run("approve", "--all", "acme", "--yes")):
+        assert ("acme:skills/pdf" in said, "acme:skills/plain" in said) == (True, True)
+    assert {row["name"] for row in machine.json("list", "--waiting")} == {"pdf", "plain"}
+    assert "nothing was approved" in machine.run("approve", "--all", "acme", "--yes", code=3)
+    upstream.write("notes", body="Edited after signing.\n")
+    assert "the update needs a valid signature (stale)" in machine.run("list")
+
+
+def test_list_reads_no_signature_from_an_mcp_server(machine, server):
+    server.add("refunds", {"skill.oms.sig": "{}"})
+    machine.run("add", "docs", server.url)
+    (machine.project / "policy.toml").write_text(f"signed_by = [{json.dumps(make_root().pem)}]")
+    machine.run("policy", "policy.toml")
+    assert [row["refused_signature"] for row in machine.json("list", "docs")] == [None]
+    assert not server.reads
+    machine.run("approve", "--all", "docs", "--yes", code=3)
+    assert [row["refused_signature"] for row in machine.json("list", "docs")] == ["untrusted"]
+
+
+def test_approve_all_leaves_out_what_the_policy_wants_inspected(machine):
+    (machine.project / "policy.toml").write_text("inspected = true")
+    machine.run("policy", "policy.toml")
+    machine.run("list")
+    machine.run("show", "acme:notes")
+    assert "approve acme:skills/pdf who were shown" in machine.run("approve", "--all", "acme", "--yes")
+    assert [row["name"] for row in machine.json("list", "--waiting")] == ["pdf"]
 
 
 def test_scan_adds_notes_and_a_failure_never_reads_as_clean(machine, upstream):

@@ -12,7 +12,8 @@ from skillward.errors import ApprovalNeeded, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
-from skillward.phrases import counted
+from skillward.phrases import counted, some_of
+from skillward.trust.decisions import raise_moved
 from skillward.trust.grants import GRANTS
 from skillward.trust.records import Grant
 from skillward.trust.seen import Seen
@@ -143,23 +144,37 @@ def _version(registry: Registry, seen: Seen) -> Skill | None:
 
 
 async def _with_same_change(host: BaseHost, seen: Seen) -> list[Seen]:
-    """Only the updates that `show` displayed with this one. Any that has come since stays as it is."""
+    """Only the updates that `show` displayed with this one. Any that has come since stays as it is.
+
+    Each of them must still wait as it was shown, unless it has been approved meanwhile.
+    """
     review = await host.inspect(seen.id)
     if not seen.inspected or review.skill.fingerprint != seen.fingerprint:
         remedy = f"Look at it with `skillward show {seen.id}`, to its end."
         raise ApprovalNeeded(f"You have not been shown all of this change. {remedy}")
-    shown = [
-        each
-        for each in host.last_registry.skills(review.skill.server)
-        if each.candidate.fingerprint in seen.same_change
-    ]
-    return [each.skill.seen for each in await host.same_change(review, among=shown)]
+    skills = host.last_registry.skills(review.skill.server)
+    shown = {each.candidate.fingerprint: each for each in skills if each.candidate.fingerprint in seen.same_change}
+    same = [each.skill.seen for each in await host.same_change(review, among=shown.values())]
+    approved = (fingerprint for fingerprint, each in shown.items() if each.candidate.approval and not each.waiting)
+    if moved := sorted(set(seen.same_change).difference(approved, (each.fingerprint for each in same))):
+        names = some_of(shown[each].id if each in shown else f"version {each[7:19]}" for each in moved)
+        raise_moved(
+            seen.id, f"was shown with the same change in {names}, which no longer waits as you saw it", "approved"
+        )
+    return same
 
 
 async def _all_waiting(host: BaseHost, label: str) -> list[Seen]:
-    versions, unseen, left_out = await host.waiting_versions(label)
-    for sentence in left_out:
+    versions, unseen, left_out, refused = await host.waiting_versions(label)
+    for sentence in (*left_out, *map(str, refused)):
         tell(sentence)
+    if refused:
+        skills = counted(len(refused), "waiting skill")
+        if not versions:
+            raise ApprovalNeeded(
+                f"The policy refuses {skills} of {label}, so nothing was approved.", rule=refused[0].rule
+            )
+        tell(f"This leaves out {skills} that the policy refuses.", fg="yellow")
     if not versions and (unseen or not host.server(label).contact.refreshed):
         raise ApprovalNeeded(f"You have not been shown these skills. Look at them with `skillward list {label}`.")
     if unseen:

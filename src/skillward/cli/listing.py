@@ -1,5 +1,7 @@
 """`list`."""
 
+from collections.abc import Iterator
+
 import click
 
 from skillward.cli.copies import ProgressLine
@@ -36,17 +38,7 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: 
     """
     skills, assessed, progress = list[Skill](), dict[str, Assessment](), ProgressLine()
     code = total = 0
-    at_once = as_json or waiting or risks  # Otherwise each server is printed as it answers.
-
-    async def show(some: list[Skill]) -> None:
-        some.sort(key=lambda skill: (assessed[skill.id].rank, skill.id))
-        same = host.collisions(some)
-        if as_json:
-            click.echo(to_json([_row(skill, assessed[skill.id], same.get(skill.id, [])) for skill in some]))
-        else:
-            table((s.id, s.status, s.fingerprint[7:19], _summary(s, assessed[s.id], same.get(s.id))) for s in some)
-        await host.note_listed(some)
-
+    remarks = list[tuple[str, str | None]]()  # With their colours. They follow the rows, which may fill the screen.
     async for finished, failure in host.refreshing(label):
         known = await host.list(finished, refresh=False)
         if not failure and any(skill.withheld_tools for skill in known):
@@ -55,25 +47,37 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: 
         await host.notes.make(found, progress.reading, down=[finished] if failure else (), processes=True)
         assessed |= await host.notes.assessments(found)
         skills += (found := [skill for skill in found if not risks or (assessed[skill.id].risk or "unread") in risks])
-        if not at_once:
-            await show(found)
         if failure:
             code = max(code, failure.exit_code)
             cause = failure.for_people().rstrip(".")
             cause += f".{' Its skills are listed as last seen.' * bool(found)}"
             if known and not known[0].from_team and not KINDS[host.server(finished).source.kind].mcp:
                 cause += f" If it has moved, run `skillward add {finished} SOURCE --moved`."
-            tell(f"{finished}: {cause}", fg="red")
+            remarks.append((f"{finished}: {cause}", "red"))
         else:
-            _tell_notes(finished, host.server(finished).contact.notes, empty=not known)
-    if at_once:
-        await show(skills)
+            remarks += ((note, None) for note in _notes(finished, host.server(finished).contact.notes, empty=not known))
+    await _print_rows(host, skills, assessed, as_json=as_json)
+    for remark, colour in remarks:
+        tell(remark, fg=colour)
     if risks and "unread" not in risks and (unread := sum(each.risk is None for each in assessed.values())):
         tell(f"{counted(unread, 'skill has', 'skills have')} not been read, so no risk is known. See --risk unread.")
     if not as_json:
         _tell_count(host, skills, assessed, total, is_filtered=bool(risks), waiting=waiting)
     if code:
         raise click.exceptions.Exit(code)
+
+
+async def _print_rows(host: BaseHost, skills: list[Skill], assessed: dict[str, Assessment], *, as_json: bool) -> None:
+    skills = sorted(skills, key=lambda skill: (assessed[skill.id].rank, skill.id))
+    same, bad = host.collisions(skills), await host.notes.refused_signatures(skills)
+    if as_json:
+        click.echo(to_json([_row(s, assessed[s.id], same.get(s.id, []), bad.get(s.id)) for s in skills]))
+    else:
+        table(
+            (s.id, s.status, s.fingerprint[7:19], _summary(s, assessed[s.id], same.get(s.id), bad.get(s.id)))
+            for s in skills
+        )
+    await host.note_listed(skills)
 
 
 def _tell_count(
@@ -101,7 +105,7 @@ def gateway_remark(skill: Skill) -> str:
     return f"{' and '.join(ungranted)} not granted, so a gateway offers it only through load_skill"
 
 
-def _summary(skill: Skill, assessment: Assessment, collisions: list[str] | None) -> str:
+def _summary(skill: Skill, assessment: Assessment, collisions: list[str] | None, signature: str | None) -> str:
     new = skill.candidate
     asks = (
         f"{'the update ' * bool(skill.update)}asks for {' and '.join(new.ungranted)}"
@@ -114,12 +118,13 @@ def _summary(skill: Skill, assessment: Assessment, collisions: list[str] | None)
         if assessment.kinds
         else ""
     )
-    remarks = "; ".join(filter(None, [risk, skill.reason, asks, gateway_remark(skill), same_name]))
+    refused = signature and f"{'the update ' * bool(skill.update)}needs a valid signature ({signature})"
+    remarks = "; ".join(filter(None, [risk, refused, skill.reason, asks, gateway_remark(skill), same_name]))
     description = " ".join(skill.description.split())
     return (f"[{remarks}] " if remarks else "") + (description if len(description) <= 70 else description[:67] + "...")
 
 
-def _row(skill: Skill, assessment: Assessment, collisions: list[str]) -> dict[str, object]:
+def _row(skill: Skill, assessment: Assessment, collisions: list[str], signature: str | None) -> dict[str, object]:
     fields: tuple[str, ...] = (
         "id",
         "server",
@@ -138,13 +143,14 @@ def _row(skill: Skill, assessment: Assessment, collisions: list[str]) -> dict[st
         "risk": assessment.risk,
         "change": assessment.change or None,
         "collisions": collisions,
+        "refused_signature": signature,
     }
 
 
-def _tell_notes(label: str, notes: tuple[str, ...], *, empty: bool) -> None:
+def _notes(label: str, notes: tuple[str, ...], *, empty: bool) -> Iterator[str]:
     for note in notes[:_NOTES_SHOWN]:
-        tell(f"{label}: {note}")
+        yield f"{label}: {note}"
     if len(notes) > _NOTES_SHOWN:
-        tell(f"{label}: `skillward servers` shows more like these.")
+        yield f"{label}: `skillward servers` shows more like these."
     if empty and not notes:
-        tell(f"{label} lists no skills. If you know one's URI: skillward show {label}:URI")
+        yield f"{label} lists no skills. If you know one's URI: skillward show {label}:URI"

@@ -55,8 +55,8 @@ def _why(error: ApprovalNeeded, ids: Sequence[str]) -> str:
     """The host's own message names the skill, and then gives commands, which are of no use here."""
     if refusal := REFUSALS.get(error.rule):
         words = {word.rstrip(".,`") for word in str(error).split()}
-        subject = next((each for each in ids if each in words), ids[0] if len(ids) == 1 else "One of the skills")
-        return f"{subject} was refused. {refusal.sentence}"
+        named = [each for each in ids if each in words or len(ids) == 1] or ["One of the skills"]
+        return f"{', '.join(named)} {'were' if named[1:] else 'was'} refused. {refusal.sentence}"
     return str(error)
 
 

@@ -16,11 +16,18 @@ async def show(request: PageRequest) -> Response:
     skills, counts = await chosen.tabs(request.console.host, queue)
     part, policy = request.part(rows_of(skills, queue), SKILLS_A_PAGE), queue.registry.snapshot.policy
     unread = [skill for skill in queue.waiting if queue.assessed[skill.id].risk is None]
+    host, on_page = request.console.host, [skill for row in part.items for skill in row]
+    signatures = await queue.refused_signatures(host, on_page, request.console.patience)
+    against = {
+        first.id: rule_against(host, first, bulk=True) or ("policy-signature" if signatures.get(first.id) else None)
+        for first, *_ in part.items
+    }
     return await request.page(
         "queue",
         part=part,
         policy=policy,
-        against={row[0].id: rule_against(request.console.host, row[0], bulk=True) for row in part.items},
+        against=against,
+        signatures={skill.id: state for skill in on_page if (state := signatures.get(skill.id))},
         risks=RISKS,
         unread=sum(chosen.server in ("", skill.server) for skill in unread),
         is_reading=request.console.notes.is_reading,

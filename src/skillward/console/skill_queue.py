@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from skillward.host.host import BaseHost
@@ -34,6 +35,8 @@ class SkillQueue:
     """By id, the change of each waiting update that makes the same one as another."""
     searched: tuple[str, list[Skill]] = field(default_factory=lambda: ("", []))
     """The latest search, which a person takes along from page to page."""
+    signatures: dict[str, str | None] = field(default_factory=dict)
+    """What `refused_signatures` has found so far."""
 
     @classmethod
     async def of(cls, host: BaseHost, registry: Registry, notes_revision: object) -> "SkillQueue":
@@ -55,6 +58,15 @@ class SkillQueue:
     def kinds_in(self, skills: list[Skill]) -> list[str]:
         """Of their high notes."""
         return [*dict.fromkeys(kind for skill in skills for kind in self.assessed[skill.id].kinds)]
+
+    async def refused_signatures(self, host: BaseHost, skills: list[Skill], patience: float) -> dict[str, str | None]:
+        """By id, the state of a signature that the policy would refuse. Those of a slow source stay unknown."""
+        if unknown := [skill for skill in skills if skill.id not in self.signatures]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    found = await host.notes.refused_signatures(unknown)
+                self.signatures |= {skill.id: found.get(skill.id) for skill in unknown}
+        return self.signatures
 
     async def search(self, host: BaseHost, text: str) -> list[Skill]:
         if not text.strip():

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from skillward.errors import SkillwardError, VerificationFailed
+from skillward.errors import ApprovalNeeded, SkillwardError, VerificationFailed
 from skillward.host import holding, shown
 from skillward.host.audit_records import audit_record, covered
 from skillward.host.concurrency import map_concurrently
@@ -198,18 +198,26 @@ class Decider:
             )
             made: dict[str, Decision] = {}
             servers: dict[str, ServerRecord] = {}
-            views = shown.Edits(change.connection, before)
+            views, unsigned = shown.Edits(change.connection, before), dict[str, ApprovalNeeded]()
             for earlier, (seen, terms) in zip(before, requests, strict=True):
                 skill = registry.at(earlier.standing.server, earlier.uri) or _gone(earlier.id, "approved")
                 offered_before = earlier.standing.record.offered.fingerprint
                 informed = self._with_texts(moment, skill)
-                decision = decisions.approve(skill.standing, seen, terms, informed, offered_before=offered_before)
+                try:
+                    decision = decisions.approve(skill.standing, seen, terms, informed, offered_before=offered_before)
+                except ApprovalNeeded as error:
+                    if error.rule != "policy-signature":
+                        raise
+                    unsigned[skill.id] = error
+                    continue
                 made[decision.record.key], server = decision, servers.get(skill.server, skill.standing.server)
                 if not server.team and (pinning := decisions.with_pins(server, decision.pinned)) != server:
                     servers[skill.server] = pinning
                 change.record([_approval_record(skill, decision, seen, terms)])
                 if not server.team and (views.last(terms.actor, skill) or (seen.named and seen.pins is None)):
                     views.put(terms.actor, skill, after_approving(seen, _given(decision).version))
+            if unsigned:
+                _refuse_all(unsigned)
             _check_held(change, registry, list(made.values()))
             for server in servers.values():
                 change.put_server(server)
@@ -285,6 +293,13 @@ def _moment() -> Moment:
 
 def _gone(skill_id: str, verb: str) -> NoReturn:
     decisions.raise_moved(skill_id, "is no longer the version that you saw", verb)
+
+
+def _refuse_all(refusals: Mapping[str, ApprovalNeeded]) -> NoReturn:
+    """By id, all under one rule. Each is named, or a person would find them out one attempt at a time."""
+    first, *others = refusals
+    more = f" The same goes for {', '.join(others)}." if others else ""
+    raise ApprovalNeeded(f"{refusals[first]}{more}", rule=refusals[first].rule)
 
 
 def _unmoved(registry: Registry, target: str | Seen, verb: str) -> Skill:

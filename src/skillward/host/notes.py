@@ -19,6 +19,7 @@ from skillward.errors import StoreError
 from skillward.host.audit_records import audit_record
 from skillward.host.holding import read_in_batches
 from skillward.host.refresh import SERVER_FAILURES
+from skillward.host.signing import refused_signatures
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.limits import MIB
@@ -88,6 +89,10 @@ class Notes:
     async def assessments(self, skills: Iterable[Skill]) -> dict[str, Assessment]:
         """By id, as far as notes have been made. Contacts no source."""
         return await asyncio.to_thread(self._assessments, skills)
+
+    async def refused_signatures(self, skills: Iterable[Skill]) -> Mapping[str, str]:
+        """By id, the state of each waiting version's signature that the policy would refuse. Not a public interface."""
+        return await refused_signatures(self._state, skills)
 
     async def make(
         self,

@@ -11,10 +11,13 @@ from skillward.errors import ApprovalNeeded
 from skillward.host.refresh import Refresher
 from skillward.host.registry import split_id
 from skillward.host.servers import last_contact
+from skillward.host.signing import refused_signatures
 from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.store import views
 from skillward.trust.decisions import kept_from_bulk
+from skillward.trust.policy import check_approver, check_signed
+from skillward.trust.records import Approver
 from skillward.trust.seen import Seen, naming
 
 
@@ -27,6 +30,8 @@ class Waiting(NamedTuple):
     """The ids of those that this person was never shown."""
     left_out: list[str]
     """A sentence for each that has to be decided by its id."""
+    refused: list[ApprovalNeeded]
+    """The policy's refusal of each that lacks a valid signature or an inspection."""
 
 
 class Edits:
@@ -95,9 +100,11 @@ async def versions(
 
 
 async def waiting(state: State, actor: str, label: str) -> Waiting:
-    registry, found = await state.sync(), Waiting([], [], [])
+    registry, found = await state.sync(), Waiting([], [], [], [])
     shown = await _last_shown(state, actor, registry.server(label).id)
-    for skill in (skill for skill in registry.skills(label) if skill.waiting):
+    skills, policy = [skill for skill in registry.skills(label) if skill.waiting], registry.snapshot.policy
+    unsigned = await refused_signatures(state, (skill for skill in skills if skill.id in shown))
+    for skill in skills:
         if skill.withdrawn:
             choice = f"`skillward approve {skill.id}` keeps it in service, and `skillward deny {skill.id}` stops it."
             found.left_out.append(f"The source of {skill.id} no longer offers it. {choice}")
@@ -106,7 +113,13 @@ async def waiting(state: State, actor: str, label: str) -> Waiting:
         elif refusal := kept_from_bulk(skill.candidate.standing):
             found.left_out.append(str(refusal))
         elif seen := shown.get(skill.id):
-            found.versions.append(seen)
+            try:
+                if not (skill.candidate.approval or skill.from_team):
+                    check_signed(policy, skill.id, seen.fingerprint, () if skill.id in unsigned else [seen.fingerprint])
+                    check_approver(policy, skill.id, Approver(by=actor, at="", inspected=seen.inspected))
+                found.versions.append(seen)
+            except ApprovalNeeded as error:
+                found.refused.append(error)
         else:
             found.unseen.append(skill.id)
     return found
