@@ -44,11 +44,20 @@ def decode_names(data: bytes) -> str:
     return data.decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
+class _NotUtf8(UnicodeDecodeError):
+    def __str__(self) -> str:
+        line = self.object.count(b"\n", 0, self.start) + 1
+        return f"line {line} is not UTF-8; save the file as UTF-8"
+
+
 def saved_text(data: bytes) -> str:
     """UTF-8 with or without a BOM, or the UTF-16 that `>` writes in Windows PowerShell. Raises `UnicodeDecodeError`."""
     import json
 
-    return data.decode(json.detect_encoding(data))
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise _NotUtf8(*error.args) from None
 
 
 def is_junction(status: os.stat_result) -> bool:
