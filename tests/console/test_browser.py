@@ -15,6 +15,7 @@ from tests.console.browsers import launched_chromium
 from tests.console.consoles import PNG
 from tests.support.hosts import ID, approved, statuses
 from tests.support.misbehaving import Misbehaving
+from tests.support.skills import write_skill
 
 AXE = Path(__file__).parent / "node_modules" / "axe-core" / "axe.min.js"
 expect.set_options(timeout=30_000)
@@ -304,3 +305,31 @@ async def test_an_export_follows_the_fields_before_they_are_applied(host, page):
         await page.get_by_role("button", name="Export JSON Lines").click()
     lines = Path(await (await download.value).path()).read_text("utf-8").splitlines()
     assert [json.loads(line)["event"] for line in lines] == ["deny"]
+
+
+@pytest.mark.parametrize("moving", ["a", "c", "abc"])
+async def test_looking_again_at_a_shared_change_keeps_the_choices_and_the_reason(host, page, tmp_path, moving):
+    def write(names, licence):
+        for name in names:
+            write_skill(tmp_path, f"folder/{name}", {"run.sh": "echo\n", "LICENSE": licence}, body=f"Do {name}.\n")
+
+    write("abcd", "2025\n")
+    await host.add("own", tmp_path / "folder")
+    await host.approve(*await host.list("own"))
+    write("abcd", "2026\n")
+    await host.notes.make(await host.list("own"))
+    await page.goto(f"{page.base}/?server=own")
+    await page.get_by_role("link", name="The same change in 4 skills").click()
+    await page.wait_for_load_state()
+    await page.get_by_label("Grant exec to own:d").check()
+    await page.get_by_label("Include own:b").uncheck()
+    await page.get_by_label("Reason").fill("Only the year.")
+    write(moving, "Something else.\n")
+    await press(page, "Approve updates")
+    await page.get_by_role("link", name="Look again").click()
+    await expect(page.locator("h1")).to_contain_text(f"The same change in {4 - len(moving)} skill")
+    await expect(page.get_by_label("Reason")).to_have_value("Only the year.")
+    await expect(page.get_by_label("Grant exec to own:d")).to_be_checked()
+    assert "server=own" in page.url
+    await press(page, "Approve updates")
+    assert [skill.name for skill in await host.list("own") if skill.approval] == sorted({*"acd"} - {*moving})

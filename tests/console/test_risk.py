@@ -156,6 +156,7 @@ async def test_a_shared_change_is_refused_whole_if_one_skill_has_moved(host, rel
     answer = await reviewer.submit("/decide", **as_ticked(page, "approve"))
     assert (answer.status_code, "team:b is no longer the version" in words(answer)) == (409, True)
     assert all(skill.update for skill in await host.list("team", refresh=False))
+    assert listed(await reviewer.get(link(answer, "Look again"))) == ["team:a", "team:c"]
 
 
 async def test_a_shared_change_leaves_out_a_denied_skill_and_gives_an_auditor_no_decision(host, relicensed, console):

@@ -28,7 +28,9 @@ async def show(request: PageRequest) -> Response:
     others = [s for s in listed if queue.shared.get(s.id) == first.assessment.change and s.id != first.skill.id]
     among = others[: LIMITS.console_selection - 1]
     reviews = [first, *await console.host.same_change(first, among=among, actor=actor)]
-    if len(reviews) == 1:
+    # After a refusal the page stays, even for one skill, since the person's choices and reason belong to it.
+    is_again = "again" in request.query and bool(first.assessment.change) and not first.failure
+    if len(reviews) == 1 and not is_again:
         return RedirectResponse(request.url("/skill", id=first.skill.id, **chosen.query), 303)
     versions = {each.skill.id: displayed_version(each.skill) for each in reviews}
     version, shown_before = digest_json(versions)[-24:], request.query.get("v")
@@ -41,6 +43,7 @@ async def show(request: PageRequest) -> Response:
         diff_text=_diff_text,
         versions=versions,
         version=version,
+        is_again=is_again,
         moved=shown_before not in (None, version),
         left_out=len(others) + 1 - len(reviews),
         against={each.skill.id: rule_against(console.host, each, bulk=True) for each in reviews},

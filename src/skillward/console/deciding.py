@@ -29,9 +29,8 @@ async def decide(request: PageRequest) -> Response:
     versions = [parse_displayed(text) for text in dict.fromkeys(form.getlist(field)[: LIMITS.console_selection + 1])]
     if action not in ("approve", "deny", "grant", "revoke") or len(versions) > LIMITS.console_selection:
         raise UsageError(f"Expected an approval, a denial or a grant, of up to {LIMITS.console_selection} skills.")
-    back = _back(request, versions)
     if not versions:
-        return request.done("Nothing was decided: select at least one skill first.", back)
+        return request.done("Nothing was decided: select at least one skill first.", _again(request, versions))
 
     async def state() -> object:
         return [skill and state_of(skill) for skill in await _as_they_are(request, versions)]
@@ -39,16 +38,17 @@ async def decide(request: PageRequest) -> Response:
     submission, ids = request.person.submissions.of(form), [seen.id for seen in versions]
     async with submission.turn:
         if submission.left != await state():
-            if action == "deny" and (warning := await _warn_of_reach(request, ids, back)):
+            if action == "deny" and (warning := await _warn_of_reach(request, ids, _again(request, versions))):
                 return warning
             try:
                 submission.outcome = await _carry_out(request, action, grant, versions)
             except ApprovalNeeded as error:
                 if error.rule != "moved":
-                    raise UsageError(f"Nothing was decided. {_why(error, ids)}") from None
-                return await _stale(request, versions, action, back)
+                    message, back = f"Nothing was decided. {_why(error, ids)}", _again(request, versions)
+                    return await request.page("problem", 400, title="That cannot be done", message=message, back=back)
+                return await _stale(request, versions, action)
             submission.left = await state()
-    return request.done(submission.outcome, back, decided=ids)
+    return request.done(submission.outcome, _back(request, versions), decided=ids)
 
 
 def _why(error: ApprovalNeeded, ids: Sequence[str]) -> str:
@@ -65,6 +65,15 @@ def _back(request: PageRequest, versions: Sequence[Seen]) -> str:
     if "from" in form or len(versions) != 1:
         return request.url("/", **chosen.query, page=form.get("page"))
     return request.url("/skill", id=versions[0].id, **chosen.query, next=form.get("next"))
+
+
+def _again(request: PageRequest, versions: Sequence[Seen], unmoved: Sequence[Seen] = ()) -> str:
+    """The page that sent the form. A shared change is found through a skill that still makes it."""
+    form = request.form
+    if form.get("from") != "change":
+        return _back(request, versions)
+    skill_id = unmoved[0].id if unmoved else form.get("id")
+    return request.url("/change", id=skill_id, **QueueFilter.given_in(form).query, again="yes")
 
 
 async def _carry_out(request: PageRequest, action: str, grant: str, versions: list[Seen]) -> str:
@@ -116,14 +125,14 @@ async def _as_they_are(request: PageRequest, versions: Sequence[Seen]) -> list[S
     return [skill if (skill := registry.known(seen.id)) and skill.id == seen.id else None for seen in versions]
 
 
-async def _stale(request: PageRequest, versions: Sequence[Seen], action: str, back: str) -> Response:
+async def _stale(request: PageRequest, versions: Sequence[Seen], action: str) -> Response:
     now = list(zip(versions, await _as_they_are(request, versions), strict=True))
-    whys = ((seen, skill, skill.moved_since(seen) if skill else "is no longer offered") for seen, skill in now)
+    whys = [(seen, skill, skill.moved_since(seen) if skill else "is no longer offered") for seen, skill in now]
     deniable = [skill for _, skill in now if skill and skill.status != "denied" and action == "deny"]
     return await request.page(
         "stale",
         409,
         moved=[(seen, skill, why) for seen, skill, why in whys if why],
         deniable=[displayed_version(skill, listed=True) for skill in deniable],
-        back=back,
+        back=_again(request, versions, [seen for seen, _, why in whys if not why]),
     )

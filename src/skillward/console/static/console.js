@@ -98,23 +98,24 @@ function keepDraft() {
   const form = one("[data-draft]");
   if (!form?.elements.reason) return;
   const boxes = [...form.querySelectorAll("[type=checkbox]:not([data-no-draft])")];
-  const key = (box) => `${box.name} ${box.value}`;
+  const key = (box) => `${box.name} ${box.dataset.id ?? box.value}`;
+  const versionOf = (box) => box.closest("[data-version]").dataset.version; // On a shared change, each skill has its own.
   form.addEventListener("input", ({ target }) => {
     // A grant that was unticked for a version stays so on each page that could give it.
     if (target.dataset.grant) store("withheld", { ...stored("withheld"), [target.dataset.grant]: !target.checked });
     const changed = boxes.filter((box) => box.checked !== box.defaultChecked);
-    const ticks = Object.fromEntries(changed.map((box) => [key(box), box.checked]));
+    const ticks = Object.fromEntries(changed.map((box) => [key(box), box.checked && versionOf(box)]));
     store(form.dataset.draft, { version: form.dataset.version, ticks, reason: form.elements.reason.value });
   });
   const restore = () => {
     const { version, ticks = {}, reason = "" } = stored(form.dataset.draft);
     for (const box of boxes) {
       // A tick was for the version and the decision that were shown. Taking one away outlasts both.
-      box.checked = ticks[key(box)] ? version === form.dataset.version : (ticks[key(box)] ?? box.defaultChecked);
+      box.checked = ticks[key(box)] ? ticks[key(box)] === versionOf(box) : (ticks[key(box)] ?? box.defaultChecked);
       if (stored("withheld")[box.dataset.grant]) box.checked = false;
       if (box.checked) box.closest("details")?.setAttribute("open", "");
     }
-    form.elements.reason.value = version === form.dataset.version ? reason : "";
+    form.elements.reason.value = version === form.dataset.version || "again" in form.dataset ? reason : "";
   };
   addEventListener("pageshow", restore);
   restore();
