@@ -149,3 +149,21 @@ def test_web_address_in_a_server_s_index_stays_an_error():
     index = {"$schema": SCHEMA, "skills": [ITEM | {"type": "skill-md", "url": "https://example.com/demo/SKILL.md"}]}
     read = {"contents": [{"uri": "skill://index.json", "text": json.dumps(index)}]}
     assert [each.rule for each in check_document(json.dumps(read).encode())] == ["index-url"]
+
+
+@pytest.mark.parametrize(
+    ("file", "command", "code"),
+    [
+        ("skillward.toml", ["check", "."], 2),
+        ("rules.toml", ["access", "--access", "rules.toml", "ann"], 2),
+        ("skillward.lock", ["sync", "--yes"], 1),
+    ],
+)
+def test_a_file_in_another_encoding_gets_its_line_and_advice(tmp_path, file, command, code):
+    (tmp_path / file).write_bytes("\n# café au lait\n".encode("cp1252"))
+    assert "line 2 is not UTF-8; save the file as UTF-8." in skillward(*command, code=code).stderr
+
+
+def test_a_finding_gives_its_fix_once(tmp_path):
+    (tmp_path / "skills/demo/SKILL.md").write_bytes("---\nname: demo\ndescription: café\n---\n".encode("cp1252"))
+    assert skillward("check", "skills", code=1).stdout.count("save it as UTF-8") == 1

@@ -221,6 +221,25 @@ def test_rename_is_held_back_by_whatever_else_names_the_path(tmp_path, files):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("file", ["notes.md", "build.sh"])
+@pytest.mark.parametrize(
+    ("text", "is_renamed"),
+    [
+        (r'grep "\.then\s*(" src/', True),
+        (r"/^\s*\w*\s*/ and a\\s*b\\s*", True),
+        (r"skills/s*", False),
+        (r"skills\s*", False),
+        (r"skills\\s*", False),
+        (r"%ROOT%\se*", False),
+    ],
+)
+def test_an_escape_in_a_regular_expression_is_no_glob(tmp_path, file, text, is_renamed):
+    save(tmp_path, {file: text})
+    misnamed(tmp_path, "skills/setup", "install")
+    fix(tmp_path, rename=True)
+    assert (tmp_path / "skills/install").exists() == is_renamed
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
@@ -269,7 +288,7 @@ def test_change_after_the_plan_stops_all_of_it(repository, files):
 
 def signalled(root, step, number):
     words = [sys.executable, "-c", SIGNALLED, step, int(number), "check", root, "--fix", "--rename"]
-    return subprocess.run(list(map(str, words)), capture_output=True).returncode
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True)
 
 
 def is_finished(root):
@@ -280,14 +299,17 @@ def is_finished(root):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_signal_waits_for_the_last_change(repository, number):
-    assert signalled(repository, 3, number) != 0
+    done = signalled(repository, 3, number)
+    assert done.returncode != 0
+    assert "renamed" in done.stderr
+    assert "every change was made" in done.stderr
     assert is_finished(repository)
 
 
 @pytest.mark.parametrize("step", range(1, 6))
 def test_killed_run_is_reported_and_undone(repository, step):
     before = contents(repository)
-    assert signalled(repository, step, signal.SIGKILL) == -signal.SIGKILL
+    assert signalled(repository, step, signal.SIGKILL).returncode == -signal.SIGKILL
     assert "fix-unfinished" in {found.rule for found in check_folder(str(repository)).findings}
     assert undo(str(repository))
     assert contents(repository) == before

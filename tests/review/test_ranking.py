@@ -309,3 +309,9 @@ def test_an_update_that_was_read_keeps_its_risk_once_it_is_approved(machine, ser
         machine.run("show", ID)
         machine.run("approve", ID, "--yes")
         assert risks(machine, "docs") == [("refunds", "high")]
+
+
+def test_servers_says_in_the_manuals_words_what_a_change_does(machine, server):
+    machine.run("add", "docs", server.url)
+    said = machine.run("servers")
+    assert ("on change: keep" in said, "on change: approval ends" in said) == (True, True)

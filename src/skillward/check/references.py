@@ -30,6 +30,7 @@ _BRACKETED_TARGET = re.compile(r"[^>#?]*")
 _WILDCARD = re.compile(r"[*?\[{$%]")
 _ANY_PART = re.compile(r"\$?\{[^{}/\s]{0,100}\}|\$\w+|%\w+%|%s")
 _SEGMENT = re.compile(r"(?:[\w.*?-]|\[[\w!^-]{1,40}\])++")
+_ESCAPE = re.compile(r"(?<=\\)[bBdDsSwWnrtfv][*?\[]")  # As in `\s*` of a regular expression, or `\n%s` of a format.
 _NOT_LITERAL = re.compile(r"\[.*?\]|[*?]")
 _BEFORE_VALUE = re.compile(r"""(?:^\s*(?:-|["']?[\w.-]+["']? ?[:=])|[\[,])\s*$""")
 _AFTER_VALUE = re.compile(r"\s*(?:$|[\],#])")
@@ -93,9 +94,10 @@ def references(
                         for owner in owners[hit[0]]:
                             if names[owner].is_path or _is_whole_value(row, hit):
                                 found[owner].append(Reference(location, line))
-                for glob in _globs(row, is_markdown):
+                for glob, parent in _globs(row, is_markdown):
                     for owner, (old, new, is_path) in names.items():
-                        if is_path and fnmatchcase(old, glob) != fnmatchcase(new, glob):
+                        is_there = parent is None or owner.endswith(f"/{parent}/{old}")
+                        if is_path and is_there and fnmatchcase(old, glob) != fnmatchcase(new, glob):
                             found[owner].append(Reference(location, line))
     return {location: list(dict.fromkeys(places)) for location, places in found.items()}
 
@@ -124,15 +126,20 @@ def _is_whole_value(row: str, hit: re.Match[str]) -> bool:
     return bool(_OPTION.search(before) or (_BEFORE_VALUE.search(before) and _AFTER_VALUE.match(after)))
 
 
-def _globs(row: str, is_markdown: bool) -> Iterator[str]:
-    """What may be a pattern for one name of a path, with `*` for each variable and each choice in braces."""
+def _globs(row: str, is_markdown: bool) -> Iterator[tuple[str, str | None]]:
+    """What may be a pattern for one name of a path, with `*` for each variable and each choice in braces.
+
+    One that reads as an escape comes with the word before it, and is a Windows path only in a folder of that name.
+    """
     if not _WILDCARD.search(row):
         return
+    last = ""
     for found in _SEGMENT.finditer(row := _ANY_PART.sub("*", row)):
         if (literal := _NOT_LITERAL.sub("", found[0])) != found[0] and len(found[0]) < 256:
             is_in_path = {row[found.start() - 1 : found.start()], row[found.end() : found.end() + 1]} & {"/", "\\"}
             if is_in_path or (len(literal) > 2 and not is_markdown):
-                yield found[0]
+                yield found[0], last if _ESCAPE.match(row, found.start()) else None
+        last = found[0]
 
 
 def _files(top: str) -> Iterator[str]:

@@ -225,7 +225,7 @@ def finding(
     return Finding(
         rule=rule,
         severity="note" if severity == "off" else severity,
-        message=message,
+        message=f"{message}; ".replace(f"; {fix or usual}; ", "; ")[:-2],  # A host's messages give the fix themselves.
         fix=fix or usual,
         file=file,
         line=line,

@@ -63,7 +63,7 @@ class _Journal(msgspec.Struct):
 def commit(everything: Sequence[Changes]) -> None:
     """Raises `SkillwardError`, with every file as it was."""
     everything = [changes for changes in everything if changes.rewrites or changes.moves]
-    with _signals_deferred():
+    with signals_deferred():
         try:
             for changes in everything:
                 _stage(changes)
@@ -85,7 +85,7 @@ def undo(root: str) -> list[str]:
     if not (kind := kind_of(folder)):
         return []
     said = [f"undid an unfinished --fix in {root}"]
-    with _signals_deferred():
+    with signals_deferred():
         try:
             if kind != "folder":
                 raise ValueError("it is not a folder")
@@ -174,12 +174,13 @@ def _write(location: str, data: bytes) -> None:
 
 
 @contextmanager
-def _signals_deferred() -> Iterator[None]:
+def signals_deferred() -> Iterator[list[int]]:
+    """Yields the signals that have come so far. They take effect at the end."""
     received: list[int] = []
     numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else []
     handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
     try:
-        yield
+        yield received
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

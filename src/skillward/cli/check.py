@@ -330,10 +330,12 @@ def _repair(targets: Sequence[str], settings: Settings, *, write: bool, rename: 
             plans.append(Plan(scan, settings.counts, rename=rename))
         tell([remark for plan in plans for remark in plan.remarks], None if rename else most)
         if write:
-            transaction.commit([plan.changes for plan in plans])
-    if write:
-        tell([line for plan in plans for line in plan.summary()], most)
-    else:
+            with transaction.signals_deferred() as signals:
+                transaction.commit([plan.changes for plan in plans])
+                tell([line for plan in plans for line in plan.summary()], most)
+                if signals:
+                    _tell("The run was interrupted, but every change was made. Run `skillward check` for what is left.")
+    if not write:
         click.echo("".join(f"{line}\n" for plan in plans for line in plan.preview()).encode(), nl=False)
     return any(plan.changes.rewrites or plan.changes.moves for plan in plans)
 

@@ -135,7 +135,7 @@ async def servers_command(host: BaseHost, as_json: bool) -> None:
         (
             s.label,
             s.contact.form or "-",
-            f"on change: {s.on_change}",
+            f"on change: {'approval ends' if s.on_change == 'revoke' else s.on_change}",
             "through the team"
             if s.team
             else f"{s.contact.refreshed or 'never listed'}{' or later' * s.contact.or_later}",
