@@ -86,7 +86,7 @@ def test_diff_is_a_patch_that_makes_the_same_changes(tmp_path):
 def test_killed_run_is_seen_from_a_folder_inside_and_names_what_cannot_be_undone(tmp_path):
     save(tmp_path, {"s/a/SKILL.md": skill_text("a", body="[b](../old/notes.md)\n")})
     misnamed(tmp_path, "s/old", "new")
-    assert signalled(tmp_path, 3, signal.SIGKILL) == -signal.SIGKILL
+    assert signalled(tmp_path, 3, signal.SIGKILL).returncode == -signal.SIGKILL
     assert "fix-unfinished" in {found.rule for found in findings("s")}
     assert "A --fix of '.' is unfinished" in skillward("check", "s", "--fix", code=2).stderr
     with open("s/a/SKILL.md", "a") as file:
