@@ -6,7 +6,7 @@ import pytest
 
 from skillward import Host
 from skillward.review.signatures import SIGNATURE_FILE, signature_of
-from tests.support.misbehaving import Misbehaving
+from tests.support.misbehaving import Misbehaving, RpcError
 from tests.support.processes import SKILLWARD, skillward
 from tests.support.publishing import commit
 from tests.support.signing import make_root, sign_folder
@@ -115,3 +115,21 @@ def test_only_an_option_and_no_file_of_settings_excuses_a_failure_of_signed_by()
     assert states("skills/other", code=0) == {}
     assert states(*SIGNED_BY, "skills/other", code=1) == {"other": ("untrusted", "error")}
     assert states(*SIGNED_BY, "skills/plain", "--ignore", "signature-missing", code=0) == {}
+
+
+def test_a_skill_too_broken_to_verify_fails_signed_by_although_its_fault_is_in_the_baseline():
+    Path("skills/good/SKILL.md").write_text("No frontmatter.")
+    baseline = "--baseline", "known.json"
+    skillward("check", "skills/good", *baseline, "--write-baseline")
+    assert states(*SIGNED_BY, *baseline, "skills/good", code=1) == {"good": ("missing", "error")}
+
+
+def test_a_signature_that_a_server_does_not_deliver_fails_signed_by():
+    def refuse(request, result):
+        raise RpcError
+
+    with Misbehaving() as server:
+        server.add("demo", {SIGNATURE_FILE: "{}"})
+        server.replies["resources/read"] = refuse
+        said = skillward("check", server.source().location, *SIGNED_BY, code=1).stdout
+    assert "1 skill cannot be used, so no signature was checked [signature-missing]" in said

@@ -20,7 +20,7 @@ from skillward.check.rules import finding
 from skillward.check.samples import Say, arguments_in, check_answer, check_sample, pick_tool, quietly
 from skillward.check.settings import Settings
 from skillward.check.sides import Offering
-from skillward.check.signatures import signature_finding, unsigned
+from skillward.check.signatures import signature_finding, unchecked, unsigned
 from skillward.check.surroundings import ListingSurroundings
 from skillward.errors import ServerFault, ServerUnreachable, SkillwardError, UnknownSkill, VerificationFailed
 from skillward.skill import frontmatter, rules
@@ -136,7 +136,9 @@ class _ServerCheck:
         self.found += unsigned(bare + [item.url for item in items if item.url not in uris], self.roots)
         await self._work(jobs)
         self.found[settled:] = sorted(set(self.found[settled:]), key=lambda f: (f.file, f.line or 0, f.rule, f.message))
-        return Checked(self.found, len(listed or indexed or ()), self.files)
+        skills = len(listed or indexed or ())
+        self.found += unchecked(self.found, skills, self.roots, "skills/list" if listed else INDEX_URI)
+        return Checked(self.found, skills, self.files)
 
     async def _work(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:
         waiting = enumerate(jobs)
