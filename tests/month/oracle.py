@@ -36,6 +36,7 @@ def is_copy(files, version):
         return kept | {"SKILL.md": _body(each.get("SKILL.md", b""))}
 
     head, original = (each.get("SKILL.md", b"").partition(b"\n---")[0] for each in (files, version))
+    head = re.sub(rb"(?m)^name: \"?[a-z0-9-]+\"?\r?$", b"", head)  # An illegal name gives way to its folder's.
     known = original.lower() + _WORDS_OF_A_REPAIR
     return compared(files) == compared(version) and all(word in known for word in _words(head))
 
