@@ -159,6 +159,17 @@ async def test_the_messages_alone_carry_a_preloaded_skill(framework, host, shell
     assert ran == ["ls"] * 2
 
 
+@pytest.mark.parametrize(("saying", "preloads_later", "runs"), [(ASKING, False, False), ("Hello", True, True)])
+async def test_run_stream_leaves_its_note_too(host, shell, ran, saying, preloads_later, runs):  # noqa: F811
+    first = PydanticAI(host, preload=True)
+    first.script.turns[saying] = []
+    async with first.agent.run_stream(saying) as result:
+        await result.get_output()
+    later = PydanticAI(host, tools=[shell], preload=preloads_later)
+    await later.play([SHELL], conversation={"history": result.all_messages_json()})
+    assert bool(ran) == runs
+
+
 async def test_a_program_starts_a_manual_only_skill_with_its_files_and_tools(agent, host, server, shell, ran):  # noqa: F811
     files, manual = {"references/notes.md": "Thirty days.\n"}, "disable-model-invocation: true\n"
     server.add("refunds", files, body="Call forecast.\n", extra=manual)

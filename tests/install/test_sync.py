@@ -423,7 +423,7 @@ def test_inventory_tells_a_project_of_the_version_that_another_took(mine, upstre
     mine.run("install", SOURCE, "--skill", "notes", typed=["a"], cwd=other)
     assert f"which `skillward install {mine.id('notes')}` takes" in mine.run("inventory")
     assert "A later version of" in mine.run("sync")
-    assert "another version" not in mine.run("inventory", cwd=other)
+    assert "later version" not in mine.run("inventory", cwd=other)
 
 
 def test_a_star_uninstalls_a_whole_source_or_everything(mine, tmp_path):
@@ -433,3 +433,44 @@ def test_a_star_uninstalls_a_whole_source_or_everything(mine, tmp_path):
     assert mine.installed() == ["greet"]
     mine.run("uninstall", "*")
     assert mine.installed() == []
+
+
+def test_install_does_not_undo_a_teammates_update(mine, theirs, upstream):
+    for machine in (mine, theirs):
+        machine.install("notes")
+    upstream.write("notes", body="Second.\n")
+    mine.run("install", SOURCE, "--skill", "notes", typed=["a"])
+    theirs.pull_from(mine)
+    theirs.run("sync", "--yes")
+    assert "skillward install" not in theirs.run("inventory") + theirs.run("sync")
+    theirs.run("install", theirs.id("notes"))
+    assert (theirs.body("notes"), theirs.lock()) == ("Second.\n", mine.lock())
+
+
+def test_denying_again_removes_what_git_has_restored(mine, tmp_path):
+    mine.install("notes")
+    committed = shutil.copytree(mine.project, tmp_path / "committed")
+    for _ in range(2):
+        shutil.copytree(committed, mine.project, dirs_exist_ok=True)
+        mine.run("deny", mine.id("notes"))
+        assert (mine.installed(), list(mine.lock()["denials"])) == ([], ["skills/notes"])
+
+
+def test_uninstall_in_a_fresh_clone_takes_the_committed_copies(mine, theirs):
+    mine.install("notes", "pdf")
+    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    theirs.run("uninstall", "notes")
+    assert theirs.installed() == ["pdf"]
+
+
+def test_a_check_sees_a_denial_that_would_remove_a_global_copy(mine, theirs):
+    for machine in (mine, theirs):
+        machine.install("notes")
+    theirs.install("notes", options=["--global"])
+    theirs.run("uninstall", "notes")
+    mine.run("deny", mine.id("notes"))
+    theirs.pull_from(mine)
+    assert "denials that `sync` has yet to apply" in theirs.run("sync", "--check", code=1)
+    theirs.run("sync")
+    theirs.run("sync", "--check")
+    assert theirs.installed(theirs.user) == []

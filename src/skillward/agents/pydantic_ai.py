@@ -68,6 +68,8 @@ class Skills(AbstractCapability[Any]):
         # With "auto" the id comes from the messages, which we have.
         if any(key.endswith(_CONTINUING) and value not in (None, "auto") for key, value in settings.items()):
             self._run.notice_unseen()
+        if (notes := self._run.notes()) is not None:  # `run_stream` gives its last answer to no hook.
+            ctx.messages[-1].metadata = noted(ctx.messages[-1].metadata, notes)
         given = request_context.model_request_parameters
         kept = [
             tool for tool in given.native_tools if tool.kind not in _RUN_CODE or await self._run.may_offer(tool.kind)
@@ -139,10 +141,10 @@ def _results(messages: Iterable[ModelMessage]) -> Iterator[tuple[str, str]]:
 def _dialogue(messages: Iterable[ModelMessage]) -> Iterator[str | Answer]:
     """A tool can add a user's part to the message that has its result."""
     for message in messages:
-        if isinstance(message, ModelResponse):
-            yield Answer(message.metadata)
-        elif not any(isinstance(part, ToolReturnPart) for part in message.parts):
+        if not any(isinstance(part, ToolReturnPart) for part in message.parts):
             yield from (_said(part.content) for part in message.parts if isinstance(part, UserPromptPart))
+        if (answer := Answer(message.metadata)).notes is not None or isinstance(message, ModelResponse):
+            yield answer
 
 
 def _said(content: str | Iterable[object]) -> str:

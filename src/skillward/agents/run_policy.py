@@ -226,8 +226,9 @@ def _coming(registry: Registry, loading: Iterable[str]) -> list[Origin]:
     return [Origin(skill.server, skill.id, "", skill.fingerprint) for skill in skills]
 
 
-def _needs_exec(outcome: str, lacking: Iterable[str]) -> GrantNeeded:
-    cause = f"It executes code, and this conversation holds a skill without the exec grant: {', '.join(lacking):.300}."
+def _needs_exec(outcome: str, lacking: Mapping[str, Skill | None]) -> GrantNeeded:
+    named = ", ".join(name + " (denied)" * bool(skill and skill.denial) for name, skill in lacking.items())
+    cause = f"It executes code, and this conversation holds a skill without the exec grant: {named:.300}."
     return GrantNeeded(f"{outcome} {cause}", rule="exec-not-granted")
 
 

@@ -56,7 +56,7 @@ class Admitting:
         elif self._yes and (requests := [*filter(None, map(self._request, parts.values()))]):
             async with self._progress.during(f"Verifying and approving {counted(len(requests), 'skill')}"):
                 await host.approve_each(requests)
-        return [skill for skill in map(host.last_registry.latest, allowed) if await self._is_ready(skill, needed)]
+        return [skill for skill in map(self._to_install, allowed) if await self._is_ready(skill, needed)]
 
     def tell_of_lacks(self) -> None:
         """One sentence for each kind, however many skills there are."""
@@ -78,6 +78,13 @@ class Admitting:
         for missing in project.missing() if locked - {None} else ():
             if versions := {path: entry for path, entry in missing.versions.items() if entry.fingerprint in locked}:
                 await project.take_on(missing._replace(versions=versions), unattended=True)
+
+    def _to_install(self, asked: Skill) -> Skill:
+        """The version in service, unless the project already has the source's latest, as a teammate's update."""
+        skill = (registry := self._host.last_registry).latest(asked)
+        locked = self._project and self._project.locked_fingerprint(skill)
+        own = registry.of_version(skill, locked) if locked and locked == skill.update else None
+        return own if own and own.approval else skill
 
     def _is_refused(self, skill: Skill, *, insist: bool) -> bool:
         host, project = self._host, self._project

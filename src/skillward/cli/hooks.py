@@ -15,7 +15,13 @@ from skillward.sources.agents import AGENTS
 from skillward.system import find_program
 
 
-def print_hooks(scope: Scope, agents: Iterable[str], *, in_full: bool = True) -> None:
+def print_hooks(scope: Scope, agents: Iterable[str]) -> None:
+    if lines := missing_hooks(scope, agents):
+        click.echo("\n".join(["To have denials and updates arrive whenever an agent starts, add its hook:", *lines]))
+
+
+def missing_hooks(scope: Scope, agents: Iterable[str]) -> list[str]:
+    """The lines that name each one's file, and give its text."""
     # A project's hook is committed, so it must not hold a path of this machine.
     program = "skillward"
     if not scope.project and not find_program(program):
@@ -29,12 +35,7 @@ def print_hooks(scope: Scope, agents: Iterable[str], *, in_full: bool = True) ->
                 f"  {AGENTS[agent].title}, in {one_line(own.file)}:",
                 *(f"    {row}" for row in text.splitlines()),
             ]
-    if lines and not in_full:
-        click.echo(
-            "An agent has no start-up hook to bring it denials and updates. `skillward sync --hooks` prints one."
-        )
-    elif lines:
-        click.echo("\n".join(["To have denials and updates arrive whenever an agent starts, add its hook:", *lines]))
+    return lines
 
 
 def _is_set_up(file: str) -> bool:

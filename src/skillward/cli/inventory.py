@@ -60,9 +60,8 @@ async def inventory_command(host: BaseHost, as_json: bool, to_review: tuple[str,
             has_lock = os.path.isfile(lock := os.path.join(project, SKILLS_LOCK))
             tell(f"`skillward inventory --review {short(lock) if has_lock else 'NAME'}` brings skills into review.")
     if denied := sum(each.state == "denied" for each in found):
-        raise SkillwardError(
-            f"Agents here would load {counted(denied, 'denied skill')}. Move them out of those folders."
-        )
+        remedy = "Run `skillward sync`, and move out any that stay."
+        raise SkillwardError(f"Agents here would load {counted(denied, 'denied skill')}. {remedy}")
 
 
 async def _review_lockfile(host: BaseHost, file: Path, project: str) -> None:

@@ -46,7 +46,13 @@ def sync_command(check: bool, yes: bool, move_aside: bool, quiet: bool, hooks: b
         return
     if not is_changed:
         click.echo("The installed skills are up to date." if scopes else "No skills are installed here.")
-    from skillward.cli.hooks import print_hooks
+    from skillward.cli.hooks import missing_hooks, print_hooks
 
-    for scope in () if check else scopes:
-        print_hooks(scope, agents[scope] or (), in_full=hooks or is_changed)
+    wanted = [] if check else [(scope, agents[scope] or ()) for scope in scopes]
+    if hooks or is_changed:
+        for each in wanted:
+            print_hooks(*each)
+    elif any(missing_hooks(*each) for each in wanted):
+        click.echo(
+            "An agent has no start-up hook to bring it denials and updates. `skillward sync --hooks` prints one."
+        )

@@ -28,8 +28,11 @@ async def sync_scopes(
     for scope in scopes:
         try:
             project = Project(host, scope) if scope.project else None
+            is_known = os.path.exists(scope.receipt)
             if project and not check:
-                await _take_on(project, progress, yes=yes, may_ask=not quiet, is_known=os.path.exists(scope.receipt))
+                await _take_on(project, progress, yes=yes, may_ask=not quiet, is_known=is_known)
+            elif project and is_known and any(e.denials and project.is_registered(e) for e in project.missing()):
+                problems.append(SkillwardError(f"{LOCKFILE} has denials that `sync` has yet to apply on this machine."))
             done = await syncing.sync(
                 host, scope, check=check, move_aside=move_aside, project=project, progress=progress.writing
             )

@@ -24,6 +24,7 @@ from skillward.skill.litter import is_litter
 from skillward.skill.repair import BeyondRepair, repair
 from skillward.skill.uri import SKILL_FILE, UriError, check_path, file_uri
 from skillward.sources.agents import AGENTS
+from skillward.trust.copies import is_behind
 from skillward.trust.records import Version
 from skillward.trust.verify import Verified
 from skillward.trust.versions import examined
@@ -108,8 +109,10 @@ def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], l
 def _note_on_copy(registry: Registry, copy: Written) -> str | None:
     if why := registry.why_no_copy(copy.id, copy.fingerprint):
         return f"`skillward sync` takes it away: {why}"
-    if (skill := registry.known(copy.id)) and skill.approval and skill.fingerprint != copy.fingerprint:
-        return f"another version is in service, which `skillward install {copy.id}` takes"
+    skill = registry.known(copy.id)
+    own = skill and registry.of_version(skill, copy.fingerprint)
+    if skill and own and own.approval and is_behind(skill.standing, own.approval):
+        return f"a later version is approved, which `skillward install {copy.id}` takes"
     return None
 
 

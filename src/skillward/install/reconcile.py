@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,6 +18,7 @@ from skillward.install.receipts import Receipt, Written
 from skillward.install.vendor_paths import InTheWay, folded
 from skillward.install.writer import Writer, differences, holds_own_litter, is_locked_copy, locked_skill_file
 from skillward.phrases import some_of
+from skillward.skill.uri import SKILL_FILE
 from skillward.sources.agents import AGENTS
 from skillward.store.audit.chain import Record
 from skillward.trust.copies import check_installable
@@ -120,6 +122,24 @@ class Reconciler:
         await self._write(progress, before_writing)
         return [folder for folder in wanted if folder not in self._receipt.folders]
 
+    def adopt_returned(self) -> None:
+        """Take each denied copy that we removed, and that is back unchanged, for ours again."""
+        for folder, written in self._receipt.removed.items():
+            skill = self._host.last_registry.known(written.id) if os.path.isdir(folder) else None
+            if skill and skill.standing.is_denied(written.fingerprint) and not self._is_source(folder):
+                with suppress(OSError):  # `sync` names one that cannot be read.
+                    if not differences(folder, written.files):
+                        self._receipt.folders.setdefault(folder, [written])
+
+    def adopt_committed(self, wishes: Sequence[Wish]) -> None:
+        """Before these are uninstalled, take the copies of their locked versions that came through git for ours."""
+        for folder, wish in self._folders(wishes).items():
+            if folder in self._receipt.folders or not wish.locked or self._is_source(folder):
+                continue
+            if is_locked_copy(folder, wish.name, wish.locked):
+                files = wish.locked | {SKILL_FILE: locked_skill_file(folder, wish.name, wish.locked) or ""}
+                self._receipt.folders[folder] = [Written(id=wish.id, fingerprint=wish.stopped_version, files=files)]
+
     async def remove_stopped(self) -> None:
         """Only take away the copies of versions that may no longer be used."""
         for folder, versions in list(self._receipt.folders.items()):
@@ -215,6 +235,8 @@ class Reconciler:
             else:
                 self._writer.remove(folder)
             self._receipt.folders.pop(folder, None)
+            if self._scope.project and self._why_stopped(written):
+                self._receipt.removed[folder] = written
             skill = self._host.last_registry.known(written.id)
             record = Record(
                 actor=self._host.actor,
@@ -278,6 +300,7 @@ class Reconciler:
                 continue
             remark = f"the old one has an editor's files, and is kept in {kept}" if kept else ""
             self._receipt.folders[folder] = [written]
+            self._receipt.removed.pop(folder, None)
             self._note(action, written, folder, remark, is_kept=bool(kept))
 
     def _why_stopped(self, written: Written) -> str | None:

@@ -105,6 +105,9 @@ class Installation:
                 where = "in this project; --global looks in your own folders" if self._project else "for this user"
                 raise UnknownSkill(f"No skill {given!r:.200} is installed {where}. `skillward inventory` lists them.")
             ids |= found
+        if self._project and not agents:
+            wishes = [wish for wish in self._project.wishes(Report()) if wish.id in ids]
+            Reconciler(self._host, self._scope, self._receipt, None, Report()).adopt_committed(wishes)
         self._drop(ids, set(agents) or None)
         await self._reconcile(ids, move_aside, None)
 
@@ -221,10 +224,11 @@ async def remove_stopped(host: BaseHost) -> Report:
     async with writing(host.home) as writer:
         registry = await host.registry()
         for scope, receipt in receipts.scopes(host.home, report.problems.append):
+            (reconciler := Reconciler(host, scope, receipt, writer, report)).adopt_returned()
             versions = (each for versions in receipt.folders.values() for each in versions)
             if not any(registry.why_no_copy(each.id, each.fingerprint) for each in versions):
                 continue
-            await Reconciler(host, scope, receipt, writer, report).remove_stopped()
+            await reconciler.remove_stopped()
             writer.close()
             receipts.write(scope, receipt)
             try:
