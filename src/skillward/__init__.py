@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from skillward.agents.run import Run as Run, RunOptions as RunOptions
+    from skillward.agents.run_notes import Answer as Answer
     from skillward.agents.run_policy import CrossServerRead as CrossServerRead, Execution as Execution
     from skillward.agents.run_tools import RunTool as RunTool
     from skillward.api import Host as Host
@@ -78,6 +79,7 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "agents.run": "Run RunOptions",
+    "agents.run_notes": "Answer",
     "agents.run_policy": "CrossServerRead Execution",
     "agents.run_tools": "RunTool",
     "model_tools.files": "Image",

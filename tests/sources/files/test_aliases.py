@@ -75,7 +75,7 @@ async def test_a_skill_keeps_the_files_of_one_that_it_links_to(tmp_path):
     link(write_skill(tmp_path, "outer").parent, "outer/pdf", "pdf")
     listing = await local(tmp_path).listing()
     assert listing.places == {
-        uri("outer"): Place("outer"),
+        uri("outer"): Place("outer", holds=(("pdf", "pdf"),)),
         uri("pdf"): Place("pdf", (uri("outer/pdf"),), ("outer/pdf",)),
     }
     assert files_in(listing) == {"outer/pdf/SKILL.md"}
