@@ -84,7 +84,10 @@ class Month(ExitStack):
 
     def deny(self, skill_id):
         self.bob.do("deny", skill_id, "--reason", "We no longer want it.")
-        self.oracle.denied.add(skill_id)
+        approved = self.oracle.approved
+        # A denial covers the same files in another repository too.
+        copies = (key for key, versions in approved.items() if versions and versions[-1] in approved.get(skill_id, ()))
+        self.oracle.denied |= {skill_id, *copies}
 
     def token(self, name):
         return self.ann.do("token", "create", name).stdout.strip()
