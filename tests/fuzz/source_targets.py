@@ -45,7 +45,9 @@ def spellings(data):
         check_source(source := parse_source(data.decode(errors="surrogateescape")))
     except UsageError:
         return False
-    assert parse_source(source.address) == source
+    # A plain path means an archive only while that file exists.
+    is_missing = source.kind == "archive" and source.address.startswith("/")
+    assert parse_source("archive+" * is_missing + source.address) == source
     root = Path(__file__).parent
     assert lock_sources.local(lock_sources.portable(source, root), root) == source
     assert is_name(suggested_label(source))

@@ -48,7 +48,7 @@ def read_policy(data: bytes, name: str, folder: Path) -> Policy:
         line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
         raise refusal(f"it is not TOML: {cause[: place.start() if place else 200]}", line) from None
     if not values:  # As from a command that failed before a pipe.
-        raise refusal("it sets no key. To reset the policy on purpose, give a file with only `reviewers = 1`")
+        raise refusal("it sets no key. To reset the policy on purpose, give a file with only `reviewers = 1`", 1)
     for key, value in values.items():
         line = _line_of(text, key)
         if key not in _EXPECTED:
