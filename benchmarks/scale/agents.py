@@ -9,6 +9,7 @@ from time import perf_counter
 from benchmarks.bench import BenchError
 from benchmarks.scale.column import Column, Plain
 from skillward import Host
+from skillward.skill.origin import origins
 from tests.agents.frameworks import FRAMEWORKS, Seen
 
 
@@ -18,7 +19,8 @@ async def measure(column: Column, home: Path, skill: Plain) -> None:
         for _ in range(rounds):
             start, seen = perf_counter(), await work()
             times.append((perf_counter() - start) * 1000)
-            if "load_skill" not in seen.tools[0] or (loads and f" {skill.id}>" not in seen.results[0]):
+            given = [origin.skill for result in seen.results for origin in origins(result)]
+            if "load_skill" not in seen.tools[0] or (loads and given != [skill.id]):
                 raise BenchError(f"{title}: the model was not given {skill.id}")
         column.add(title, median(times), flat=rounds > 1)
 

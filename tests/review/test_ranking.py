@@ -185,11 +185,18 @@ async def test_a_tool_that_an_update_newly_names_shows_as_added(host, server):
 async def test_bodies_are_searched_and_only_current_notes_are_kept(tmp_path, database_url):
     async with Host(database_url=database_url) as host:
         write_skill(tmp_path, "other")
-        await host.add("docs", write_skill(tmp_path, "refunds", body="Ask the ÉTAT for 100%.\n").parent)
+        many = [chr(0x4E00 + number) for number in range(1000)]
+        body = f"Ask the ÉTAT for 100%, in a/b.\n{''.join(many)}\n"
+        await host.add("docs", write_skill(tmp_path, "refunds", body=body).parent)
+        assert [skill.id for skill in await host.notes.matching(await host.list(), ["DOCS:", "refunds"])] == [ID]
         for words, expected in (
             (["état", "00%"], [ID]),
             (["REFUNDS", "ask"], [ID]),
+            (["docs:refunds", "a/b"], [ID]),
+            (many, [ID]),
+            ([*many, "\u4dff"], []),
             (["a_k"], []),
+            (["ask%état"], []),
             (["ask", "other"], []),
         ):
             await host.notes.make(skills := await host.list())

@@ -126,15 +126,17 @@ class Notes:
         """Those that have each word in their id, their description or, once notes were made, their `SKILL.md`."""
 
         def search() -> list[Skill]:
-            found = [*skills]
+            # The longest first, as it likely leaves few skills for the others to be looked for in.
+            folded = sorted({word.casefold().replace("\0", "") for word in words}, key=len, reverse=True)
             with self._state.store.database.reading() as connection:
-                # The longest first, as it likely leaves few skills for the others to be looked for in.
-                for word in sorted({word.casefold().replace("\0", "") for word in words}, key=len, reverse=True):
-                    rest = {each for each in found if word not in f"{each.id} {each.description}".casefold()}
-                    keys = [each.standing.record.key for each in rest] if len(rest) <= notes.KEYS_AT_ONCE else None
-                    bodies = notes.containing(connection, word, keys) if rest else ()
-                    found = [each for each in found if each not in rest or _which(each.candidate) in bodies]
-            return found
+                read = notes.containing(connection, folded)
+            keys = {key for key, _ in read}
+            return [
+                skill
+                for skill in skills
+                if (skill.standing.record.key in keys and _which(skill.candidate) in read)
+                or all(map(_heading(skill).casefold().__contains__, folded))
+            ]
 
         return await asyncio.to_thread(search)
 
@@ -182,9 +184,8 @@ class Notes:
                         if (row.fingerprint, row.scanner, row.basis) == (skill.fingerprint, OUR_RULES, _basis(update)):
                             found = in_order(note._replace(accepted=False) for note in _decode_notes(row.notes))
                             text = self._state.held(row.skill_key, skill.entry.by_path()[SKILL_FILE]) or b""
-                            rows.append(
-                                _as_row(skill, OUR_RULES, _basis(skill), found)._replace(body=search_text(text))
-                            )
+                            body = search_text(_heading(skill), text)
+                            rows.append(_as_row(skill, OUR_RULES, _basis(skill), found)._replace(body=body))
             self._put(rows)
 
         if updates:
@@ -362,6 +363,10 @@ def _which(version: Skill) -> tuple[str, str]:
     return version.standing.record.key, version.fingerprint
 
 
+def _heading(skill: Skill) -> str:
+    return f"{skill.id} {skill.description}"
+
+
 def _failure_of(program: str) -> str:
     return f"{program} (failed)"
 
@@ -381,7 +386,7 @@ def _row(
     version: Skill, files: Sequence[FileReview], tools: Sequence[ToolReview], examine: Examine = skill_notes
 ) -> Row:
     is_update = version.earlier_approval is not None
-    body = next((search_text(file.data) for file in files if file.path == SKILL_FILE and file.data), "")
+    body = search_text(_heading(version), next((file.data or b"" for file in files if file.path == SKILL_FILE), b""))
     row = _as_row(version, OUR_RULES, _basis(version), notes_on(files, tools, is_update=is_update, examine=examine))
     return row._replace(change=change_of(files, tools) if is_update else "", body=body)
 

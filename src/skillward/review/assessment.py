@@ -84,9 +84,9 @@ def in_other_places(versions: Sequence[Sequence[FileReview]]) -> list[list[FileR
     return found
 
 
-def search_text(skill_file: bytes) -> str:
+def search_text(heading: str, skill_file: bytes) -> str:
     """Each word once, which is all that a search for parts of words needs."""
-    text = skill_file[: LIMITS.searched_body_chars].decode(errors="replace").replace("\0", " ")
+    text = f"{heading} {skill_file[: LIMITS.searched_body_chars].decode(errors='replace')}".replace("\0", " ")
     return " ".join(dict.fromkeys(text.casefold().split()))
 
 

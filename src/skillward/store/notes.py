@@ -14,7 +14,8 @@ from skillward.store.schema import notes
 
 OUR_RULES = ""
 """In place of a scanner's name."""
-KEYS_AT_ONCE = 500  # In one statement.
+_KEYS_AT_ONCE = 500  # In one statement.
+_WORDS_AT_ONCE = 200  # SQLite refuses a thousand conditions.
 _KEY, _FINGERPRINT, _SCANNER = (notes.c[name] == sa.bindparam(name) for name in ("skill_key", "fingerprint", "scanner"))
 
 
@@ -44,8 +45,8 @@ def stamps(connection: sa.Connection) -> Counter[int]:
 def summaries(connection: sa.Connection, wanted: Collection[int]) -> Iterator[tuple[int, Row]]:
     """The rows with these stamps, without `notes` and `body`."""
     query, ordered = sa.select(notes.c.stamp, *notes.c[Row._fields[:-2]]), sorted(wanted)
-    for start in range(0, len(ordered), KEYS_AT_ONCE):
-        rows = connection.execute(query.where(notes.c.stamp.in_(ordered[start : start + KEYS_AT_ONCE]))).all()
+    for start in range(0, len(ordered), _KEYS_AT_ONCE):
+        rows = connection.execute(query.where(notes.c.stamp.in_(ordered[start : start + _KEYS_AT_ONCE]))).all()
         yield from ((row[0], Row(*row[1:])) for row in rows)
 
 
@@ -55,20 +56,21 @@ def of_skill(connection: sa.Connection, key: str) -> list[Row]:
     return [Row(*row) for row in connection.execute(query)]
 
 
-def containing(connection: sa.Connection, word: str, keys: Collection[str] | None = None) -> set[tuple[str, str]]:
-    """The key and fingerprint of each version whose body has this text, among the skills with any `keys`."""
-    position = sa.func.instr if connection.dialect.name == "sqlite" else sa.func.strpos
-    query = sa.select(notes.c.skill_key, notes.c.fingerprint).where(position(notes.c.body, word) > 0)
-    query = query if keys is None else query.where(notes.c.skill_key.in_(keys))
-    return {(key, fingerprint) for key, fingerprint in connection.execute(query).all()}
+def containing(connection: sa.Connection, words: Sequence[str]) -> set[tuple[str, str]]:
+    """The key and fingerprint of each version whose body has every one of these texts."""
+    has = [notes.c.body.contains(word, autoescape=True) for word in words[:_WORDS_AT_ONCE]]
+    query = sa.select(notes.c.skill_key, notes.c.fingerprint).where(*has)
+    found = {(key, fingerprint) for key, fingerprint in connection.execute(query).all()}
+    rest = words[_WORDS_AT_ONCE:]
+    return found & containing(connection, rest) if found and rest else found
 
 
 def put(connection: sa.Connection, rows: Sequence[Row], live: Mapping[str, Collection[str]]) -> None:
     """`live` has, by key, the fingerprints that each of these skills still has. Rows of any other go."""
     rows = [row for row in rows if row.fingerprint in live.get(row.skill_key, ())]
     keys, stale = [*{row.skill_key for row in rows}], []
-    for start in range(0, len(keys), KEYS_AT_ONCE):
-        stored = sa.select(*notes.c[Row._fields[:3]]).where(notes.c.skill_key.in_(keys[start : start + KEYS_AT_ONCE]))
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        stored = sa.select(*notes.c[Row._fields[:3]]).where(notes.c.skill_key.in_(keys[start : start + _KEYS_AT_ONCE]))
         stale += [tuple(row) for row in connection.execute(stored) if row.fingerprint not in live[row.skill_key]]
     drop(connection, [*stale, *(row[:3] for row in rows)])
     if rows:

@@ -202,5 +202,5 @@ notes = Table(
     Column("summary", Text, nullable=False),
     Column("change", Text, nullable=False),  # Equal for updates that change the same lines.
     Column("notes", Text, nullable=False),
-    Column("body", Text, nullable=False),  # `SKILL.md`, folded for searching.
+    Column("body", Text, nullable=False),  # The id, the description and `SKILL.md`, folded for searching.
 )
