@@ -12,8 +12,8 @@ HIDDEN = re.compile(
 # Hidden characters doing their everyday work: a CRLF, an opening BOM, or one selector or joiner inside an emoji or a
 # word of a script that needs it.
 _EVERYDAY = re.compile(
-    "\r(?=\n)|\\A\ufeff|(?<=[\xa9\xae\u203c-\u3299\U0001f000-\U0001faff])\ufe0f?\u200d?|(?<=[0-9#*])\ufe0f(?=\u20e3)"
-    "|(?<=[\u0620-\u06ff\u0900-\u0dff])[\u200c\u200d]"
+    "(?![ -~])(?:\r(?=\n)|\\A\ufeff|(?<=[\xa9\xae\u203c-\u3299\U0001f000-\U0001faff])\ufe0f?\u200d?"
+    "|(?<=[0-9#*])\ufe0f(?=\u20e3)|(?<=[\u0620-\u06ff\u0900-\u0dff])[\u200c\u200d])"
 )
 _MOST_SUSPICIOUS = 10_000  # Far more than anyone is shown. A file of zeros would cost gigabytes of matches.
 _SORTED = re.compile(f"(?={HIDDEN.pattern})(?:{_EVERYDAY.pattern}|(?P<suspicious>.))")

@@ -18,13 +18,14 @@ _DECODED_CHARS = 40_000  # Of one line's hidden characters. A message shows only
 # The flags of England, Scotland and Wales are spelled in tag characters.
 _FLAGS = ["🏴" + "".join(chr(0xE0000 + ord(c)) for c in f"gb{land}\x7f") for land in ("eng", "sct", "wls")]
 # One selector picks the form of an ideograph or a symbol, one mark or space serves a script that needs it.
-# Compiled on first use, which most skills never come to.
+# Compiled on first use, which most skills never come to. The lookahead spares plain characters the other tests.
 _ORDINARY = (
-    "|".join(_FLAGS)
+    "(?![ -~])(?:"
+    + "|".join(_FLAGS)
     + "|(?<=[\u3400-\u9fff\uf900-\ufaff])[\ufe00-\ufe02\U000e0100-\U000e011f](?![\U000e0100-\U000e01ef])"
     "|(?<=[\u2000-\u200a\u2010-\u2027\u2030-\u205e\u2070-\u3299\U0001f000-\U0001faff])\ufe0e"
     "|(?<=[\u0590-\u061b\u061d-\u08ff])[\u200e\u200f\u061c]|[\u200e\u200f](?=[\u0590-\u08ff])"
-    "|(?<=[\u0e00-\u0eff\u1000-\u109f\u1780-\u17b3\u17b6-\u17ff])\u200b|(?<=[\u1820-\u18af])[\u180b-\u180f]"
+    "|(?<=[\u0e00-\u0eff\u1000-\u109f\u1780-\u17b3\u17b6-\u17ff])\u200b|(?<=[\u1820-\u18af])[\u180b-\u180f])"
 )
 _REORDERS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _TAGS = re.compile("[\U000e0020-\U000e007e]")

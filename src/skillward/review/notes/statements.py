@@ -38,7 +38,7 @@ _SEAM = re.compile(rb"""["'](?: ?\+ ?["']|["'](?<=\w..)(?=\w))""")
 _CONTROLS = bytes([*range(9), *range(14, 32)])
 CYRILLIC_LOOKALIKES = "аеорсухіѕјԁАВЕКМНОРСТХІ"
 _LOOKALIKES = str.maketrans(CYRILLIC_LOOKALIKES + "οινΑΒΕΙΚΜΝΟΡΤ‘’“”‐", "aeopcyxisjdABEKMHOPCTXIoivABEIKMNOPT''\"\"-")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]{1,64}")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]{0,63}")  # `re` skips quickly to a class that has no count.
 
 
 class Statement(NamedTuple):
