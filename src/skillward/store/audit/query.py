@@ -18,7 +18,7 @@ from skillward.store.audit.chain import any_text, exported, storable
 from skillward.store.database import Database
 from skillward.store.schema import RARE, URI_START, audit
 
-_SEARCH_SECONDS = 0.1  # Half of the time in which a page should answer.
+_SEARCH_SECONDS = 0.075  # With a third more for its chart, half of the time in which a page should answer.
 _WINDOW = 20_000  # Records that one statement may have to read: a few milliseconds.
 _BATCH = 2_000
 _CLOCK_SKEW = timedelta(minutes=10)  # Ids follow time only as closely as the writers' clocks agree.
