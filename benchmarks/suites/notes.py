@@ -123,7 +123,7 @@ def run(bench: Bench) -> None:
             shutil.copytree(skill, timed / str(number) / skill.name, ignore_dangling_symlinks=True)
     else:
         write_corpus(timed, count)
-    ratings = bench.interleave({name: partial(rate, name, timed, bench.scratch) for name in (OURS, RIVAL)}, rounds=1)
+    ratings = bench.interleave({name: partial(rate, name, timed, bench.scratch) for name in (OURS, RIVAL)}, rounds=3)
     bench.remarks.append(f"Times are of a whole process. Cisco's scanner read {len(ratings[RIVAL][0].high)} skills.")
     seconds = {name: [rating.seconds for rating in rounds] for name, rounds in ratings.items()}
     bench.at_least(10, f"Rate {count} {'real' if real else 'generated'} skills", "s", seconds, lower_is_better=True)
