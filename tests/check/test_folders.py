@@ -109,6 +109,12 @@ def test_flag_and_anchor_of_an_emoji_hide_nothing_but_other_tags_do(tmp_path):
     assert [(found.rule, found.line) for found in findings(tmp_path)] == [("hidden-character", 6)]
 
 
+def test_one_selector_after_a_symbol_hides_nothing_but_a_second_does(tmp_path):
+    lines = ["\u2702\ufe0e \u26a0\ufe0e \u2229\ufe00 *\ufe0f 0\ufe00", "\u2229\ufe00\ufe00", "a\ufe0e", "\u3164\ufe00"]
+    write_skill(tmp_path, "demo", body="\n".join(lines))
+    assert [(found.rule, found.line) for found in findings(tmp_path)] == [("hidden-character", n) for n in (6, 7, 8)]
+
+
 def test_skill_without_a_description_shows_the_misspelled_key(tmp_path):
     write_skill(tmp_path, "demo", {"SKILL.md": "---\nname: demo\ndescripton: Does.\n---\nBody.\n"})
     assert [found.rule for found in findings(tmp_path)] == ["description-missing", "key-misspelled", "key-unknown"]

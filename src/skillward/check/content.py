@@ -25,9 +25,12 @@ _BUDGET_SKILLS = {"Claude Code": 100}
 _MOST_IN_A_FILE = 20  # More of one rule would bury the other findings.
 _USUAL = re.compile(r"[\x00-\x9f\xad\u200b-\u200f\u2028\u2029\u2060\ufe0e\ufe0f\ufeff]")
 # The flags of England, Scotland and Wales, the selector that the anchor of a heading keeps from its emoji, a page
-# break, and the marks of Mongolian spelling.
+# break, the marks of Mongolian spelling, and one selector that picks the form of a symbol.
 _FLAGS = ("".join(chr(0xE0000 + ord(letter)) for letter in f"gb{part}\x7f") for part in ("eng", "sct", "wls"))
-_AT_WORK = re.compile(f"\U0001f3f4(?:{'|'.join(_FLAGS)})|#\ufe0f-|\f|[\u1820-\u18aa][\u180b-\u180f]")
+_AT_WORK = re.compile(
+    f"\U0001f3f4(?:{'|'.join(_FLAGS)})|[#*]\ufe0f|0[\ufe00\ufe0e]|\f|[\u1820-\u18aa][\u180b-\u180f]"
+    "|[\xa9\xae\u203c-\u205e\u2070-\u3163\u3165-\u3299\U0001f000-\U0001faff][\ufe00\ufe0e]"
+)
 _FEW = 8  # Too few to carry a message.
 _EVERYDAY_BYTES = bytes(range(32, 127)) + b"\t\n"
 # Unquoted scalars to which YAML 1.1, as PyYAML and Ruby read it, gives another type or value than 1.2 does.
@@ -128,7 +131,7 @@ def _hidden_findings(text: str, file: str) -> Iterator[Finding]:
         # Code matches or prints such characters on purpose, and Markdown uses one to show a fence.
         is_usual = sum(character > "\x9f" for character in found) <= _FEW and all(map(_USUAL.match, found))
         is_code = not is_prose or text.startswith("```", at + 1) or prose.language(at) is not None
-        rule = "hidden-in-code" if is_usual and (is_code or found == ["\ufe0e"]) else "hidden-character"
+        rule = "hidden-in-code" if is_usual and is_code else "hidden-character"
         made = finding(rule, message, file, line=line, column=at - start + 1)
         yield Several(**asdict(made), count=count) if rule == "hidden-character" else made
 
