@@ -31,18 +31,35 @@ class Fence(NamedTuple):
     language: str
 
 
+class _Marker(NamedTuple):
+    line: int
+    fence: str
+    info: str
+
+
 def fences(text: str) -> Iterator[Fence]:
-    fence, first, language = "", 0, ""
-    for number, line in _lines_with(_EITHER_FENCE if "~" in text and "~~~" in text else _BACKTICKS, text):
-        if not (marker := _FENCE.match(line)):
-            continue
-        if not fence and "`" not in marker[2]:
-            fence, first, language = marker[1], number, marker[2].strip().partition(" ")[0].lower()
-        elif fence and marker[1].startswith(fence) and not marker[2].strip():
-            fence = ""
-            yield Fence(first, number, language)
-    if fence:
-        yield Fence(first, text.count("\n") + 1, language)
+    """Authors nest code in an example of Markdown without a longer fence. If the fences pair up, it is one block."""
+    lines = _lines_with(_EITHER_FENCE if "~" in text and "~~~" in text else _BACKTICKS, text)
+    markers = [_Marker(number, found[1], found[2].strip()) for number, line in lines if (found := _FENCE.match(line))]
+    at, may_nest = 0, True
+    while at < len(markers):
+        if "`" not in (opening := markers[at]).info:
+            language = opening.info.partition(" ")[0].lower()
+            end = _closing(markers, at, nested=True) if may_nest and language in ("markdown", "md") else None
+            may_nest &= end is not None or language not in ("markdown", "md")  # Each failure reads to the end.
+            at = end or _closing(markers, at, nested=False) or len(markers)
+            yield Fence(opening.line, markers[at].line if at < len(markers) else text.count("\n") + 1, language)
+        at += 1
+
+
+def _closing(markers: list[_Marker], opening: int, *, nested: bool) -> int | None:
+    is_inside = False
+    for at in range(opening + 1, len(markers)):
+        if (marker := markers[at]).fence.startswith(markers[opening].fence):
+            if not marker.info and not is_inside:
+                return at
+            is_inside = nested and bool(marker.info)
+    return None
 
 
 def links(text: str) -> Iterator[Link]:
