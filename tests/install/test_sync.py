@@ -14,6 +14,10 @@ from tests.support.skills import write_skill
 LOCK = "skillward.lock"
 
 
+def clone_with_copies(mine, theirs):
+    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+
+
 def test_a_fresh_clone_gets_the_exact_versions_after_the_branch_has_moved(mine, theirs, upstream):
     mine.install()
     upstream.write("pdf", {"forms.md": "Changed.\n"})
@@ -170,7 +174,7 @@ def test_an_update_that_came_through_git_is_no_edit(mine, theirs, upstream):
     theirs.install("notes")
     upstream.write("notes", body="Second.\n")
     mine.run("install", SOURCE, "--skill", "notes", typed=["a"])
-    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    clone_with_copies(mine, theirs)
     assert "edited" not in theirs.run("sync", code=3)
     theirs.run("sync", "--yes")
     theirs.run("sync", "--check")
@@ -178,7 +182,7 @@ def test_an_update_that_came_through_git_is_no_edit(mine, theirs, upstream):
 
 def test_copies_that_came_through_git_are_taken_on_even_with_crlf(mine, theirs):
     mine.install("notes")
-    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    clone_with_copies(mine, theirs)
     for file in (theirs.project / LOCK, theirs.copy("notes") / "SKILL.md"):
         file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
     theirs.run("sync", "--yes")
@@ -316,7 +320,7 @@ def test_a_committed_copy_of_a_denied_skill_goes_whenever_git_brings_it(
 ):
     upstream.write("notes", extra=extra)
     mine.install("notes")
-    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    clone_with_copies(mine, theirs)
     skill_file = theirs.copy("notes") / "SKILL.md"
     skill_file.write_bytes(skill_file.read_bytes().replace(b"\n", ending))
     committed = shutil.copytree(theirs.copy("notes"), tmp_path / "committed")
@@ -333,7 +337,7 @@ def test_a_committed_copy_of_a_denied_skill_goes_whenever_git_brings_it(
 
 def test_a_changed_copy_of_a_denied_skill_is_set_aside_or_named(mine, theirs):
     mine.install("notes")
-    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    clone_with_copies(mine, theirs)
     (theirs.copy("notes") / "mine.md").write_text("My work.\n")
     (other := theirs.project / ".agents/skills/notes/SKILL.md").write_text("Another text.\n")
     mine.run("deny", skill_id := mine.id("notes"))
@@ -458,7 +462,7 @@ def test_denying_again_removes_what_git_has_restored(mine, tmp_path):
 
 def test_uninstall_in_a_fresh_clone_takes_the_committed_copies(mine, theirs):
     mine.install("notes", "pdf")
-    shutil.copytree(mine.project, theirs.project, dirs_exist_ok=True)
+    clone_with_copies(mine, theirs)
     theirs.run("uninstall", "notes")
     assert theirs.installed() == ["pdf"]
 
@@ -474,3 +478,55 @@ def test_a_check_sees_a_denial_that_would_remove_a_global_copy(mine, theirs):
     theirs.run("sync")
     theirs.run("sync", "--check")
     assert theirs.installed(theirs.user) == []
+
+
+def test_a_denial_in_a_clone_that_was_never_synced_takes_the_committed_copies(mine, theirs):
+    mine.install("notes", "pdf")
+    clone_with_copies(mine, theirs)
+    assert f"run `skillward add acme-skills git+{SOURCE}`" in theirs.run("sync", code=3)
+    theirs.run("add", "acme-skills", SOURCE)
+    theirs.run("deny", theirs.id("notes"))
+    assert (theirs.installed(), list(theirs.lock()["denials"])) == (["pdf"], ["skills/notes"])
+
+
+def test_a_committed_copy_of_a_denied_skill_goes_after_it_was_uninstalled_too(mine, theirs, tmp_path):
+    mine.install("notes", "pdf")
+    committed = shutil.copytree(mine.copy("notes"), tmp_path / "committed")
+    mine.run("deny", skill_id := mine.id("notes"))
+    mine.run("uninstall", skill_id)
+    theirs.pull_from(mine)
+    for machine in (mine, theirs):
+        machine.run("sync", "--yes", "--quiet")
+        shutil.copytree(committed, machine.copy("notes"))
+        machine.run("sync", "--check", code=1)
+        machine.run("sync", "--quiet")
+        assert machine.installed() == ["pdf"]
+
+
+def test_uninstall_in_a_fresh_clone_sets_an_edited_copy_aside(mine, theirs):
+    mine.install("notes")
+    clone_with_copies(mine, theirs)
+    (theirs.copy("notes") / "mine.md").write_text("My work.\n")
+    assert "it is kept in" in theirs.run("uninstall", "notes")
+    assert (theirs.installed(), [(each / "mine.md").exists() for each in theirs.set_aside()]) == ([], [True])
+
+
+def test_uninstall_takes_a_pulled_update_for_no_edit(mine, theirs, upstream):
+    for machine in (mine, theirs):
+        machine.install("notes")
+    upstream.write("notes", body="Take more.\n")
+    mine.approve_update("notes")
+    mine.run("sync")
+    clone_with_copies(mine, theirs)
+    theirs.run("uninstall", "notes")
+    assert (theirs.installed(), theirs.set_aside()) == ([], [])
+
+
+def test_a_folder_with_a_denied_skills_name_can_be_moved_aside(mine, theirs):
+    mine.install("notes")
+    mine.run("deny", mine.id("notes"))
+    theirs.pull_from(mine)
+    write_skill(theirs.copy("notes").parent, "notes", body="Another text.\n")
+    assert "Give --move-aside" in theirs.run("sync", code=1)
+    theirs.run("sync", "--move-aside")
+    assert (theirs.installed(), len(theirs.set_aside())) == ([], 1)

@@ -1,6 +1,7 @@
 """A joined machine: the team's skills, grants and tools, with every use in the team's audit."""
 
 import json
+import shutil
 import subprocess
 import time
 from urllib.request import urlopen
@@ -338,9 +339,7 @@ def test_the_teams_denial_reaches_a_clone_that_has_not_joined(running):
     laptop.run("install", NOTES, PDF)
     running.run("deny", NOTES)
     laptop.run("sync")
-    outsider = Machine(running.folder / "outsider", running.upstream.forge, running.forks)
-    outsider.pull_from(laptop)
-    outsider.run("sync", "--yes")
+    (outsider := outsider_with_lockfile_of(running, laptop)).run("sync", "--yes")
     assert outsider.installed() == ["pdf"]
 
     running.approve(NOTES)
@@ -352,3 +351,45 @@ def test_leaving_in_an_outage_says_that_the_team_was_not_told(company):
     with company.gateway("--sign-in"):
         laptop = company.joined("dev")
     assert "The team could not be told" in laptop.run("leave")
+
+
+def outsider_with_lockfile_of(company, laptop):
+    outsider = Machine(company.folder / "outsider", company.upstream.forge, company.forks)
+    outsider.pull_from(laptop)
+    return outsider
+
+
+def test_a_skill_that_the_team_has_denied_as_a_copy_is_denied_in_the_lockfile_until_that_is_lifted(running):
+    running.run("add", "mirror", shutil.copytree(running.upstream.folder / "skills", running.folder / "mirror"))
+    laptop = running.joined("dev")
+    laptop.run("install", NOTES, PDF)
+    running.run("list")
+    running.run("deny", "mirror:notes")
+    for _ in range(2):
+        laptop.run("sync")
+    laptop.run("sync", "--check")
+    (outsider := outsider_with_lockfile_of(running, laptop)).run("sync", "--yes")
+    assert laptop.installed() == outsider.installed() == ["pdf"]
+
+    running.approve("mirror:notes")
+    laptop.run("sync")
+    assert (laptop.installed(), "denials" in laptop.lock()) == (["notes", "pdf"], False)
+
+
+def test_the_lockfile_follows_the_teams_grants(running):
+    laptop = running.joined("dev")
+    laptop.run("install", NOTES, PDF)
+    before = laptop.lock()
+    running.run("approve", PDF, "--revoke", "exec", "--yes")
+    laptop.run("sync")
+    (outsider := outsider_with_lockfile_of(running, laptop)).run("sync", "--yes", code=3)
+    assert laptop.installed() == outsider.installed() == ["notes"]
+
+    running.approve(PDF, grants=["exec"])
+    laptop.run("sync")
+    assert (laptop.installed(), laptop.lock()) == (["notes", "pdf"], before)
+
+
+def test_a_source_without_approved_skills_points_to_the_teams_reviewers(company):
+    with company.gateway("--sign-in"):
+        assert "Your team offers you no skill of acme yet." in company.joined("dev").run("list")

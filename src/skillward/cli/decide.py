@@ -1,5 +1,6 @@
 """`approve` and `deny`."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -12,6 +13,7 @@ from skillward.errors import ApprovalNeeded, UsageError
 from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
+from skillward.install.keeping import KeepingHost
 from skillward.phrases import counted, some_of
 from skillward.trust.decisions import raise_moved
 from skillward.trust.grants import GRANTS
@@ -228,3 +230,5 @@ async def deny(host: BaseHost, ids: Sequence[str], reason: str) -> None:
         skill = after.at(earlier.standing.server, earlier.uri)
         if earlier.approval and skill and not skill.approval and skill.id not in named:
             tell(f"{skill.id} stops too: {skill.reason}.")
+    if isinstance(host, KeepingHost):
+        await host.deny_in_project(os.getcwd(), denied)

@@ -98,7 +98,7 @@ async def _reach(host: BaseHost, text: str, project: Project | None, progress: P
             await host.remove(target.label)
             await identify_source(text, probe=False)  # Raises for what may be a mistyped folder, with both readings.
         if not failure and host.last_registry.server(target.label).team:
-            raise ApprovalNeeded(f"Your team offers you no skill of {text} yet. Ask one of its reviewers.")
+            raise ApprovalNeeded(f"Your team offers you no skill of {target.label} yet. Ask one of its reviewers.")
         raise failure or UnknownSkill(f"{text} has no skills: no folder in it has a SKILL.md.")
     return target
 

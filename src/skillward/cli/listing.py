@@ -7,6 +7,7 @@ import click
 from skillward.cli.copies import ProgressLine
 from skillward.cli.terminal import table, tell, to_json, with_host
 from skillward.host.host import BaseHost
+from skillward.host.servers import Server
 from skillward.host.skills import Skill
 from skillward.phrases import counted
 from skillward.review.assessment import Assessment
@@ -55,7 +56,7 @@ async def list_command(host: BaseHost, label: str | None, waiting: bool, risks: 
                 cause += f" If it has moved, run `skillward add {finished} SOURCE --moved`."
             remarks.append((f"{finished}: {cause}", "red"))
         else:
-            remarks += ((note, None) for note in _notes(finished, host.server(finished).contact.notes, empty=not known))
+            remarks += ((note, None) for note in _notes(host.server(finished), empty=not known))
     await _print_rows(host, skills, assessed, as_json=as_json)
     for remark, colour in remarks:
         tell(remark, fg=colour)
@@ -147,10 +148,13 @@ def _row(skill: Skill, assessment: Assessment, collisions: list[str], signature:
     }
 
 
-def _notes(label: str, notes: tuple[str, ...], *, empty: bool) -> Iterator[str]:
+def _notes(server: Server, *, empty: bool) -> Iterator[str]:
+    label, notes = server.label, server.contact.notes
     for note in notes[:_NOTES_SHOWN]:
         yield f"{label}: {note}"
     if len(notes) > _NOTES_SHOWN:
         yield f"{label}: `skillward servers` shows more like these."
-    if empty and not notes:
+    if empty and server.team:
+        yield f"Your team offers you no skill of {label} yet. Ask one of its reviewers."
+    elif empty and not notes:
         yield f"{label} lists no skills. If you know one's URI: skillward show {label}:URI"

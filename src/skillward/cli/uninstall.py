@@ -30,5 +30,6 @@ async def uninstall_command(
     if any(change.action == "unchanged" for change in installation.report.changes):
         tell("A folder that another agent uses stays.")
     if installation.report.wrote_lockfile:
-        tell(f"{LOCKFILE} no longer installs {some_of(names)}{' for those agents' * bool(agents)}.")
+        what = "those skills" if any(name.endswith("*") for name in names) else some_of(names)
+        tell(f"{LOCKFILE} no longer installs {what}{' for those agents' * bool(agents)}.")
     raise_problems(installation.report.problems)

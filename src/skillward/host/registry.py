@@ -176,7 +176,7 @@ class Registry:
         """Why a copy of this version has to go, or None if it may stay."""
         if not (skill := self.known(skill_id)):
             server = self.servers.get(skill_id.partition(":")[0])
-            gone = "your team does not offer it to you" if server and server.team else "its source is no longer here"
+            gone = "your team does not offer it to you" if server and server.team else "its source is not added here"
             if not server and skill_id.partition(":")[0] in self.snapshot.set_aside:
                 gone = "your team has its source too, so install it by the team's id"
             return "it is denied" if self.snapshot.denials.outlast(skill_id, fingerprint) else gone

@@ -112,6 +112,8 @@ def _note_on_copy(registry: Registry, copy: Written) -> str | None:
     skill = registry.known(copy.id)
     own = skill and registry.of_version(skill, copy.fingerprint)
     if skill and own and own.approval and is_behind(skill.standing, own.approval):
+        if skill.ungranted:
+            return f"a later version is approved, but lacks the {skill.ungranted[0]} grant that it asks for"
         return f"a later version is approved, which `skillward install {copy.id}` takes"
     return None
 

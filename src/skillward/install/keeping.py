@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from skillward.host import accept
 from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
 from skillward.host.skills import Skill
-from skillward.install.places import RECEIPTS, WORKING
+from skillward.install.places import RECEIPTS, WORKING, Scope, find_project
 from skillward.skill.inert import one_line
 from skillward.team.folder import stamp_of
 
@@ -84,6 +84,14 @@ class KeepingHost(BaseHost):
         await working.remove_stopped(self)
         self.tell_of_copies(await syncing.remove_stopped(self))
         self._tidied = registry  # Only now, so that a failed or unfinished pass excuses no other caller.
+
+    async def deny_in_project(self, start: str, denied: Sequence[Skill]) -> None:
+        """For the project around the folder `start`, since no receipt leads to a clone that was never synced."""
+        scope = Scope(str(self.home), find_project(str(self.home), start))
+        if os.path.exists(scope.lockfile or ""):
+            from skillward.install import syncing
+
+            self.tell_of_copies(await syncing.deny_in_project(self, scope, denied))
 
     async def report_copies(self, *, first: bool = False) -> None:
         """Tell a joined team what is installed, unless it knows. A host that never installs anything stays unlisted."""

@@ -1,6 +1,6 @@
 """A skill or a denial as a lockfile has it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 import msgspec
@@ -10,7 +10,7 @@ from skillward.install.lockfile import LockedDenial, LockedSkill
 from skillward.sources.kinds import KINDS
 from skillward.trust.copies import is_overturned
 from skillward.trust.grants import GRANTS
-from skillward.trust.records import ServerRecord, ToolChoice
+from skillward.trust.records import Denial, ServerRecord, ToolChoice
 
 
 def entry_of(
@@ -45,24 +45,12 @@ def entry_of(
 def denial_entries(
     skill: Skill, before: Sequence[LockedDenial], locked: LockedSkill | None = None
 ) -> tuple[LockedDenial, ...]:
-    """The file's denials of a skill that nobody here has overturned, and those that were made here or by the team.
-
-    A team tells no manifest with a denial, so that of the `locked` version stands in. Without it in the file, a clone
-    that has not joined would go on installing the skill.
-    """
+    """The file's denials of a skill that nobody here has overturned, and those that were made here or by the team."""
     entries = {each.id: each for each in before if not is_overturned(each.id, skill.standing)}
     now = skill.standing
     own = now.denials.of_id(skill.server, now.record.offered)
     if skill.from_team:  # A person's denial of it is for their own machine.
-        if locked and not entries and (key := min((denial.id for denial in own if denial.content), default=None)):
-            entries[key] = LockedDenial(
-                id=key,
-                uri=locked.uri,
-                reason="The team has denied it.",
-                frontmatter=locked.frontmatter,
-                resources=locked.resources,
-            )
-        return tuple(entries[key] for key in sorted(entries))
+        return tuple(entries[key] for key in sorted(entries)) or (team_denial(own, locked) if locked else ())
     # One that came from a lockfile does not go back in, or it would return after a teammate has overturned it.
     found = [(denial, denial.version) for denial in own if not denial.adopted]
     if not own and skill.status == "denied" and skill.denial and not skill.denial.adopted:
@@ -80,6 +68,19 @@ def denial_entries(
             ),
         )
     return tuple(entries[key] for key in sorted(entries))
+
+
+def team_denial(denials: Iterable[Denial], locked: LockedSkill) -> tuple[LockedDenial, ...]:
+    """The team's among these, if any. Without it in the file, a clone that has not joined would install the skill.
+
+    A team tells no manifest with a denial, so that of the locked version stands in.
+    """
+    if not (key := min((denial.id for denial in denials if denial.content), default=None)):
+        return ()
+    why = "The team has denied it."
+    return (
+        LockedDenial(id=key, uri=locked.uri, reason=why, frontmatter=locked.frontmatter, resources=locked.resources),
+    )
 
 
 def is_still_denied(denials: Sequence[LockedDenial], skill: Skill | None) -> bool:

@@ -14,13 +14,14 @@ from skillward.host.host import BaseHost
 from skillward.host.restoring import LockedVersion
 from skillward.host.skills import Skill
 from skillward.install import lockfile
-from skillward.install.lock_entries import denial_entries, entry_of, is_still_denied, on_change_of
+from skillward.install.lock_entries import denial_entries, entry_of, is_still_denied, on_change_of, team_denial
 from skillward.install.lock_sources import has_moved, local, portable, powers, remark_on_path
 from skillward.install.lockfile import FORMAT, LockedServer, LockedSkill, Lockfile
 from skillward.install.places import LOCKFILE, Scope
 from skillward.install.receipts import Receipt
 from skillward.install.reconcile import Report, Wish
-from skillward.install.writer import is_locked_copy
+from skillward.install.remedies import not_from_team, way_back, way_to_grant, way_to_lift
+from skillward.install.writer import is_locked_copy, locked_skill_file
 from skillward.phrases import counted, some_of
 from skillward.skill.entry import digest_json
 from skillward.skill.rules import NAME_CHARS
@@ -105,9 +106,7 @@ class Project:
         found = []
         for label, server in self._servers.items():
             denied = self._denied(label)
-            denials = [
-                path for path in denied if not ((skill := self._skill(label, path)) and skill.status == "denied")
-            ]
+            denials = [path for path in denied if not self._is_denied_here(label, path)]
             versions, ours = {}, [] if self._is_of_team(label) else self._copied(label)
             stopped = _with_folders_above(denied)
             for path in (path for path in ours if path not in stopped):
@@ -143,7 +142,7 @@ class Project:
             failures = await host.restorer.restore(record, wanted) if wanted else {}
             for uri in {entry.uri for entry in missing.versions.values()} - failures.keys():
                 if (skill := (await host.registry()).at(record, uri)) and skill.status == "changed":
-                    message = f"Its source has changed since it was locked, and that stops it.{_way_back(skill)}"
+                    message = f"Its source has changed since it was locked, and that stops it.{way_back(skill)}"
                     failures[uri] = ApprovalNeeded(message, rule="changed")
         except SkillwardError as error:
             failures = {entry.uri: error for entry in missing.versions.values()}
@@ -195,12 +194,19 @@ class Project:
         for label, path in [(each, path) for each in self._servers for path in self._copied(each)]:
             server = self._servers[label]
             if not (skill := self._skill(label, path)):
+                # A team says nothing of a skill that it has denied as the copy of another.
+                if updates and path not in server.denials and self._is_of_team(label):
+                    same = self._host.last_registry.snapshot.denials.of_content(server.skills[path].version())
+                    if denials := team_denial(same, server.skills[path]):
+                        server.denials[path] = denials
                 continue
             # A team's denial needs no file to hold on this machine, so only the project at hand is changed for it.
             if denials := denial_entries(skill, server.denials.get(path, ()), server.skills[path] if updates else None):
                 server.denials[path] = denials
                 continue
             server.denials.pop(path, None)
+            if updates and skill.from_team and not self._host.team.failure:
+                server.skills[path] = self._with_grants_of_team(server.skills[path], skill)
             entry = server.skills[path]
             if not entry.agents or has_gone_back(skill.standing, entry.fingerprint, receipt.locked.get(skill.id)):
                 continue
@@ -219,17 +225,17 @@ class Project:
     def wishes(self, report: Report) -> list[Wish]:
         """Why a skill has no version to install goes in `report`."""
         registry, wishes, unapproved, present, behind = self._host.last_registry, [], [], [], []
-        denied = {label: {*self._denied(label)} for label in self._servers}
+        denied, unknown = {label: {*self._denied(label)} for label in self._servers}, set[str]()
         stopped = {label: _with_folders_above(paths) for label, paths in denied.items()}
         for label, path, entry in self._installed():
             skill, skill_id, version = self._skill(label, path), self._id(label, path), None
             ended = ""
             if is_denied := path in stopped[label]:
-                how = "is denied" if path in denied[label] else "holds a denied skill"
-                remedy = _way_to_lift(skill_id) * (path in denied[label])
-                report.remarks.append(
-                    f"{skill_id} {how}, so it is not installed.{remedy * (not self._is_of_team(label))}"
-                )
+                inner = min(each for each in denied[label] if path in (each, *folders_above(each)))
+                how = "is denied" if inner == path else f"holds the denied skill {self._id(label, inner)}"
+                remedy = way_to_lift(self._id(label, inner)) * (not self._is_of_team(label))
+                remedy += f" `skillward uninstall {skill_id}` ends this reminder."
+                report.remarks.append(f"{skill_id} {how}, so it is not installed.{remedy}")
             elif error := self._failures.get(f"{label}:{path}"):
                 message = f"{skill_id}: {error}"
                 # As after a force-push: the source answers, and no longer has the locked commit.
@@ -241,26 +247,28 @@ class Project:
                 skill and (version := registry.of_version(skill, entry.fingerprint)) and (approval := version.approval)
             ):
                 if revoked := [grant for grant in version.ungranted if grant in approval.revoked]:
-                    report.remarks.append(f"{skill_id} is not installed, since its {revoked[0]} grant was revoked.")
+                    cause = f"its {revoked[0]} grant was revoked"
+                    report.remarks.append(f"{skill_id} is not installed, since {cause}.{way_to_grant(version)}")
                     version, ended = None, entry.fingerprint
                 elif skill.approval and skill.ungranted and skill.fingerprint != entry.fingerprint:
                     report.remarks.append(
                         f"A later version of {skill_id} is approved, but lacks a grant that it asks for."
-                        f"{_way_to_grant(skill)}"
+                        f"{way_to_grant(skill)}"
                     )
                 elif self._is_at_same_ref(label, skill) and is_behind(skill.standing, approval):
                     behind.append(skill_id)
             elif skill and (skill.denial or any(a.fingerprint == entry.fingerprint for a in skill.approvals)):
                 why, version, ended = registry.why_no_copy(skill.id, entry.fingerprint), None, entry.fingerprint
-                report.remarks.append(f"{skill_id} is not installed: {why}.{_way_back(skill)}")
+                report.remarks.append(f"{skill_id} is not installed: {why}.{way_back(skill)}")
             elif self._is_of_team(label):
                 if not skill and registry.snapshot.denials.outlast(skill_id, entry.fingerprint):
                     ended = entry.fingerprint
                 else:  # In an outage we know only what it offered before.
-                    report.problems.append(self._host.team.failure or _not_from_team(skill_id, skill))
+                    report.problems.append(self._host.team.failure or not_from_team(skill_id, skill))
             else:
                 unapproved.append(skill_id)
                 present += self._copies_on_disk(entry)
+                unknown |= set() if self._local_label(label) else {label}
             locked = entry.version().digests()
             wishes.append(Wish(skill_id, entry.name, entry.agents, entry.also_as, version, locked, is_denied, ended))
         if behind:
@@ -268,6 +276,9 @@ class Project:
             report.remarks.append(f"A later version of {some_of(behind)} is approved than {LOCKFILE} has. {remedy}")
         if unapproved:
             remedy = "Run `skillward sync` at a terminal to see and approve them, or `skillward sync --yes`."
+            if unknown and (source := self._servers[min(unknown)].source).kind == "git":
+                adding = shlex.join(["skillward", "add", min(unknown), source.address])
+                remedy += f" To `show` or `deny` one first, run `{adding}`."
             versions = counted(len(unapproved), "skill version that is", "skill versions that are")
             # Such a copy is the repository's own file, and not ours to remove.
             warning = f" Agents already read what is in {some_of(present)}." * bool(present)
@@ -275,11 +286,33 @@ class Project:
             report.problems.append(ApprovalNeeded(message))
         return wishes
 
+    def leftovers(self) -> tuple[list[Wish], list[str]]:
+        """Copies that git has of denied skills which are no longer installed, and the places where it could put one."""
+        names, wishes, vacant = {entry.name for _, _, entry in self._installed()}, [], []
+        every = {os.path.realpath(self._root / agent.project_folder): name for name, agent in AGENTS.items()}
+        parents = {parent: agent for parent, agent in every.items() if Path(parent).is_relative_to(self._root)}
+        for label, path in [(each, path) for each in self._servers for path in self._denied(each)]:
+            if (name := path.rpartition("/")[2]) in names:
+                continue
+            places = {os.path.join(parent, name): agent for parent, agent in parents.items()}
+            vacant += [at for at in places if not os.path.lexists(at)]
+            for files in (each.version().digests() for each in self._servers[label].denials[path] if each.resources):
+                if agents := [agent for at, agent in places.items() if locked_skill_file(at, name, files)]:
+                    wishes.append(Wish(self._id(label, path), name, agents, (), None, files, True))
+                    names.add(name)
+                    break
+        return wishes, vacant
+
     def _copies_on_disk(self, entry: LockedSkill) -> list[str]:
         """Those of just this version, which can only have come with the project's files."""
         parents = {AGENTS[agent].project_folder for agent in entry.agents if agent in AGENTS}
         folders, files = sorted(f"{parent}/{entry.name}" for parent in parents), entry.version().digests()
         return [at for at in folders if is_locked_copy(str(self._root / at), entry.name, files)]
+
+    def _with_grants_of_team(self, entry: LockedSkill, skill: Skill) -> LockedSkill:
+        """A clone that has not joined gives the file's grants, so one that the team has revoked must not stay."""
+        version = self._host.last_registry.of_version(skill, entry.fingerprint)
+        return replace(entry, grants=entry_of(version).grants) if version and version.approval else entry
 
     def _follow_move(self, label: str) -> None:
         """Where `add --moved` has given a source a new address, the file gets it too."""
@@ -302,6 +335,12 @@ class Project:
     def _denied(self, label: str) -> list[str]:
         denials = self._servers[label].denials
         return [path for path, each in denials.items() if is_still_denied(each, self._skill(label, path))]
+
+    def _is_denied_here(self, label: str, path: str) -> bool:
+        if skill := self._skill(label, path):
+            return skill.status == "denied"
+        known = self._host.last_registry.snapshot.denials.by_id
+        return self._is_of_team(label) and all(each.id in known for each in self._servers[label].denials[path])
 
     def _local_label(self, label: str) -> str | None:
         """The same source under any label, or else the same label with its pin moved."""
@@ -343,35 +382,6 @@ def free_label(host: BaseHost, wanted: str) -> str:
 def numbered(label: str) -> Iterator[str]:
     yield label
     yield from (f"{label[: NAME_CHARS - 6].rstrip('-')}-{number}" for number in count(2))
-
-
-def _way_back(skill: Skill) -> str:
-    """For a skill that a denial here, or a change at its source, has stopped."""
-    if skill.status == "denied" and skill.denial and not skill.denial.content:
-        own = f" That holds on this machine alone, and `skillward approve {skill.id}` undoes it."
-        return own if skill.from_team else _way_to_lift(skill.id)
-    if skill.status != "changed" or skill.from_team:
-        return ""
-    remedy = f" Run `skillward install {skill.id}` at a terminal to review the change"
-    if (source := skill.standing.server.source).kind == "git":
-        again = shlex.join(["skillward", "add", skill.server, source.address, "--on-change", "keep"])
-        return f"{remedy}, or `{again}` to stay on the locked version."
-    return f"{remedy}."
-
-
-def _way_to_lift(skill_id: str) -> str:
-    return f" To lift that, run `skillward show {skill_id}` and approve it."
-
-
-def _way_to_grant(skill: Skill) -> str:
-    options = "".join(f" --grant {grant}" for grant in skill.ungranted)
-    return f" A reviewer can give that with `skillward approve {skill.id}{options}`."
-
-
-def _not_from_team(skill_id: str, skill: Skill | None) -> ApprovalNeeded:
-    remedy = f"`skillward install {skill_id}` takes the one that it has" if skill else "Ask one of its reviewers"
-    message = f"Your team does not offer you the version of {skill_id} that is in {LOCKFILE}. {remedy}."
-    return ApprovalNeeded(message, rule="team-decides")
 
 
 def _with_folders_above(paths: Iterable[str]) -> set[str]:

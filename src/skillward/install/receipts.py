@@ -33,8 +33,8 @@ class Receipt(msgspec.Struct, kw_only=True):
     project: str | None
     folders: dict[str, list[Written]] = {}
     """A version is added before it is written, so after a kill the folder has one of those that are listed."""
-    removed: dict[str, Written] = {}
-    """By folder, the copies that went because they were stopped. In a project, git may bring one back."""
+    in_git: dict[str, Written] = {}
+    """By folder, copies that git may have or bring back: those that were stopped, and those that await approval."""
     chosen: dict[str, Choice] = {}
     """By id."""
     in_service: dict[str, str] = {}

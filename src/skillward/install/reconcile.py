@@ -123,22 +123,31 @@ class Reconciler:
         return [folder for folder in wanted if folder not in self._receipt.folders]
 
     def adopt_returned(self) -> None:
-        """Take each denied copy that we removed, and that is back unchanged, for ours again."""
-        for folder, written in self._receipt.removed.items():
+        """Take each denied copy that git has brought, and that is unchanged, for ours."""
+        for folder, written in self._receipt.in_git.items():
             skill = self._host.last_registry.known(written.id) if os.path.isdir(folder) else None
             if skill and skill.standing.is_denied(written.fingerprint) and not self._is_source(folder):
                 with suppress(OSError):  # `sync` names one that cannot be read.
                     if not differences(folder, written.files):
                         self._receipt.folders.setdefault(folder, [written])
 
-    def adopt_committed(self, wishes: Sequence[Wish]) -> None:
+    def adopt_committed(self, wishes: Sequence[Wish], *, move_aside: bool) -> None:
         """Before these are uninstalled, take the copies of their locked versions that came through git for ours."""
         for folder, wish in self._folders(wishes).items():
-            if folder in self._receipt.folders or not wish.locked or self._is_source(folder):
+            if not wish.locked or not os.path.lexists(folder) or self._is_source(folder):
                 continue
-            if is_locked_copy(folder, wish.name, wish.locked):
-                files = wish.locked | {SKILL_FILE: locked_skill_file(folder, wish.name, wish.locked) or ""}
-                self._receipt.folders[folder] = [Written(id=wish.id, fingerprint=wish.stopped_version, files=files)]
+            copy, is_ours = _committed(folder, wish), folder in self._receipt.folders
+            if is_ours and not is_locked_copy(folder, wish.name, wish.locked):
+                continue
+            if move_aside or locked_skill_file(folder, wish.name, wish.locked):
+                self._receipt.folders.setdefault(folder, []).append(copy)
+                continue
+            stays = f"{folder} stays, and agents still read it: it is not the locked version of {wish.id}."
+            message = f"{stays} Remove it, unless it is a skill of your own."
+            if wish.is_denied or wish.stopped_version:  # `sync` sends people here to keep a skill of their own.
+                self._report.remarks.append(message)
+            else:
+                self._report.problems.append(InTheWay(message))
 
     async def remove_stopped(self) -> None:
         """Only take away the copies of versions that may no longer be used."""
@@ -215,16 +224,20 @@ class Reconciler:
         elif found:
             known[folder] = [found]  # It stays until the version that is wanted may take its place.
         elif wish and wish.locked and not new and not stopped and is_locked_copy(folder, wish.name, wish.locked):
-            pass  # A teammate's update came through git, and has yet to be approved here.
-        elif (subject := last or new) and (stopped or move_aside) and not self._is_source(folder):
+            self._receipt.in_git[folder] = _committed(folder, wish)  # It has yet to be approved here.
+        elif (
+            (subject := last or new or (unwanted if move_aside else None))
+            and (stopped or move_aside)
+            and not self._is_source(folder)
+        ):
             self._take_away(folder, subject, "moved aside", stopped or "")
             if new:
                 self._to_write[new.id].append((folder, "installed"))
-        elif subject:
+        elif subject := last or new:
             self._report.problems.append(_in_the_way(folder, subject, is_ours=last is not None))
         elif unwanted:
             message = f"{folder} has the name of {unwanted.id}, which may not be used, and agents still read it."
-            remedy = f"Remove it, or run `skillward uninstall {unwanted.id}` if it is a skill of your own."
+            remedy = f"Give --move-aside, or run `skillward uninstall {unwanted.id}` if it is a skill of your own."
             self._report.problems.append(InTheWay(f"{message} Skillward did not write it. {remedy}"))
 
     def _take_away(self, folder: str, written: Written, action: Action, why: str) -> None:
@@ -236,7 +249,7 @@ class Reconciler:
                 self._writer.remove(folder)
             self._receipt.folders.pop(folder, None)
             if self._scope.project and self._why_stopped(written):
-                self._receipt.removed[folder] = written
+                self._receipt.in_git[folder] = written
             skill = self._host.last_registry.known(written.id)
             record = Record(
                 actor=self._host.actor,
@@ -300,7 +313,7 @@ class Reconciler:
                 continue
             remark = f"the old one has an editor's files, and is kept in {kept}" if kept else ""
             self._receipt.folders[folder] = [written]
-            self._receipt.removed.pop(folder, None)
+            self._receipt.in_git.pop(folder, None)
             self._note(action, written, folder, remark, is_kept=bool(kept))
 
     def _why_stopped(self, written: Written) -> str | None:
@@ -327,6 +340,14 @@ class Reconciler:
 
     def _note(self, action: Action, written: Written, folder: str, remark: str = "", *, is_kept: bool = False) -> None:
         self._report.changes.append(Change(action, written.id, written.fingerprint, folder, remark, is_kept))
+
+
+def _committed(folder: str, wish: Wish) -> Written:
+    """The locked version, with its `SKILL.md` as this copy has it if that is the author's, before repair."""
+    files = dict(wish.locked or {})
+    if own := locked_skill_file(folder, wish.name, files):
+        files[SKILL_FILE] = own
+    return Written(id=wish.id, fingerprint=wish.stopped_version, files=files)
 
 
 def _ignores_case(folder: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -102,12 +102,15 @@ class Installation:
             skill = self._host.last_registry.known(given)
             found = meaning[given] | (meaning[skill.id] if skill else set())
             if not found:
+                self._check_not_nested(given, known)
                 where = "in this project; --global looks in your own folders" if self._project else "for this user"
-                raise UnknownSkill(f"No skill {given!r:.200} is installed {where}. `skillward inventory` lists them.")
+                subject = "No skill" if given == "*" else f"No skill {given!r:.200}"
+                raise UnknownSkill(f"{subject} is installed {where}. `skillward inventory` lists them.")
             ids |= found
         if self._project and not agents:
             wishes = [wish for wish in self._project.wishes(Report()) if wish.id in ids]
-            Reconciler(self._host, self._scope, self._receipt, None, Report()).adopt_committed(wishes)
+            reconciler = Reconciler(self._host, self._scope, self._receipt, None, self.report)
+            reconciler.adopt_committed(wishes, move_aside=move_aside)
         self._drop(ids, set(agents) or None)
         await self._reconcile(ids, move_aside, None)
 
@@ -117,6 +120,11 @@ class Installation:
         await self._reconcile(None, move_aside, progress)
         if self._project and self._project.is_changed and not self._writer:
             self.report.problems.append(SkillwardError(f"{places.LOCKFILE} is behind the decisions made here."))
+
+    async def follow_denials(self, ids: set[str]) -> None:
+        if self._project:
+            self._project.follow_decisions(self._receipt, updates=False)
+        await self._reconcile(ids, False, None)
 
     def save(self) -> None:
         if self._project:
@@ -137,6 +145,12 @@ class Installation:
         with_litter = ((at, any(map(is_litter, "/".join(each[0].files).split("/")))) for at, each in folders)
         has_remarks = bool(self.report.remarks)
         places.note_settled(self._scope, decisions, with_litter, self._vacant, self.agents, has_remarks=has_remarks)
+
+    def _check_not_nested(self, given: str, installed: Iterable[str]) -> None:
+        registry = self._host.last_registry
+        for outer in filter(None, map(registry.known, installed)):
+            if any(given in (inner.id, inner.name) for inner in registry.nested_in(outer)):
+                raise UsageError(f"{given!r:.200} lies inside {outer.id}, and goes only if you uninstall that.")
 
     def _want(self, skill: Skill, agents: set[str], also_as: set[str]) -> None:
         if self._project:
@@ -160,9 +174,10 @@ class Installation:
         """With `ids`, only those skills are touched or spoken of."""
         report = self.report if ids is None else Report()
         wishes = self._project.wishes(report) if self._project else self._user_wishes(report)
+        leftovers, self._vacant = self._project.leftovers() if self._project else ([], [])
         reconciler = Reconciler(self._host, self._scope, self._receipt, self._writer, self.report)
-        self._vacant = await reconciler.run(
-            wishes, only=ids, move_aside=move_aside, progress=progress, before_writing=self.save
+        self._vacant += await reconciler.run(
+            [*wishes, *leftovers], only=ids, move_aside=move_aside, progress=progress, before_writing=self.save
         )
 
     def _user_wishes(self, report: Report) -> list[Wish]:
@@ -216,6 +231,19 @@ async def sync(
             installation.finish()
             installation.note_settled(decisions)
     return installation
+
+
+async def deny_in_project(host: BaseHost, scope: Scope, denied: Sequence[Skill]) -> Report:
+    """Bring denials that its lockfile still lacks to one project, and to the copies that came with it."""
+    try:
+        installed = (project := Project(host, scope)).installed_ids()
+        if not (ids := {skill.id for skill in denied if skill.id in installed and not project.is_denied(skill)}):
+            return Report()
+        async with opened(host, scope) as installation:
+            await installation.follow_denials(ids)
+    except (SkillwardError, OSError) as error:
+        return Report(remarks=[f"{scope.lockfile} was not brought up to date: {error}"])
+    return installation.report
 
 
 async def remove_stopped(host: BaseHost) -> Report:

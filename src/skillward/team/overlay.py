@@ -21,17 +21,26 @@ def in_force(own: Snapshot, team: TeamState | None) -> Snapshot:
     skills, denials = {server.id: own.skills[server.id] for server in servers}, own.denials
     if team:
         servers += team.servers
-        skills |= {server.id: _records(server.id, server.label, team) for server in team.servers}
+        lifted = _lifted(team)
+        skills |= {server.id: _records(server.id, server.label, team, lifted) for server in team.servers}
         denials = Denials([*own.denials.by_id.values(), *team.denials])
     by_id = {server.id: server for server in sorted(servers, key=lambda server: server.label)}
     return Snapshot(own.revision, by_id, skills, denials, policy, aside)
 
 
-def _records(server_id: str, label: str, team: TeamState) -> dict[str, SkillRecord]:
+def _lifted(team: TeamState) -> set[str]:
+    """The denials that the team has overturned. That frees each copy too, for which a lockfile may have the denial."""
+    approvals = (each for skills in team.skills.values() for approvals in skills for each in approvals)
+    return {key for each in approvals for key in each.overrides} - {denial.id for denial in team.denials}
+
+
+def _records(server_id: str, label: str, team: TeamState, lifted: set[str]) -> dict[str, SkillRecord]:
     def record(offered: Version) -> SkillRecord:
         return SkillRecord(key=skill_key(server_id, offered.uri), server_id=server_id, offered=offered)
 
     records = {each.version.uri: record(each.version) for each in team.denials if each.binds_id and each.label == label}
     for approvals in filter(None, team.skills.get(label, ())):
+        if lifted:
+            approvals = tuple(replace(each, overrides=tuple(sorted({*each.overrides, *lifted}))) for each in approvals)
         records[approvals[-1].version.uri] = replace(record(approvals[-1].version), approvals=approvals)
     return records
