@@ -255,3 +255,11 @@ async def test_a_denial_that_stops_another_skill_warns_first(host, server, revie
     await reviewer.submit("/decide", action="deny", **form_of(warning))
     assert {id for id, _ in (await statuses(host)).items() - before.items()} == {"docs:outer/inner", f"docs:{other}"}
     assert (await host.skill("docs:outer/inner")).denial.reason == "Not ours."
+
+
+async def test_a_refused_approval_is_recorded_with_the_version_that_was_seen(host, server, reviewer):
+    server.add("refunds")
+    page, seen = await reviewer.page("/skill", id=ID), (await host.skill(ID)).fingerprint
+    server.add("refunds", body="Something else.\n")
+    await reviewer.submit("/decide", action="approve", **form_of(page))
+    assert [(r["outcome"], r["fingerprint"]) for r in host.audit() if r["event"] == "approve"] == [("refused", seen)]

@@ -189,3 +189,16 @@ async def test_choices_on_a_shared_change_outlast_a_look_at_one_skill_and_a_doub
     found = [(skill.status, skill.grants) for skill in await host.list("own", refresh=False)]
     assert found == [("approved", ()), ("approved", ("exec",)), ("changed", ())]
     assert len(decided(host)) == 3 + 2
+
+
+async def test_back_from_a_confirmed_warning_leads_to_the_skill(host, server, tab):
+    server.skills["elsewhere/refunds"] = server.skills["refunds"]
+    await approved(host, "docs:elsewhere/refunds")
+    await tab.goto(f"{tab.base}/skill?id={ID}")
+    await tab.follow("[value=deny]")
+    assert await tab.text("h1") == "This denial stops more"
+    await tab.follow("[value=deny]")
+    await tab.back()
+    await tab.reload()
+    assert "refunds" in await tab.text("h1")
+    assert decided(host, "deny") == [("refunds", "denied")]

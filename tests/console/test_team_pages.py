@@ -203,3 +203,23 @@ async def test_a_joined_machine_offers_only_its_own_denial(host, console, review
                 await host.deny(ID)
                 await laptop.refresh()
                 assert offered(await person.page("/skill", id=ID)) == []
+
+
+async def test_approving_again_from_the_queue_keeps_what_a_first_approval_said(host, server, pair):
+    ann, _ = pair
+    server.add("refunds")
+    await ann.decide("approve", reason="Read it all.")
+    await approve_listed(ann, status="second")
+    [vote] = (await host.list())[0].votes
+    assert (vote.approvers[0].reason, vote.approvers[0].inspected) == ("Read it all.", True)
+
+
+async def test_an_overturning_that_waits_can_be_stopped_by_denying_again(host, server, pair):
+    ann, bob = pair
+    server.add("refunds")
+    await ann.decide("deny")
+    assert "deny" not in offered(await bob.page("/skill", id=ID))
+    await ann.decide("approve", overturn="yes")
+    assert "deny" in offered(await bob.page("/skill", id=ID))
+    await bob.decide("deny")
+    assert (await host.list())[0].votes == []

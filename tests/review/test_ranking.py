@@ -193,6 +193,7 @@ async def test_bodies_are_searched_and_only_current_notes_are_kept(tmp_path, dat
             (["état", "00%"], [ID]),
             (["REFUNDS", "ask"], [ID]),
             (["docs:refunds", "a/b"], [ID]),
+            (["e\u0301tat", "\uff41sk"], [ID]),
             (many, [ID]),
             ([*many, "\u4dff"], []),
             (["a_k"], []),

@@ -150,3 +150,25 @@ def test_a_vote_waits_only_for_tools_that_its_skill_binds(company):
         None,
     ]
     assert "ann@" in row(company, FORECAST)["reason"]
+
+
+def test_a_first_approval_that_a_new_policy_does_not_count_ends_on_the_record(company):
+    company.set_policy("reviewers = 2")
+    company.run("show", NOTES)
+    company.run("approve", NOTES, "--yes")
+    company.approve(PDF, grants=["exec"])
+    assert f"have to be given again: {NOTES}." in company.set_policy("reviewers = 2\nunattended = false")
+    assert [each["uri"] for each in company.office.records("unapprove")] == [row(company, NOTES)["uri"]]
+    assert "ann" not in (row(company, NOTES)["reason"] or "")
+    company.approve(PDF, by="bob", grants=["exec"])
+    assert row(company, PDF)["grants"] == ["exec"]
+
+
+def test_the_audit_calls_no_grant_given_while_it_waits(company):
+    company.set_policy("reviewers = 2")
+    company.approve(PDF, grants=["exec"])
+    company.approve(PDF, by="bob")
+    company.approve(NOTES, by="cy")
+    company.approve(NOTES, grants=["exec"])
+    said = company.run("audit")
+    assert (said.count("would grant exec"), "granted" in said) == (2, False)

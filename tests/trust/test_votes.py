@@ -1,8 +1,9 @@
 from hypothesis import given, strategies as st
 from msgspec.structs import replace
 
-from skillward.trust.decisions import without_votes_of
+from skillward.trust.decisions import with_votes_that_count
 from skillward.trust.grants import GRANTS
+from skillward.trust.policy import Policy
 from skillward.trust.seen import as_listed
 from tests.trust.values import BROKEN, V1, V2, V3, Ledger, refused, tool, version
 
@@ -62,8 +63,8 @@ def test_a_first_approval_keeps_its_grants_unless_they_are_chosen_anew():
 
 def test_only_the_votes_of_that_very_name_are_withdrawn():
     record = Ledger().under(reviewers=3).approve().approve(actor="bob").record
-    assert [vote.approvers[0].by for vote in without_votes_of(record, "ann").votes] == ["bob"]
-    assert without_votes_of(record, "ann@laptop") == record
+    assert [vote.approvers[0].by for vote in with_votes_that_count(record, Policy(), "ann").votes] == ["bob"]
+    assert with_votes_that_count(record, Policy(), "ann@laptop") == record
 
 
 def test_a_vote_that_repeated_a_grant_does_not_help_to_give_it_back():

@@ -108,7 +108,12 @@ def _line(record: dict[str, Any]) -> str:
     words = [record[key] for key in ("time", "actor", "event", "outcome", "rule", "server", "uri")]
     words += [record["fingerprint"][7:19], *(detail.get(key) for key in ("name", "path", "tool", "source", "reason"))]
     if isinstance(grants := detail.get("revoked") or detail.get("grants"), list) and grants:
-        words.append(f"{'revoked' if record['event'] == 'revoke' else 'granted'} {', '.join(map(str, grants))}")
+        verb = (
+            "revoked" if record["event"] == "revoke" else "would grant" if record["outcome"] == "waiting" else "granted"
+        )
+        words.append(f"{verb} {', '.join(map(str, grants))}")
+    if isinstance(vote := detail.get("waiting"), dict) and isinstance(asked := vote.get("grants"), list) and asked:
+        words.append(f"would grant {', '.join(map(str, asked))}")
     remarks = [
         "  (further changes today are not recorded)" * bool(detail.get("last_today")),
         "  (unattended)" * bool(detail.get("unattended")),

@@ -7,6 +7,7 @@ import click
 
 from skillward.cli.terminal import tell, to_json, with_host
 from skillward.host.host import BaseHost
+from skillward.host.registry import Registry
 from skillward.limits import LIMITS
 from skillward.phrases import counted, some_of
 from skillward.review.policy_file import loosened, read_policy, render_policy
@@ -25,6 +26,7 @@ async def policy_command(host: BaseHost, file: BinaryIO | None, as_json: bool) -
     only `reviewers = 1`.
     """
     before = await host.team.policy()
+    earlier = host.last_registry
     if file:
         policy = read_policy(file.read(LIMITS.policy_bytes + 1), file.name, Path(file.name).parent)
         tell("The policy is now:" if await host.team.set_policy(policy) else "The policy is already:")
@@ -39,16 +41,18 @@ async def policy_command(host: BaseHost, file: BinaryIO | None, as_json: bool) -
     if file:
         for sentence in loosened(before, policy):
             tell(sentence, fg="yellow")
-        _tell_effects(host, policy)
+        _tell_effects(earlier, host.last_registry, policy)
         await host.remove_stopped_copies()
 
 
-def _tell_effects(host: BaseHost, policy: Policy) -> None:
-    registry = host.last_registry
+def _tell_effects(earlier: Registry, registry: Registry, policy: Policy) -> None:
+    voted = (skill for skill in earlier.skills() if skill.standing.record.votes)
+    if ended := [s.id for s in voted if s.standing.record.votes != registry.latest(s).standing.record.votes]:
+        tell(f"First approvals that do not count under it have ended, and have to be given again: {some_of(ended)}.")
     if barred := [label for label, server in registry.servers.items() if server.barred]:
         tell(f"These sources are not allowed, so their skills are stopped until they are: {some_of(barred)}.", fg="red")
     if short := [skill.id for skill in registry.skills() if skill.approval and falls_short(policy, skill.approval)]:
-        earlier = counted(len(short), "earlier approval stays", "earlier approvals stay")
-        tell(f"{earlier} in force that would not be enough under it: {some_of(short)}.")
+        staying = counted(len(short), "earlier approval stays", "earlier approvals stay")
+        tell(f"{staying} in force that would not be enough under it: {some_of(short)}.")
     if policy.signed_by and any(skill.approval for skill in registry.skills()):
         tell("Signatures are checked as a version is approved. Versions that are approved already stay in force.")

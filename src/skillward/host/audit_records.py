@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from skillward.errors import SkillwardError, VerificationFailed
 from skillward.host.skills import Skill
 from skillward.rules import Rule
@@ -55,6 +57,7 @@ def refusal_record(
     if isinstance(error.__cause__, VerificationFailed):
         quoted["verification"] = error.__cause__.rule
     if isinstance(subject, Skill):
-        return audit_record(subject, event, actor, "refused", quoted, rule=error.rule)
+        record = audit_record(subject, event, actor, "refused", quoted, rule=error.rule)
+        return replace(record, fingerprint=quoted.get("seen", record.fingerprint))  # A decision is about what was seen.
     uri = one_line(subject[:_QUOTED_CHARS])
     return Record(actor=_actor(actor), event=event, outcome="refused", uri=uri, rule=error.rule, detail=quoted)

@@ -30,6 +30,7 @@ from skillward.store.changes import Change
 from skillward.trust import decisions, other_tools, tools, verify, versions
 from skillward.trust.copies import stopped_with
 from skillward.trust.decisions import Decision, Moment, Terms
+from skillward.trust.policy import Policy
 from skillward.trust.records import Approval, ServerRecord, Version
 from skillward.trust.seen import Seen, after_approving, after_denying
 from skillward.trust.standing import Standing, standing_of
@@ -103,17 +104,8 @@ class Decider:
     def withdraw_votes(self, voter: str, terms: Terms) -> list[str]:
         """Returns the ids of the skills that had any. Blocks."""
         with self._state.store.changing() as change:
-            registry, records, ids = self._state.registry(change.before), [], []
-            for skill in (skill for label in registry.servers for skill in registry.skills(label)):
-                before = skill.standing.record
-                if before.votes and (after := decisions.without_votes_of(before, voter)) != before:
-                    records.append(after)
-                    ids.append(skill.id)
-                    record = audit_record(skill, "unapprove", terms.actor, skill.status, {"reason": terms.reason})
-                    ended = (vote for vote in before.votes if vote not in after.votes)
-                    change.record(replace(record, fingerprint=vote.fingerprint) for vote in ended)
-            change.put_skills(records)
-        return ids
+            registry = self._state.registry(change.before)
+            return end_void_votes(change, registry, registry.snapshot.policy, terms, revoked=voter)
 
     async def read_bodies(self, skills: Sequence[Skill]) -> None:
         """Before a bulk approval: only its `SKILL.md` can show that an MCP server's skill is like a denied one."""
@@ -285,6 +277,23 @@ class Decider:
                 for seen, terms in requests
             )
         )
+
+
+def end_void_votes(
+    change: Change, registry: Registry, policy: Policy, terms: Terms, *, revoked: str | None = None
+) -> list[str]:
+    """End the first approvals that can no longer count, on the record. Returns the ids of the skills that had any."""
+    records, ids = [], []
+    for skill in (skill for label in registry.servers for skill in registry.skills(label)):
+        before = skill.standing.record
+        if before.votes and (after := decisions.with_votes_that_count(before, policy, revoked)) != before:
+            records.append(after)
+            ids.append(skill.id)
+            record = audit_record(skill, "unapprove", terms.actor, skill.status, {"reason": terms.reason})
+            ended = (vote for vote in before.votes if vote not in after.votes)
+            change.record(replace(record, fingerprint=vote.fingerprint) for vote in ended)
+    change.put_skills(records)
+    return ids
 
 
 def _moment() -> Moment:

@@ -24,7 +24,16 @@ from skillward.host.skills import Skill
 from skillward.host.state import State
 from skillward.limits import MIB
 from skillward.review import diff
-from skillward.review.assessment import Assessment, Examine, assess, change_of, in_order, notes_on, search_text
+from skillward.review.assessment import (
+    Assessment,
+    Examine,
+    assess,
+    change_of,
+    in_order,
+    notes_on,
+    search_text,
+    searchable,
+)
 from skillward.review.changes import FileReview, ToolReview
 from skillward.review.notes import RULES_DIGEST, Note, skill_notes
 from skillward.skill.entry import digest_json
@@ -127,7 +136,7 @@ class Notes:
 
         def search() -> list[Skill]:
             # The longest first, as it likely leaves few skills for the others to be looked for in.
-            folded = sorted({word.casefold().replace("\0", "") for word in words}, key=len, reverse=True)
+            folded = sorted({searchable(word).replace("\0", "") for word in words}, key=len, reverse=True)
             with self._state.store.database.reading() as connection:
                 read = notes.containing(connection, folded)
             keys = {key for key, _ in read}
@@ -135,7 +144,7 @@ class Notes:
                 skill
                 for skill in skills
                 if (skill.standing.record.key in keys and _which(skill.candidate) in read)
-                or all(map(_heading(skill).casefold().__contains__, folded))
+                or all(map(searchable(_heading(skill)).__contains__, folded))
             ]
 
         return await asyncio.to_thread(search)
@@ -364,7 +373,10 @@ def _which(version: Skill) -> tuple[str, str]:
 
 
 def _heading(skill: Skill) -> str:
-    return f"{skill.id} {skill.description}"
+    """An update is also found by the description of the version in service, which is the one that lists show."""
+    earlier = skill.standing.earlier_approval
+    before = earlier.version.entry.description if earlier and earlier.version.entry else ""
+    return f"{skill.id} {skill.server}:{skill.name} {skill.description} {before}"
 
 
 def _failure_of(program: str) -> str:

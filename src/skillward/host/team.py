@@ -13,11 +13,13 @@ import msgspec
 from skillward.catalog.team import Copy, Report
 from skillward.errors import ApprovalNeeded, SkillwardError, UsageError
 from skillward.host import machines
+from skillward.host.decisions import end_void_votes
 from skillward.host.machines import Machine
 from skillward.host.state import State
 from skillward.source import Source
 from skillward.store.audit.chain import Record
 from skillward.team.folder import URL_VARIABLE
+from skillward.trust.decisions import Terms
 from skillward.trust.policy import Policy
 
 
@@ -109,6 +111,9 @@ class Team:
                     change.put_policy(policy)
                     detail = msgspec.to_builtins({"policy": policy, "was": change.before.policy})
                     change.record([Record(actor=actor or self._actor, event="policy", outcome="set", detail=detail)])
+                    if policy.inspected or not policy.unattended:
+                        terms = Terms(actor=actor or self._actor, reason="The new policy does not count it.")
+                        end_void_votes(change, self._state.registry(change.before), policy, terms)
             return differs
 
         return await asyncio.to_thread(store)

@@ -1,5 +1,6 @@
 """What the notes say of one version, in the few words that a list needs, and which updates make the same change."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -87,7 +88,12 @@ def in_other_places(versions: Sequence[Sequence[FileReview]]) -> list[list[FileR
 def search_text(heading: str, skill_file: bytes) -> str:
     """Each word once, which is all that a search for parts of words needs."""
     text = f"{heading} {skill_file[: LIMITS.searched_body_chars].decode(errors='replace')}".replace("\0", " ")
-    return " ".join(dict.fromkeys(text.casefold().split()))
+    return " ".join(dict.fromkeys(searchable(text).split()))
+
+
+def searchable(text: str) -> str:
+    """The same for each way to write a letter, such as `é` in two parts or a letter of full width."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _edits(file: FileReview) -> object:

@@ -114,7 +114,7 @@ def approve(now: Standing, seen: Seen, terms: Terms, moment: Moment, *, offered_
     overrides = {*(last.overrides if last else ()), *(denial.id for denial in (*own, *same, *meant.resembles()))}
     approval = Approval(
         version=meant.version,
-        approvers=_approvers(old.approvers if old else (), seen, terms, moment),
+        approvers=_approvers(meant, seen, terms, moment),
         token=moment.new_id(),
         grants=grants,
         tools=tools,
@@ -207,9 +207,10 @@ def withdraw(now: Standing, *, keep: str | None) -> Decision:
     return Decision(replace(now.record, approvals=kept or ended, votes=waiting))
 
 
-def without_votes_of(record: SkillRecord, actor: str) -> SkillRecord:
-    """Once a reviewer's token is revoked, what it has cast must not count toward an approval. It may have leaked."""
-    return replace(record, votes=tuple(vote for vote in record.votes if vote.approvers[0].by != actor))
+def with_votes_that_count(record: SkillRecord, policy: Policy, revoked: str | None) -> SkillRecord:
+    """Without those that the policy does not heed, nor those of a `revoked` token, since that may have leaked."""
+    kept = (vote for vote in record.votes if vote.approvers[0].by != revoked and policy.heeds(vote.approvers[0]))
+    return replace(record, votes=tuple(kept))
 
 
 def check_ours(server: ServerRecord, subject: str) -> None:
@@ -267,9 +268,11 @@ def _grants(meant: Standing, terms: Terms) -> tuple[Grant, ...]:
     return tuple(grant for grant in GRANTS if grant in {*meant.grants, *given} and grant not in terms.revoke)
 
 
-def _approvers(earlier: tuple[Approver, ...], seen: Seen, terms: Terms, moment: Moment) -> tuple[Approver, ...]:
+def _approvers(meant: Standing, seen: Seen, terms: Terms, moment: Moment) -> tuple[Approver, ...]:
     """Each person once, the latest last. Whoever inspected this version, or gave a reason, has still done so."""
-    own = next((each for each in earlier if each.by == terms.actor), Approver(by=terms.actor, at=moment.at))
+    earlier = meant.approval.approvers if meant.approval else ()
+    given = (*(vote.approvers[0] for vote in meant.votes), *earlier)
+    own = next((each for each in given if each.by == terms.actor), Approver(by=terms.actor, at=moment.at))
     reason, inspected = terms.reason or own.reason, seen.inspected or own.inspected
     new = Approver(by=terms.actor, at=moment.at, reason=reason, inspected=inspected, unattended=terms.unattended)
     return *(each for each in earlier if each.by != terms.actor), new

@@ -167,10 +167,17 @@ async function followVerification() {
   }
 }
 
+// A page that answers a form cannot be fetched again, so Back and reload lead to the page that had the form.
+function forgetSubmission() {
+  const link = one("[data-had-form]");
+  if (link) history.replaceState(null, "", link.href);
+}
+
 addEventListener("DOMContentLoaded", () => {
   one("[data-theme-switch]").addEventListener("click", switchTheme);
   addEventListener("keydown", onKey);
   followSubmissions();
+  forgetSubmission();
   resumeSession();
   deselect();
   followSelection();
