@@ -530,3 +530,22 @@ def test_a_folder_with_a_denied_skills_name_can_be_moved_aside(mine, theirs):
     assert "Give --move-aside" in theirs.run("sync", code=1)
     theirs.run("sync", "--move-aside")
     assert (theirs.installed(), len(theirs.set_aside())) == ([], 1)
+
+
+def test_a_copy_of_a_denied_version_goes_though_another_one_is_locked(mine, theirs, upstream, tmp_path):
+    for machine in (mine, theirs):
+        machine.install("notes")
+    first = shutil.copytree(mine.copy("notes"), tmp_path / "first")
+    upstream.write("notes", body="Take more.\n")
+    mine.approve_update("notes")
+    mine.run("sync")
+    clone_with_copies(mine, theirs)
+    assert {(row["state"], row["note"]) for row in theirs.json("inventory")} == {
+        ("unmanaged", "it is the version in the project's lockfile, which `skillward sync` has yet to take on")
+    }
+    theirs.run("deny", mine.id("notes"))
+    mine.pull_from(theirs)
+    mine.run("sync")
+    shutil.copytree(first, mine.copy("notes"))
+    mine.run("sync")
+    assert mine.installed() == []

@@ -379,15 +379,36 @@ def test_a_skill_that_the_team_has_denied_as_a_copy_is_denied_in_the_lockfile_un
 def test_the_lockfile_follows_the_teams_grants(running):
     laptop = running.joined("dev")
     laptop.run("install", NOTES, PDF)
-    before = laptop.lock()
+    before, outsider = laptop.lock(), outsider_with_lockfile_of(running, laptop)
+    outsider.run("sync", "--yes")
     running.run("approve", PDF, "--revoke", "exec", "--yes")
     laptop.run("sync")
-    (outsider := outsider_with_lockfile_of(running, laptop)).run("sync", "--yes", code=3)
-    assert laptop.installed() == outsider.installed() == ["notes"]
+    fresh = Machine(running.folder / "fresh", running.upstream.forge, running.forks)
+    shutil.copytree(outsider.project, fresh.project, dirs_exist_ok=True)  # With committed copies.
+    for clone in (outsider, fresh):
+        clone.pull_from(laptop)
+        clone.run("sync", "--check", code=1)
+        assert f"does not give {PDF} the exec grant" in clone.run("sync", "--yes")
+        assert laptop.installed() == clone.installed() == ["notes"]
 
     running.approve(PDF, grants=["exec"])
     laptop.run("sync")
-    assert (laptop.installed(), laptop.lock()) == (["notes", "pdf"], before)
+    outsider.pull_from(laptop)
+    outsider.run("sync")
+    assert (laptop.installed(), outsider.installed(), laptop.lock()) == (["notes", "pdf"], ["notes", "pdf"], before)
+
+
+@pytest.mark.parametrize("command", [["sync"], ["install", NOTES]], ids=["sync", "install"])
+def test_a_lifted_denial_leaves_the_lockfile_after_an_uninstall_too(running, command):
+    laptop = running.joined("dev")
+    laptop.run("install", NOTES, PDF)
+    running.run("deny", NOTES)
+    laptop.run("sync")
+    laptop.run("uninstall", NOTES)
+    assert "denials" in laptop.lock()
+    running.approve(NOTES)
+    laptop.run(*command)
+    assert "denials" not in laptop.lock()
 
 
 def test_a_source_without_approved_skills_points_to_the_teams_reviewers(company):

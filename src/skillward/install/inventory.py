@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -14,9 +14,10 @@ from skillward.host.host import BaseHost
 from skillward.host.registry import Registry
 from skillward.host.skills import denied_id
 from skillward.install import lockfile, receipts
+from skillward.install.lock_entries import folders_of
 from skillward.install.places import Scope
 from skillward.install.receipts import Written
-from skillward.install.writer import differences, read_digests
+from skillward.install.writer import differences, is_locked_copy, read_digests
 from skillward.limits import LIMITS
 from skillward.phrases import some_of
 from skillward.skill.entry import Entry, File, digest_of
@@ -43,11 +44,18 @@ class Found(msgspec.Struct, frozen=True, kw_only=True):
     note: str | None = None
 
 
+class _Locked(NamedTuple):
+    denied: dict[str, str]
+    """Ids, by the digest of `SKILL.md`."""
+    skills: dict[str, lockfile.LockedSkill]
+    """By the folder of a copy."""
+
+
 async def inventory(host: BaseHost, project: str, start: str) -> list[Found]:
     """Of the folders from `start` up to `project`, and of the user's own."""
     registry, scopes = await host.registry(), [Scope(str(host.home), project), Scope(str(host.home), None)]
     written = {folder: each for scope in scopes for folder, each in receipts.read(scope).folders.items()}
-    locked = _denied_in_lockfile(scopes[0])
+    locked = _read_lockfile(scopes[0])
     loaders: dict[str, list[str]] = defaultdict(list)
     bases = [str(base) for base in (Path(start), *Path(start).parents) if base.is_relative_to(project)]
     for agent in AGENTS.values():
@@ -75,7 +83,7 @@ def _skill_folders(parent: str, depth: int) -> Iterator[str]:
                     yield from _skill_folders(entry.path, depth - 1)
 
 
-def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], locked: dict[str, str]) -> Found:
+def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], locked: _Locked) -> Found:
     name, ours = os.path.basename(folder), written.get(folder, [])
     try:
         version = _as_version(folder)
@@ -91,8 +99,11 @@ def _judge(registry: Registry, folder: str, written: dict[str, list[Written]], l
             return Found(
                 path=folder, name=name, state="denied", id=denied_id(denial), note="it is a copy of a denied skill"
             )
-        if skill_id := locked.get(version.digests()[SKILL_FILE]):
+        if skill_id := locked.denied.get(version.digests()[SKILL_FILE]):
             return Found(path=folder, name=name, state="denied", id=skill_id, note="the project's lockfile denies it")
+        if (entry := locked.skills.get(folder)) and is_locked_copy(folder, entry.name, entry.version().digests()):
+            note = "it is the version in the project's lockfile, which `skillward sync` has yet to take on"
+            return Found(path=folder, name=name, state="unmanaged", note=note)
         if alike := next(iter(denials.resembled_by("", version)), None):
             note = f"it resembles the denied skill {denied_id(alike)}"
     if found:
@@ -140,16 +151,15 @@ def _is_nameable(path: str) -> bool:
         return False
 
 
-def _denied_in_lockfile(scope: Scope) -> dict[str, str]:
-    """Ids, by the digest of `SKILL.md`."""
+def _read_lockfile(scope: Scope) -> _Locked:
+    locked = _Locked({}, {})
     with suppress(SkillwardError):
-        servers = lockfile.read(Path(scope.lockfile or "")).servers
-        return {
-            file.digest: f"{label}:{path}"
-            for label, server in servers.items()
-            for path, denials in server.denials.items()
-            for denial in denials
-            for file in denial.resources
-            if file.uri == denial.uri
-        }
-    return {}
+        for label, server in lockfile.read(Path(scope.lockfile or "")).servers.items():
+            for path, denials in server.denials.items():
+                files = (file for denial in denials for file in denial.resources if file.uri == denial.uri)
+                locked.denied.update((file.digest, f"{label}:{path}") for file in files)
+            for entry in server.skills.values():
+                locked.skills.update(
+                    (os.path.normpath(os.path.join(scope.project or "", at)), entry) for at in folders_of(entry)
+                )
+    return locked

@@ -7,6 +7,7 @@ import msgspec
 
 from skillward.host.skills import Skill
 from skillward.install.lockfile import LockedDenial, LockedSkill
+from skillward.sources.agents import AGENTS
 from skillward.sources.kinds import KINDS
 from skillward.trust.copies import is_overturned
 from skillward.trust.grants import GRANTS
@@ -40,6 +41,11 @@ def entry_of(
         frontmatter=msgspec.to_builtins(skill.entry.frontmatter, order="sorted"),
         resources=tuple(sorted(skill.entry.files)),
     )
+
+
+def folders_of(entry: LockedSkill) -> list[str]:
+    """Where a project has its copies, from the project's root."""
+    return sorted({f"{AGENTS[agent].project_folder}/{entry.name}" for agent in entry.agents if agent in AGENTS})
 
 
 def denial_entries(

@@ -43,6 +43,8 @@ class Wish(NamedTuple):
     """Whether the lockfile denies it."""
     stopped_version: str = ""
     """The lockfile's fingerprint, if a decision here or at the team has stopped that version."""
+    withheld: str = ""
+    """Why the lockfile allows no copy of that version, whatever is approved here."""
 
 
 class Change(NamedTuple):
@@ -212,7 +214,8 @@ class Reconciler:
         last = found or next(iter(known.get(folder, ())), None)
         if wish and unwanted and not last and locked_skill_file(folder, wish.name, unwanted.files):
             last = unwanted  # Not byte for byte what is locked, so it is set aside.
-        stopped = last and (self._why_denied(wish) if wish and wish.is_denied else self._why_stopped(last))
+        by_lockfile = wish and (self._why_denied(wish) if wish.is_denied else wish.withheld)
+        stopped = last and (by_lockfile or self._why_stopped(last))
         if found and found is new and _has_modes(folder, new, known.get(folder, ())):
             known[folder] = [new]
             self._note("unchanged", new, folder)

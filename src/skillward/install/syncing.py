@@ -16,6 +16,7 @@ from skillward.install.project import Project
 from skillward.install.receipts import Choice
 from skillward.install.reconcile import Progress, Reconciler, Report, Wish, parent_folders
 from skillward.install.vendor_paths import InTheWay
+from skillward.install.wishes import leftovers_of, wishes_of
 from skillward.install.writer import Writer, writing
 from skillward.skill.litter import is_litter
 from skillward.trust.copies import is_same_skill
@@ -108,7 +109,7 @@ class Installation:
                 raise UnknownSkill(f"{subject} is installed {where}. `skillward inventory` lists them.")
             ids |= found
         if self._project and not agents:
-            wishes = [wish for wish in self._project.wishes(Report()) if wish.id in ids]
+            wishes = [wish for wish in wishes_of(self._project, Report()) if wish.id in ids]
             reconciler = Reconciler(self._host, self._scope, self._receipt, None, self.report)
             reconciler.adopt_committed(wishes, move_aside=move_aside)
         self._drop(ids, set(agents) or None)
@@ -173,8 +174,8 @@ class Installation:
     async def _reconcile(self, ids: set[str] | None, move_aside: bool, progress: Progress | None) -> None:
         """With `ids`, only those skills are touched or spoken of."""
         report = self.report if ids is None else Report()
-        wishes = self._project.wishes(report) if self._project else self._user_wishes(report)
-        leftovers, self._vacant = self._project.leftovers() if self._project else ([], [])
+        wishes = wishes_of(self._project, report) if self._project else self._user_wishes(report)
+        leftovers, self._vacant = leftovers_of(self._project) if self._project else ([], [])
         reconciler = Reconciler(self._host, self._scope, self._receipt, self._writer, self.report)
         self._vacant += await reconciler.run(
             [*wishes, *leftovers], only=ids, move_aside=move_aside, progress=progress, before_writing=self.save

@@ -137,6 +137,11 @@ def grants_to_add(now: Standing, given: Collection[Grant]) -> list[Grant]:
     return [grant for grant in GRANTS if grant in lacking and grant in given]
 
 
+def withheld_by_lockfile(version: Standing, given: Collection[Grant]) -> list[Grant]:
+    """A project gets no copy that asks for more than its lockfile gives. So a team's revocation spreads."""
+    return [] if version.server.team else [grant for grant in asked(version.version) if grant not in given]
+
+
 def approve_locked(
     now: Standing, version: Version, servers: Iterable[ServerRecord], terms: Terms, moment: Moment
 ) -> Decision:
