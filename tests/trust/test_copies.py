@@ -229,3 +229,10 @@ def test_a_denial_outlasts_its_server():
     denials = Denials([denial(V1)])
     asked = [("docs:a", ""), ("other:b", V1.fingerprint), ("docs:b", ""), ("other:a", V2.fingerprint)]
     assert [denials.outlast(*each) for each in asked] == [True, True, False, False]
+
+
+def test_a_lockfile_withholds_what_it_does_not_give_unless_the_team_decides():
+    ledger = Ledger(CODE).approve(grants=["exec"])
+    assert [copies.withheld_by_lockfile(ledger.now, given) for given in ([], ["exec"])] == [["exec"], []]
+    ledger.server = replace(ledger.server, team=True)
+    assert copies.withheld_by_lockfile(ledger.now, []) == []

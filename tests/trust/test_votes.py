@@ -215,3 +215,14 @@ def test_approving_again_keeps_ones_own_waiting_grant_and_takes_on_no_other():
     ledger = two().approve(grants=["exec"]).approve(actor="Ann@desk")
     assert ledger.now.votes[0].grants == ("exec",)
     assert ledger.approve(actor="bob").now.grants == ()
+
+
+def test_votes_that_a_policy_does_not_heed_are_withdrawn():
+    record = Ledger().under(reviewers=3).approve(unattended=True).approve(actor="bob").record
+    kept = with_votes_that_count(record, Policy(unattended=False), None).votes
+    assert [vote.approvers[0].by for vote in kept] == ["bob"]
+
+
+def test_a_first_approval_that_is_given_again_keeps_its_reason():
+    ledger = Ledger().under(reviewers=3).approve(reason="Read it.").approve(actor="bob").approve()
+    assert [vote.approvers[0].reason for vote in ledger.record.votes] == ["", "Read it."]
