@@ -77,7 +77,6 @@ def become(job, streams, events):
     os.environ.clear()
     os.environ.update(job["env"])
     os.chdir(job["cwd"])
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     for name, value in job["caps"].items():
         resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value))
     for name, value in job["limits"].items():

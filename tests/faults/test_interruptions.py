@@ -113,7 +113,7 @@ def test_ctrl_c_at_a_question(forks, server, terminal):
 def test_ctrl_c_while_the_command_still_imports():
     command = [SKILLWARD[0], "-X", "importtime", *SKILLWARD[1:], "list"]
     pipes = {"stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes) as process:
+    with subprocess.Popen(command, **pipes) as process:
         next(line for line in process.stderr if "sqlalchemy" in line)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
