@@ -286,8 +286,8 @@ def test_change_after_the_plan_stops_all_of_it(repository, files):
     assert contents(repository) == before
 
 
-def signalled(root, step, number):
-    words = [sys.executable, "-c", SIGNALLED, step, int(number), "check", root, "--fix", "--rename"]
+def signalled(root, step, number, under=()):
+    words = [*under, sys.executable, "-c", SIGNALLED, step, int(number), "check", root, "--fix", "--rename"]
     return subprocess.run(list(map(str, words)), capture_output=True, text=True)
 
 
@@ -295,6 +295,12 @@ def is_finished(root):
     return {found.rule for found in check_folder(str(root)).findings} == {"file-start"} and "(new)" in (
         root / "README.md"
     ).read_text()
+
+
+def test_a_signal_that_is_ignored_interrupts_nothing(repository):
+    done = signalled(repository, 3, signal.SIGHUP, under=["nohup"])
+    assert (done.returncode, "interrupted" in done.stderr) == (0, False)
+    assert is_finished(repository)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -1,8 +1,10 @@
 """Risk, updates that make the same change, and `scan`, through the commands."""
 
 import json
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -300,14 +302,37 @@ def test_scan_adds_notes_and_a_failure_never_reads_as_clean(machine, upstream):
     machine.run("scan", "--", "no-such-program", "{}", code=2)
 
 
-def test_a_scan_that_is_terminated_leaves_no_scanner_and_no_copy(machine, tmp_path):
-    script = "import os, sys, time; open('pid', 'w').write(f'{os.getpid()} {sys.argv[1]}'); time.sleep(100)"
-    command = [*SKILLWARD, "scan", "acme:notes", "--", sys.executable, "-c", script, "{}"]
-    with subprocess.Popen(command, env=machine.env, cwd=machine.project) as scan:
-        pid, folder = eventually(lambda: (file := machine.project / "pid").exists() and file.read_text().split())
-        scan.terminate()
+@pytest.mark.parametrize(
+    ("ignored", "number"), [("", signal.SIGINT), ("", signal.SIGHUP), ("", signal.SIGTERM), ("INT", signal.SIGTERM)]
+)
+def test_a_scan_that_is_stopped_leaves_no_scanner_and_no_copy(machine, ignored, number):
+    with slow_scan(machine, ignored) as (scan, pid, folder):
+        scan.send_signal(number)
+        assert scan.communicate(timeout=20)[1].strip() == "Aborted!"
+    assert scan.returncode == 1
     assert not alive(int(pid))
     assert not Path(folder).exists()
+
+
+def test_a_scan_under_nohup_outlasts_its_terminal(machine):
+    with slow_scan(machine, "HUP") as (scan, pid, _):
+        scan.send_signal(signal.SIGHUP)
+        with pytest.raises(subprocess.TimeoutExpired):
+            scan.wait(2)
+        assert alive(int(pid))
+
+
+@contextmanager
+def slow_scan(machine, ignored):
+    """A shell starts a background job with INT ignored, and `nohup` ignores HUP."""
+    script = "import os, sys, time; open('pid', 'w').write(f'{os.getpid()} {sys.argv[1]}'); time.sleep(40)"
+    shell = ["/bin/sh", "-c", f'trap "" {ignored}; exec "$@"', "sh"] if ignored else []
+    command = [*shell, *SKILLWARD, "scan", "acme:notes", "--", sys.executable, "-c", script, "{}"]
+    with subprocess.Popen(command, env=machine.env, cwd=machine.project, stderr=subprocess.PIPE, text=True) as scan:
+        try:
+            yield scan, *eventually(lambda: (file := machine.project / "pid").exists() and file.read_text().split())
+        finally:
+            scan.terminate()
 
 
 def test_an_update_that_was_read_keeps_its_risk_once_it_is_approved(machine, server):

@@ -177,7 +177,8 @@ def _write(location: str, data: bytes) -> None:
 def signals_deferred() -> Iterator[list[int]]:
     """Yields the signals that have come so far. They take effect at the end."""
     received: list[int] = []
-    numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else []
+    heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    numbers = heeded if threading.current_thread() is threading.main_thread() else []
     handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
     try:
         yield received

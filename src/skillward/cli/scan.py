@@ -69,9 +69,6 @@ async def scan_command(
     skills, digest, program, code = await _skills(host, chosen), digest_json(command), _program(command), 0
     due = [each for each in skills if again or not await host.notes.is_scanned(each, program=program, command=digest)]
     queue, stopping = iter(due), threading.Event()
-    if sys.platform != "win32":  # As at Ctrl-C, so that the scanners end and their folders go.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
 
     async def work() -> None:
         nonlocal code
@@ -91,8 +88,15 @@ async def scan_command(
             table([("Scanned" if scanner else "FAILED", skill.id, said)])
 
     workers = [asyncio.create_task(work()) for _ in range(jobs)]
+    working = asyncio.gather(*workers)
+    if sys.platform != "win32":  # As at Ctrl-C, so that the scanners end and their folders go.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # `nohup` asks for that.
+                asyncio.get_running_loop().add_signal_handler(number, working.cancel)
     try:
-        await asyncio.gather(*workers)
+        await working
+    except asyncio.CancelledError:
+        raise click.Abort from None
     finally:
         stopping.set()
         for worker in workers:
